@@ -1,14 +1,12 @@
 """How a command finds a running service and its token."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spanwise.errors import BadInput
+from spanwise_cli.shared_options import with_options_of
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -59,17 +57,4 @@ def connect(
     return Client(address.url, token or address.token.get_secret_value(), address.ca_file)
 
 
-def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options of `connect`, and passes it the client as its first argument."""
-    options = inspect.signature(connect).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def call(**arguments: Any) -> None:
-        with connect(**{name: arguments.pop(name) for name in options}) as client:
-            command(client, **arguments)
-
-    parameters = [*own, *options.values()]
-    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return call
+connected = with_options_of(connect, "client")

@@ -1,8 +1,13 @@
-"""The options of every command that reads logger files, in the order of `files.Options`."""
+"""The options of every command that reads logger files."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from spanwise_cli.shared_options import with_options_of
+
+if TYPE_CHECKING:
+    from spanwise.signals.files import Options
 
 Rate = Annotated[
     float | None,
@@ -31,3 +36,20 @@ Missing = Annotated[
     float | None,
     typer.Option("--missing", metavar="NUMBER", help="What the logger writes for no value."),
 ]
+
+
+def _options(
+    rate: Rate = None,
+    date_order: DateOrder = None,
+    time_zone: TimeZone = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
+) -> "Options":
+    from spanwise.signals.files import Options
+
+    return Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
+
+
+reads_files = with_options_of(_options, "options")

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwise_cli.file_options import DateOrder, Decimal, Encoding, Missing, Rate, Sheet, TimeZone
+from spanwise_cli.file_options import reads_files
 from spanwise_cli.output import AsJson, emit, progress
 
 if TYPE_CHECKING:
+    from spanwise.signals.files import Options
     from spanwise_edge.archive import Archive
     from spanwise_edge.ingest import IngestSettings
 
@@ -30,7 +31,9 @@ class Kind(StrEnum):
 
 
 @app.command("import")
+@reads_files
 def import_history(
+    options: "Options",
     config: Config,
     files: Annotated[list[Path], typer.Argument(help="Logger files of any format.")],
     structure: Structure,
@@ -54,23 +57,14 @@ def import_history(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace an earlier import of the same files.")
     ] = False,
-    rate: Rate = None,
-    date_order: DateOrder = None,
-    time_zone: TimeZone = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
     as_json: AsJson = False,
 ) -> None:
     """Store history in a gateway. It opens no incident, and can safely be repeated."""
     from spanwise.errors import BadInput
-    from spanwise.signals.files import Options
     from spanwise_edge.archive import history, placement, quota
 
-    options = Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
     place = placement.Placement.written(
-        structure, sensor, kind, unit or [], name or [], start, time_zone
+        structure, sensor, kind, unit or [], name or [], start, options.time_zone
     )
     if start is not None and len(files) > 1:
         raise BadInput("--start is the start of one file: import files with no dates one at a time")

@@ -2,33 +2,31 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli.file_options import DateOrder, Decimal, Encoding, Missing, Rate, Sheet, TimeZone
+from spanwise_cli.file_options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+
+if TYPE_CHECKING:
+    from spanwise.signals.files import Options
 
 app = typer.Typer()
 
 
 @app.command()
+@reads_files
 def inspect(
+    options: "Options",
     file: Annotated[Path, typer.Argument(help="CSV, Excel, or a logger's own file.")],
-    rate: Rate = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Draw the signals and their spectra.")
     ] = None,
-    date_order: DateOrder = None,
-    time_zone: TimeZone = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a logger file's channels and modes, in the file's own units."""
-    from spanwise.signals.files import Options, read_blocks
+    from spanwise.signals.files import read_blocks
     from spanwise_cli.inspection import inspect_blocks
 
     notices: list[str] = []
@@ -37,7 +35,6 @@ def inspect(
         notices.append(message)
         progress(message)
 
-    options = Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
     found = inspect_blocks(read_blocks(file, options, notify))
     if plot:
         from spanwise_cli import inspection_plot

@@ -2,23 +2,27 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli.file_options import DateOrder, Decimal, Encoding, Missing, Rate, Sheet, TimeZone
+from spanwise_cli.file_options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+
+if TYPE_CHECKING:
+    from spanwise.signals.files import Options
 
 app = typer.Typer()
 
 
 @app.command()
+@reads_files
 def monitor(
+    options: "Options",
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One structure's files.")],
     baseline: Annotated[
         float, typer.Option(metavar="FRACTION", help="The share of the time to learn from.")
     ],
-    rate: Rate = None,
     record_s: Annotated[
         float | None, typer.Option(metavar="S", help="The length of a record. [default: 60]")
     ] = None,
@@ -28,12 +32,6 @@ def monitor(
     structure: Annotated[
         str, typer.Option(metavar="NAME", help="Whose limits in --config apply.")
     ] = "structure",
-    date_order: DateOrder = None,
-    time_zone: TimeZone = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a structure from the first part of its history, and list the incidents in the rest.
@@ -41,7 +39,6 @@ def monitor(
     Columns in Hz are tracked frequencies, and columns in degC are temperatures.
     """
     from spanwise.settings import parse, read_toml
-    from spanwise.signals.files import Options
     from spanwise_edge.monitoring.replay import replay
     from spanwise_edge.monitoring.settings import MonitorSettings
     from spanwise_edge.monitoring.status import worst
@@ -50,7 +47,6 @@ def monitor(
     settings = parse(MonitorSettings, values, str(config))
     if record_s is not None:
         settings = parse(MonitorSettings, values | {"record_s": record_s}, "--record-s")
-    options = Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
     replayed = replay(files, baseline, settings, options, progress, structure)
     incidents: list[dict[str, Any]] = [
         {
