@@ -34,7 +34,7 @@ def one_bridge(folder: Path, seed: int) -> dict[str, float]:
         "label holder alone": accuracy(config, Rows(shared, tables[0].at(shared)), {}),
         "pooled": accuracy(config, Rows(shared, np.hstack([t.at(shared) for t in tables])), {}),
     }
-    parties = {n: Client(at.url, at.token.get_secret_value()) for n, at in config.parties.items()}
+    parties = {name: Client.at(at) for name, at in config.parties.items()}
     for arm, (on_embeddings, on_gradients) in ARMS.items():
         with Stack(folder, []) as stack:
             for node in nodes:

@@ -3,7 +3,6 @@
 import base64
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from spanwise.access.accounts import hash_token, new_token
 from spanwise.client import Client
@@ -18,7 +17,6 @@ class Code(Settings):
     """It carries the authority's certificate, so the first call is already verified."""
 
     name: Name
-    role: Literal["gateway"] = "gateway"
     url: str
     token: str
     ca: str | None = None
@@ -36,16 +34,18 @@ class Code(Settings):
             raise BadInput("that is not a whole code from `spanwise node invite`") from None
 
 
-def join(code: Code, folder: Path, port: int, broker_port: int) -> Path:
+def join(code: Code, folder: Path, port: int, broker_port: int, plaintext: bool) -> Path:
     """Returns the new config file. If the link fails midway, running it again finishes the job."""
     deployment.prepare(folder)
     parent: deployment.Toml = {"url": code.url, "token": deployment.token_file(code.name)}
+    if plaintext:
+        parent["plaintext"] = True
     if code.ca:
         (folder / deployment.CA_FILE).write_text(code.ca)
         parent["ca_file"] = deployment.CA_FILE
     deployment.write_secret(folder / parent["token"]["file"], code.token)
     rotate(parse(Address, parent, "the code", folder))
-    node = deployment.Node(code.role, code.name, port)
+    node = deployment.Node("gateway", code.name, port)
     config = deployment.config_of(folder, node)
     config |= {"parent": parent, "ingest": {"broker": {"port": broker_port}}}
     operator = {code.name: node.address(deployment.token_file(f"{code.name}-admin"))}
@@ -63,13 +63,12 @@ def rotate(address: Address, code: Code | None = None) -> None:
         deployment.write_secret(following, new_token())
     token = following.read_text()
     if not _works(address, token):
-        present = code.token if code else address.token.get_secret_value()
-        with Client(address.url, present, address.ca_file) as client:
+        with Client.at(address, code.token if code else None) as client:
             client.request("PUT", "/v1/token", json={"token_sha256": hash_token(token)})
     following.replace(path)
 
 
 def _works(address: Address, token: str) -> bool:
-    with suppress(Unauthenticated), Client(address.url, token, address.ca_file) as client:
+    with suppress(Unauthenticated), Client.at(address, token) as client:
         return bool(client.request("GET", "/v1/token"))
     return False

@@ -61,10 +61,7 @@ def open_holder(path: Path) -> Iterator[tuple["Holder", "Rows"]]:
     rows = read_rows(config.table, config.step_s)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(config.database_path)))
-        parties = {
-            name: stack.enter_context(Client(at.url, at.token.get_secret_value(), at.ca_file))
-            for name, at in config.parties.items()
-        }
+        parties = {name: stack.enter_context(Client.at(at)) for name, at in config.parties.items()}
         yield Holder(config, rows, database, parties), rows
 
 

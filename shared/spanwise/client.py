@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from spanwise.errors import Unavailable
+from spanwise.settings import parse
+from spanwise.web.address import Address
 from spanwise.web.caller import Caller, path
 
 if TYPE_CHECKING:
@@ -17,12 +19,24 @@ Json = dict[str, Any]
 
 
 class Client:
-    """Raises the errors of `spanwise.errors`. A version is a number, "latest" or "stable"."""
+    """Raises the errors of `spanwise.errors`. A version is a number, "latest" or "stable".
 
-    def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
+    Off loopback the URL must be https, unless `plaintext` says that something else protects it.
+    """
+
+    def __init__(
+        self, url: str, token: str, ca_file: Path | None = None, plaintext: bool = False
+    ) -> None:
+        parse(Address, {"url": url, "token": token, "plaintext": plaintext}, "the service's URL")
         self.url = url
         self.ca_file = ca_file
         self._caller = Caller(url, token, ca_file)
+
+    @classmethod
+    def at(cls, address: Address, token: str | None = None) -> Self:
+        """From a config file's table, with its own token unless another is given."""
+        token = token or address.token.get_secret_value()
+        return cls(address.url, token, address.ca_file, address.plaintext)
 
     def __enter__(self) -> Self:
         return self

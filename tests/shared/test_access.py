@@ -143,3 +143,11 @@ def test_plaintext_off_loopback_must_be_asked_for(kind, settings):
 
 def test_a_service_listens_on_loopback_unless_told():
     assert Listen().host == "127.0.0.1"
+
+
+def test_the_client_sends_no_token_in_the_clear_unless_asked_to():
+    url = "http://cloud.example:8000"  # making a client calls nothing
+    with pytest.raises(errors.BadInput, match="in the clear"):
+        Client(url, "t")
+    with Client.at(Address(url=url, token="t", plaintext=True)) as client:
+        assert client.url == url

@@ -16,12 +16,15 @@ def join(
     folder: Annotated[Path, typer.Option("--dir", help="For its config and data.")] = Path(),
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of its own pages and API.")] = 8100,
     broker_port: Annotated[int, typer.Option(min=1, max=65535)] = 1883,
+    plaintext: Annotated[
+        bool, typer.Option("--plaintext", help="Allow a parent that is http, and off loopback.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Join this machine to a deployment as a gateway."""
     from spanwise_cli import enrolment
 
-    config = enrolment.join(enrolment.Code.from_text(code), folder, port, broker_port)
+    config = enrolment.join(enrolment.Code.from_text(code), folder, port, broker_port, plaintext)
     emit({"config": str(config)}, as_json, f"Joined. Start it with: spanwise gateway {config}")
 
 
