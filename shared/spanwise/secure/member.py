@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from spanwise.federation.layout import digest
+from spanwise.federation.parcel import Bytes
 from spanwise.federation.tasks import TaskState
 from spanwise.secure import messages, offering, ring, schemes
 from spanwise.secure.messages import Move, Roster, View
@@ -100,13 +101,12 @@ class _Member:
 
     def _upload(self, ticket: str, secret: bytes, vector: str, scheme: Scheme, view: View) -> None:
         layout, hide = self._state.layout, scheme.hider(view.name, secret)
-        for number, piece in list(enumerate(ring.pieces(layout.size, scheme.window)))[
-            view.pieces :
-        ]:
+        unsent = ring.pieces(layout.size, scheme.window)[view.pieces :]
+        for number, piece in enumerate(unsent, view.pieces):
             self._parent.meter.room(1)
             with self._database.read() as db:
                 values = blobs.floats(db, vector, piece.start, piece.stop)
-            hidden = hide(number, ring.quantise_piece(values, piece, layout, view.scales))
+            hidden = hide(number, ring.quantise(values, piece, layout, view.scales))
             if self._ask(Move(ticket=ticket, piece=number), [hidden])[0].wanted != "upload":
                 return
 
@@ -146,7 +146,7 @@ class _Member:
         with self._database.read() as db:
             return schemes.scheme_for(db, self._settings, roster)
 
-    def _ask(self, move: Move, parts: Sequence[bytes] = ()) -> tuple[View, list[bytes]]:
+    def _ask(self, move: Move, parts: Sequence[Bytes] = ()) -> tuple[View, list[bytes]]:
         message = messages.pack(move, parts)
         answer = self._parent.confer(self._state.name, message)
         self._pace.traffic.up += len(message)

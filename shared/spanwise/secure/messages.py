@@ -88,7 +88,7 @@ class Opening(Message):
     size: int = Field(ge=1, le=1 << 20)
 
 
-def pack(header: BaseModel, parts: Sequence[bytes] = ()) -> bytes:
+def pack(header: BaseModel, parts: Sequence[parcel.Bytes] = ()) -> bytes:
     return parcel.pack(header, {str(n): np.frombuffer(p, np.uint8) for n, p in enumerate(parts)})
 
 

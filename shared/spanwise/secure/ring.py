@@ -53,17 +53,14 @@ def check_sum(total: np.ndarray) -> None:
         raise BadInput("the sum is beyond what the members' peaks allow")
 
 
-def quantise(values: np.ndarray, scale: float) -> np.ndarray:
-    scaled = values * np.float32(scale)
-    return np.rint(scaled, out=scaled).astype("<i4")
-
-
-def quantise_piece(
+def quantise(
     values: np.ndarray, piece: slice, layout: Layout, scales: Sequence[float]
 ) -> np.ndarray:
     """`values` are that piece of the vector."""
-    integers = np.zeros(len(values), "<i4")
+    scaled = np.empty(len(values), "<f4")
     for span, scale in zip(spans(layout), scales, strict=True):
         part = slice(max(span.start - piece.start, 0), max(span.stop - piece.start, 0))
-        integers[part] = quantise(values[part], scale)
+        np.multiply(values[part], np.float32(scale), out=scaled[part])
+    integers = scaled.view("<i4")  # fresh memory would cost more than the arithmetic
+    np.copyto(integers, np.rint(scaled, out=scaled), casting="unsafe")
     return integers

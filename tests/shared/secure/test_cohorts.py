@@ -151,7 +151,7 @@ def test_an_update_that_comes_late_is_not_taken_and_stays_under_its_own_mask():
     with pytest.raises(BadInput, match="do not give the key"):
         scheme._rebuild("d", "own", shares)
     added, subtracted = scheme._pair_keys("d", scheme._rebuild("d", "pairs", shares), "abc")
-    left = masking.apply(np.frombuffer(lost[0][1][0], "<i4").copy(), subtracted, added)
+    left = masking.Mask(subtracted, added).apply(np.frombuffer(lost[0][1][0], "<i4").copy(), 0)
     assert chisquare(np.bincount(left.view(np.uint8))).pvalue > 1e-9
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from spanwise.errors import BadInput, Forbidden
+from spanwise.federation.layout import Layout
 from spanwise.secure import masking, messages, ring
 from spanwise.secure.holder import LocalHolder
 from spanwise.secure.messages import Opening, Roster
@@ -17,6 +18,10 @@ from spanwise.store.database import Database
 from spanwise.tasks.secure import Secure
 
 COHORT = "c" * 32
+
+
+def quantised(values, scale):
+    return ring.quantise(values, slice(0, len(values)), Layout({"w": values.shape}), [scale])
 
 
 def looks_uniform(data):
@@ -29,11 +34,12 @@ def test_a_mask_is_aes_256_in_counter_mode_as_another_library_has_it():
         np.frombuffer(AES.new(key, AES.MODE_CTR, nonce=b"").encrypt(bytes(4 * size)), "<i4")
         for key in (plus, minus)
     )
-    masked = masking.mask(np.full(size, 0.26, np.float32), 10, [plus], [minus])
+    mask = masking.Mask([plus], [minus])
+    masked = mask.apply(quantised(np.full(size, 0.26, np.float32), 10), 0)
     assert masked.nbytes == 4 * size
     assert np.array_equal(masked, 3 + added - subtracted)
-    later = masking.apply(np.zeros(size - 40_000, "<i4"), [plus], [], start=40_000)
-    assert np.array_equal(later, added[40_000:])
+    later = mask.apply(np.zeros(size - 40_000, "<i4"), start=40_000)
+    assert np.array_equal(later, (added - subtracted)[40_000:])
 
 
 @given(
@@ -44,7 +50,7 @@ def test_the_largest_sum_that_the_peaks_allow_fits_the_ring(members, sign):
     factors, peaks = [f for f, _ in members], [ring.coarse(value) for _, value in members]
     unit = ring.unit(factors, peaks)
     total = sum(
-        ring.quantise(np.float32([sign * peak]), factor / unit).astype(np.int64)
+        quantised(np.float32([sign * peak]), factor / unit).astype(np.int64)
         for factor, peak in zip(factors, peaks, strict=True)
     )
     ring.check_sum(total)

@@ -12,7 +12,8 @@ import numpy as np
 from Cryptodome.Protocol.SecretSharing import Shamir
 
 from spanwise.errors import BadInput
-from spanwise.secure import keys, masking, messages
+from spanwise.secure import keys, messages
+from spanwise.secure.masking import Mask
 from spanwise.secure.messages import Opening
 from spanwise.secure.schemes.scheme import Hide, Open, Scheme
 
@@ -58,10 +59,8 @@ class Masks(Scheme):
 
     def hider(self, name: str, secret: bytes) -> Hide:
         added, subtracted = self._pair_keys(name, keys.derive(secret, "pairs"), self.roster.dealers)
-        added.append(keys.derive(secret, "own"))
-        return lambda piece, integers: masking.apply(
-            integers, added, subtracted, piece * self.window
-        ).tobytes()
+        mask = Mask([*added, keys.derive(secret, "own")], subtracted)
+        return lambda piece, integers: mask.apply(integers, piece * self.window).data
 
     def check(self, piece: bytes, size: int) -> None:
         messages.integers(piece, size)
@@ -85,12 +84,13 @@ class Masks(Scheme):
                 plus, minus = self._pair_keys(dealer, pairs, survivors)
                 added += plus
                 subtracted += minus
+        mask = Mask(added, subtracted)
 
         def unmask(request: Opening, pieces: Iterable[bytes]) -> np.ndarray:
             total = np.zeros(request.size, "<i4")
             for piece in pieces:
                 total += np.frombuffer(piece, "<i4")
-            return masking.apply(total, added, subtracted, request.piece * self.window)
+            return mask.apply(total, request.piece * self.window)
 
         return unmask
 

@@ -7,10 +7,11 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from spanwise.federation.parcel import Bytes
 from spanwise.secure.messages import Opening, Roster
 from spanwise.tasks.secure import Secure
 
-Hide = Callable[[int, np.ndarray], bytes]
+Hide = Callable[[int, np.ndarray], Bytes]
 """A member's piece, from its number and its integers."""
 Open = Callable[[Opening, Iterable[bytes]], np.ndarray]
 """The sum of one piece from each survivor, in their order."""
