@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from spanwise.signals.files.date_parts import DATE_PARTS, find_parts
 from spanwise.signals.files.layout import Layout
 from spanwise.signals.files.source import Source
 
@@ -24,6 +25,7 @@ _TIME = re.compile(
 _COUNTER = re.compile(
     r"|#|n|i|no\.?|nr\.?|id|idx|unnamed.*|.*\b(record|index|samples?|count|counter|row|seq|scan)\b.*"
 )
+_TIME_OF_DAY = re.compile(r"\s*\d\d?:")
 _REMARKS = re.compile(r"(comments?|notes?|remarks?|events?|status|kommentar|bemerkung)")
 
 
@@ -34,10 +36,12 @@ class Columns:
     """One column of dates and times, or one of each."""
     seconds: int | None = None
     """A column that counts time."""
+    parts: dict[str, int] = field(default_factory=dict)
+    """The columns of a year, month, day, hour and so on, for whatever `stamps` lacks."""
 
     @property
     def numbers(self) -> list[int]:
-        return self.channels + ([] if self.seconds is None else [self.seconds])
+        return [*self.channels, *(self.parts.values() if self.seconds is None else [self.seconds])]
 
 
 def words(name: str) -> str:
@@ -50,9 +54,13 @@ def choose_columns(
 ) -> Columns:
     """`examples` is a filled cell of each column; `values` has the first rows of the numeric."""
     columns = Columns(stamps=_stamp_columns(layout, examples))
+    stamps = [examples[index] for index in columns.stamps]
+    has_date = any(not _TIME_OF_DAY.match(stamp) for stamp in stamps)
+    has_clock = any(":" in stamp for stamp in stamps)
+    parts = find_parts(list(map(words, layout.names)), values, has_date)
     for index, kind in enumerate(layout.kinds):
         name, unit = words(layout.names[index]), layout.units[index].lower()
-        if index not in layout.only:
+        if index not in layout.only or index in parts.values():
             continue
         if kind == "text":
             source.notice(
@@ -67,23 +75,23 @@ def choose_columns(
                 columns.seconds = index if columns.seconds is None else columns.seconds
             elif not _is_counter(name, unit, steps):
                 columns.channels.append(index)
-    if columns.seconds is not None and _beats_stamps(columns, examples):
-        columns.stamps = []
-    elif columns.stamps:
-        columns.seconds = None
+    if columns.seconds is not None and not has_clock and "second" not in parts:
+        columns.stamps = []  # a date alone, beside a count of seconds, is a remark on it
+        return columns
+    columns.seconds = None
+    columns.parts = {
+        part: index
+        for part, index in parts.items()
+        if not (has_date if part in DATE_PARTS else has_clock)
+    }
     return columns
-
-
-def _beats_stamps(columns: Columns, examples: list[str]) -> bool:
-    """A date alone, beside a count of seconds, is a remark on it."""
-    return not any(":" in examples[index] for index in columns.stamps)
 
 
 def _stamp_columns(layout: Layout, examples: list[str]) -> list[int]:
     stamps = [index for index, kind in enumerate(layout.kinds) if kind == "stamp"]
     stamps.sort(key=lambda index: not _TIME.search(words(layout.names[index])))
     dates = [index for index in stamps if ":" not in examples[index]]
-    clocks = [index for index in stamps if re.match(r"\s*\d\d?:", examples[index])]
+    clocks = [index for index in stamps if _TIME_OF_DAY.match(examples[index])]
     full = [index for index in stamps if index not in dates + clocks]
     return full[:1] or dates[:1] + clocks[:1]
 

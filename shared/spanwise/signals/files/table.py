@@ -12,6 +12,7 @@ from spanwise.signals.files.block import Block
 from spanwise.signals.files.cells import decimal_mark, kind_of, to_number
 from spanwise.signals.files.clock import Counted, Pace
 from spanwise.signals.files.columns import choose_columns
+from spanwise.signals.files.date_parts import with_parts
 from spanwise.signals.files.layout import Layout, Rows, channel_names
 from spanwise.signals.files.source import Source
 
@@ -78,14 +79,16 @@ class Table:
         self, batches: Callable[[], Iterator[Batch]]
     ) -> Iterator[tuple[np.ndarray | None, bool, np.ndarray]]:
         filled = (batch for batch in batches() if batch.numbers.size)
-        if self.columns.stamps:
+        if self.columns.stamps or self.columns.parts:
             from spanwise.signals.files.stamps import Stamps
 
             stamps = Stamps(self.source, lambda: (_joined(batch.stamps) for batch in batches()))
             for batch in filled:
-                cells = _joined(batch.stamps)
+                samples, rest = np.split(batch.numbers, [len(self.columns.channels)])
+                parts = dict(zip(self.columns.parts, rest, strict=True))
+                cells = _joined(with_parts(batch.stamps, parts))
                 t = stamps.seconds(cells)
-                yield from self._with_times(t, stamps.dated, batch.numbers, cells)
+                yield from self._with_times(t, stamps.dated, samples, cells)
         elif (index := self.columns.seconds) is not None:
             for first in filled:
                 name, unit = self.layout.names[index], self.layout.units[index]

@@ -154,3 +154,50 @@ def test_a_rate_that_falls_between_the_stamps_milliseconds_is_found(tmp_path, ra
     path.write_text("time (s),a\n" + "".join(f"{i / rate_hz:.3f},{i % 7}\n" for i in range(6000)))
     record = read_record(path)
     assert (record.rate_hz, record.samples.shape) == (rate_hz, (1, 6000))
+
+
+@pytest.mark.parametrize(
+    ("title", "style"),
+    [
+        ("Year;Month;Day;Hour;Minute", "%Y;%-m;%-d;%-H;%-M"),
+        ("Tag;Monat;Jahr;Stunde;Minute;Sekunde", "%d;%m;%Y;%H;%M;%S"),
+        ("#YY;MM;DD;hh;mm", "%y;%m;%d;%H;%M"),
+        ("year;month;day;time", "%Y;%m;%d;%H:%M"),
+        ("date;hour;min", "%d.%m.%Y;%H;%M"),
+        ("year;doy;hhmm", "%Y;%j;%H%M"),
+        ("Year;Day;Hour_Minute", "%Y;%j;%H%M"),
+        ("year;month;day;hour;timestamp", "%Y;%m;%d;%H;%Y-%m-%d %H:%M"),
+    ],
+)
+def test_a_clock_may_have_a_column_for_each_part(log, title, style):
+    path = log((f"{t:{style}}" for t in HOURS), title)
+    assert read_record(path).channels == ("z",)
+    assert times(path).tolist() == [t.timestamp() for t in HOURS]
+    assert times(path, time_zone="Europe/Berlin")[0] == START.timestamp() - 7200
+
+
+@pytest.mark.parametrize(("title", "style"), [("sec", "{}.{:03}"), ("sec;ms", "{};{}")])
+def test_parts_keep_fractions_of_a_second(log, title, style):
+    rows = (f"2027;4;13;13;30;{style.format(*divmod(5 * n, 1000))}" for n in range(3000))
+    record = read_record(log(rows, f"year;month;day;hour;min;{title}"))
+    assert (record.start, record.rate_hz) == (START.timestamp(), 200)
+    assert_array_equal(record.samples[0], np.arange(3000) + 0.5)
+
+
+@pytest.mark.parametrize("measured", [("min", "max"), ("mm", "wind")])
+def test_a_minimum_and_millimetres_are_not_minutes(log, measured):
+    rows = (f"2027;4;13;{hour};{hour * 7 % 5};9" for hour in range(20))
+    record = read_record(log(rows, ";".join(("year;month;day;hour", *measured))))
+    assert (record.channels, record.rate_hz) == ((*measured, "z"), 1 / 3600)
+
+
+@pytest.mark.parametrize(
+    ("title", "rows", "named"),
+    [
+        ("year;month;day", ["2027;2;27", "2027;2;28", "2027;2;30"], "2027-02-30"),
+        ("year;doy", ["2027;364", "2027;365", "2027;366"], "2027-00-366"),
+    ],
+)
+def test_parts_that_make_no_date_are_named(log, title, rows, named):
+    with pytest.raises(BadInput, match=named):
+        times(log(rows, title))
