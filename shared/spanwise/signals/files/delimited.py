@@ -102,7 +102,7 @@ def _batches(table: Table, width: int) -> Iterator[Batch]:
     for index, chunk in enumerate(text.chunks(table.source, table.layout.first_row)):
         if table.delimiter == " ":
             chunk = b"\n".join(b" ".join(row.split()) for row in chunk.splitlines()) + b"\n"
-        if index and not chunk.endswith((b"\n", b"\r")) and _is_cut(table, chunk, width):
+        if index and not chunk.endswith(b"\n") and _is_cut(table, chunk, width):
             table.source.notice("its last line is cut short, and is left out")
             return
         parts = list(_parse(table, chunk, width, line))
@@ -112,7 +112,7 @@ def _batches(table: Table, width: int) -> Iterator[Batch]:
 
 def _is_cut(table: Table, last_line: bytes, width: int) -> bool:
     """As a power cut leaves it: the last of its numbers may have lost digits."""
-    row = split_rows([last_line.decode(errors="replace")], table.delimiter)[0]
+    row = split_rows([last_line.decode()], table.delimiter)[0]
     return len(row) <= min(width - 1, max(table.columns.numbers)) and bool(row and row[0].strip())
 
 
@@ -127,7 +127,7 @@ def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[
                     line += lines
                     yield batch, lines
             return
-        file = io.StringIO(chunk.decode(errors="replace"), newline="")
+        file = io.StringIO(chunk.decode(), newline="")
         reader = csv.reader(file, delimiter=table.delimiter, skipinitialspace=True)
         batch = table.batch((line + reader.line_num - 1, row) for row in reader if row != [""])
         yield batch, reader.line_num
