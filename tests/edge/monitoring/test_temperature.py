@@ -27,7 +27,7 @@ class Bridge:
         self._frost, self._slope, self._hour = frost, slope, 0
         self._rng = np.random.default_rng(seed)
 
-    def live(self, days, from_c, to_c=None, factor=1.0, swing_c=4, thermometer=None):
+    def live(self, days, from_c, to_c=None, factor=1.0, swing_c=4, thermometer=float):
         changes = []
         for mean_c in np.linspace(from_c, from_c if to_c is None else to_c, 24 * days):
             self._hour += 1
@@ -35,7 +35,7 @@ class Bridge:
             share = factor * (1 + self._slope * (celsius - 15) + 0.08 * self._frost(celsius))
             hz = np.array([3.9, 5.0, 9.8]) * share * self._rng.normal(1, 0.003, 3)
             values = {f"f{i}": (value, "Hz") for i, value in enumerate(hz.tolist())}
-            values["air"] = (float(celsius) if thermometer is None else thermometer, "degC")
+            values["air"] = (float(thermometer(celsius)), "degC")
             changes += self.watch.readings(3600.0 * self._hour, values)
         return changes
 
@@ -95,7 +95,7 @@ def test_stiffening_with_no_frost_to_explain_it_is_an_incident():
 
 def test_a_failed_thermometer_is_a_sensor_incident_and_the_state_is_not_normal():
     bridge = Bridge().learn(30, 5, 25)
-    [finding] = bridge.live(2, 25, thermometer=-127)
+    [finding] = bridge.live(2, 25, thermometer=lambda _: -127)
     assert (finding.kind, finding.channels) == ("sensor", ["air"])
     assert bridge.state == "outside learned conditions"
 
@@ -128,5 +128,68 @@ def test_a_bridge_unlike_the_fleet_is_not_judged_by_it(bulletin):
 
 @pytest.mark.parametrize("stuck_c", [-20, 0, 12, 60])
 def test_a_thermometer_that_sticks_at_a_likely_value_opens_no_structural_incident(stuck_c):
-    changes = Bridge(slope=-0.002).learn(30, 5, 25).live(2, 25, thermometer=stuck_c)
+    changes = Bridge(slope=-0.002).learn(30, 5, 25).live(2, 25, thermometer=lambda _: stuck_c)
     assert [(finding.kind, finding.summary) for finding in changes] == [("sensor", "air: stuck")]
+
+
+@pytest.mark.parametrize(
+    ("mean_c", "wrong"),
+    [
+        (20, lambda c: 10 * c),
+        (5, lambda c: 10 * c),
+        (1, lambda c: 10 * c),
+        (20, lambda c: c / 10),
+        (8, lambda c: c / 10),
+        (20, lambda c: 1.8 * c + 32),
+        (20, lambda c: c + 25),
+        (20, lambda c: c - 15),
+    ],
+)
+def test_a_thermometer_on_the_wrong_scale_is_a_sensor_incident_until_it_is_mended(mean_c, wrong):
+    bridge = Bridge(frost=lambda _: 0, slope=-0.002).learn(40, -8, 25)
+    assert bridge.live(10, 25, mean_c) + bridge.live(15, mean_c) == []
+    [finding] = bridge.live(10, mean_c, thermometer=wrong)
+    assert (finding.kind, finding.channels) == ("sensor", ["air"])
+    assert bridge.state == "outside learned conditions"
+    [cleared] = bridge.live(4, mean_c)
+    assert (cleared.cause, bridge.state) == ("sensor:air", "normal") and not found([cleared])
+
+
+def test_a_thermometer_that_comes_back_into_range_on_the_wrong_scale_is_not_believed():
+    bridge = Bridge(frost=lambda _: 0).learn(40, -8, 25)
+    changes = bridge.live(20, 25, 2, swing_c=1, thermometer=lambda c: 10 * c)
+    assert [finding.kind for finding in found(changes)] == ["sensor"]
+
+
+def test_a_cold_front_opens_nothing_and_a_drop_after_it_is_found():
+    bridge = Bridge().learn(14, 22)
+    assert bridge.live(3, 14) == [] and bridge.state == "normal"
+    assert [finding.kind for finding in bridge.live(2, 14, factor=0.97)] == ["structure"]
+
+
+def test_a_thermometer_that_the_sun_strikes_every_day_stays_in_use():
+    bridge = Bridge()
+    sunlit = {"thermometer": lambda c: c + 9 * (c > 22)}
+    assert bridge.learn(14, 20, **sunlit).live(5, 20, **sunlit) == []
+    assert all(row.lagged_c for row in bridge.watch.history("modes", 3 * 86_400, np.inf))
+
+
+def strain_changes(learn_days, step):
+    """10 µε a degree and 2 of noise, over 50 °C: a range of 500 µε. The step is in the last day."""
+    watch, rng = watch_in_memory("bridge", MonitorSettings()), np.random.default_rng(0)
+    changes = []
+    for hour in range(24 * (learn_days + 30)):
+        celsius = 25 + 20 * np.sin(hour / 50) + 5 * np.sin(2 * np.pi * hour / 24)
+        strain = rng.normal(10 * celsius, 2) + step * (hour >= 24 * (learn_days + 29))
+        if hour == 24 * learn_days:
+            assert watch.freeze("g", np.inf)
+        changes += watch.readings(3600.0 * hour, {"air": (celsius, "degC"), "g": (strain, "um/m")})
+    return changes
+
+
+@pytest.mark.parametrize(("learn_days", "step"), [(14, 150), (365, -40)])
+def test_a_gauge_that_moves_by_a_part_of_its_thermal_range_is_found_that_day(learn_days, step):
+    [finding] = strain_changes(learn_days, step)
+    assert finding.t > 86_400 * (learn_days + 29) and finding.cause == "change:g"
+    [evidence] = finding.evidence
+    assert evidence.observed - evidence.expected == pytest.approx(1e-6 * step, abs=1e-5)

@@ -161,3 +161,16 @@ def test_a_mode_that_is_hidden_does_not_take_its_neighbours_peak(rng):
 
 def test_a_loud_machine_by_one_sensor_is_no_change_of_gain(rng):
     assert watched(rng, on_a2(lambda x, _: x + 10 * tone(12.5, 60, RATE_HZ)))[1] == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lone_damped_mode_at_one_hertz_shows_a_3_percent_drop_and_nothing_before(seed):
+    rng = np.random.default_rng(seed)
+
+    def minutes(span, hz):
+        return (record(60 * i, ambient(rng, (hz,), 2, damping=0.04)) for i in span)
+
+    watch = learned(minutes(range(30), 1))
+    assert [c for each in minutes(range(30, 60), 1) for c in watch.record(each)] == []
+    changes = [c for each in minutes(range(60, 105), 0.97) for c in watch.record(each)]
+    assert [finding.cause for finding in changes] == ["change:modes"]

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from spanwise_edge.assessment import Assessment
 from spanwise_edge.incidents.finding import Change, Cleared, Evidence, Finding
-from spanwise_edge.monitoring.novelty import State
+from spanwise_edge.monitoring.recent import State
 
 _KEPT, _TO_RAISE = 5, 3
 

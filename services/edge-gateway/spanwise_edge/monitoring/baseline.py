@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import ndimage
 
-from spanwise_edge.monitoring.settings import HOUR_S
+from spanwise_edge.monitoring.settings import DAY_S, HOUR_S
 from spanwise_edge.monitoring.thermal import Thermal, scatter
 from spanwise_edge.monitoring.weather import FROST_C, LAGS_S
 
@@ -19,6 +19,11 @@ QUICK = 5
 """Records in the quick window, whose median is judged: most of them must agree."""
 _MOST_STEADY = 15
 _LONGEST_STEADY_S = 15 * HOUR_S
+_HASTE = 2.5
+_MEDIAN_SCATTER = 1.2
+"""That of the median of n values, over that of their mean."""
+_FINE, _MOST_ROUGH = 0.0025, 45
+"""Rough frequencies get a window, of up to so many records, whose median scatters this little."""
 
 
 class Observation(NamedTuple):
@@ -37,13 +42,15 @@ class Series(BaseModel):
     """Its place in LAGS_S; None where there was no thermometer."""
     scatter: tuple[float, float]
     """Of the median over the quick window, and over the steady one."""
-    range: float
+    least_change: float | None
+    """Of a slow channel, in its unit. For frequencies it is a setting."""
 
 
 class Baseline(BaseModel):
     """The steady window takes one value each `spacing_s`, up to `steady` of them.
 
-    It grows with the baseline: one that has seen days of weather waits out a gale.
+    It grows with the baseline: one that has seen days of weather waits out a gale. It grows too
+    where single records are rough, as they are for a lone low mode.
     """
 
     start: float
@@ -51,6 +58,8 @@ class Baseline(BaseModel):
     unit: str
     spacing_s: float
     steady: int
+    haste: float
+    """How much larger a change must be to count in the quick window."""
     series: dict[str, Series]
     joint_scatter: tuple[float, float] = (0, 0)
 
@@ -65,12 +74,15 @@ class Baseline(BaseModel):
         interval_s = float(np.median(np.diff(times)))
         span_s = min(interval_s * times.size / 16, _LONGEST_STEADY_S)
         steady = int(np.clip(span_s / interval_s, QUICK, _MOST_STEADY)) | 1
+        rough = min(_records_needed(history), _MOST_ROUGH, _LONGEST_STEADY_S / interval_s)
+        size = max(steady, int(rough) | 1)
         baseline = cls(
             start=times[0],
             end=times[-1],
             unit=history[0].unit,
-            spacing_s=0.9 * span_s / steady if steady == _MOST_STEADY else 0,
-            steady=steady,
+            spacing_s=0.9 * span_s / size if steady == _MOST_STEADY else 0,
+            steady=size,
+            haste=_HASTE if steady > QUICK else 1,
             series={},
         )
         medians = {}
@@ -98,7 +110,7 @@ class Baseline(BaseModel):
         t, y = np.array([(row.t, row.values[name]) for row in rows]).T
         relative = rows[0].group == MODES
         y = np.log(y) if relative else y
-        extent = float(np.ptp(np.quantile(y, [0.01, 0.99])))
+        extent = _extent(y)
         resolution = np.diff(np.unique(y)).min(initial=extent or 1e-3 * abs(y[0]) or 1e-9)
         scale = 1 if relative else 100 * max(extent, resolution)
 
@@ -107,8 +119,8 @@ class Baseline(BaseModel):
         fits = [Thermal.fit(lagged[:, lag], y, scale) for lag in range(lags)]
         lag = int(np.argmin([np.abs(residual).mean() for _, residual in fits]))
         thermal, residual = fits[lag]
-        if not relative:  # nothing is known of a gauge beforehand: all its range may be thermal
-            thermal.doubt_per_c = extent / max(float(np.ptp(lagged[:, lag])), 0.1)
+        if not relative:  # nothing is known of a gauge: all that is unexplained may be thermal
+            thermal.doubt_per_c = _extent(residual) / max(float(np.ptp(lagged[:, lag])), 0.1)
         if (mild := lagged[:, lag] >= FROST_C).mean() > 0.25:  # frost has its own allowance
             t, residual = t[mild], residual[mild]
 
@@ -119,11 +131,28 @@ class Baseline(BaseModel):
         for at, values, size in windows:
             median = ndimage.median_filter(values, size, mode="mirror")
             medians.append(np.interp(times, at, median))
-            scatters.append(max(scatter(median), 1.2 * noise / np.sqrt(size)))
+            scatters.append(max(scatter(median), _MEDIAN_SCATTER * noise / np.sqrt(size)))
+        # Seasons that the baseline has not seen move a gauge in ways that no thermometer explains.
+        unseen = np.interp((self.end - self.start) / DAY_S, (1, 14, 365), (1, 0.25, 0.05))
+        least = max(1.5 * _extent(medians[1]), unseen * extent, 2 * resolution)
         self.series[name] = Series(
             thermal=thermal,
             lag=lag if has_temperature else None,
             scatter=(scatters[0], scatters[1]),
-            range=max(extent, 2 * resolution),
+            least_change=None if relative else least,
         )
         return medians
+
+
+def _extent(values: np.ndarray) -> float:
+    return float(np.ptp(np.quantile(values, [0.01, 0.99])))
+
+
+def _records_needed(history: Sequence[Observation]) -> float:
+    """For the modes' joint median to be fine, by their scatter from one record to the next."""
+    precision = 0.0
+    for name in {name for row in history for name in row.values if row.group == MODES}:
+        steps = np.diff(np.log([row.values[name] for row in history if name in row.values]))
+        if steps.size + 1 >= FEWEST:
+            precision += 2 / max(scatter(steps), 1e-4) ** 2
+    return (_MEDIAN_SCATTER / _FINE) ** 2 / precision if precision else 0

@@ -10,6 +10,13 @@ from spanwise_edge.monitoring.weather import COLDEST_C, HOTTEST_C
 ABSURD = 1e15
 
 
+def out_of_range(value: float, unit: str) -> Fault | None:
+    si, si_unit = units.to_si(value, unit)
+    if abs(value) > ABSURD or (si_unit == "degC" and not COLDEST_C <= si <= HOTTEST_C):
+        return Fault("out of range", observed=value)
+    return None
+
+
 class Gauge(BaseModel):
     """It is stuck when it repeats one value for far longer than it ever did."""
 
@@ -26,10 +33,8 @@ class Gauge(BaseModel):
                 self.longest_s = max(self.longest_s, t - self.same_since)
             self.same_since, self.repeats, self.changes = t, 0, self.changes + 1
         self.t, self.value, self.repeats = t, value, self.repeats + 1
-        si, si_unit = units.to_si(value, unit)
-        if abs(value) > ABSURD or (si_unit == "degC" and not COLDEST_C <= si <= HOTTEST_C):
-            return Fault("out of range", observed=value)
-        return Fault("stuck", observed=value) if self._is_stuck() else None
+        stuck = Fault("stuck", observed=value) if self._is_stuck() else None
+        return out_of_range(value, unit) or stuck
 
     def may_be_stuck(self) -> bool:
         return self._has_repeated(2, 1.5 * self.longest_s)

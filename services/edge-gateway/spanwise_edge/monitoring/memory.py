@@ -6,8 +6,9 @@ from pydantic import BaseModel, Field
 
 from spanwise_edge.monitoring.faults import Faults
 from spanwise_edge.monitoring.gauges import Gauge
-from spanwise_edge.monitoring.novelty import Recent
+from spanwise_edge.monitoring.recent import Recent
 from spanwise_edge.monitoring.settings import DAY_S
+from spanwise_edge.monitoring.thermometer import Thermometer
 from spanwise_edge.monitoring.vibration import VibrationMemory
 from spanwise_edge.monitoring.weather import Weather
 
@@ -16,6 +17,7 @@ class Memory(BaseModel):
     version: int = 1
     recent: dict[str, Recent] = {}
     gauges: dict[str, Gauge] = {}
+    thermometers: dict[str, Thermometer] = {}
     weather: Weather = Field(default_factory=Weather)
     faults: Faults = Field(default_factory=Faults)
     vibration: VibrationMemory = Field(default_factory=VibrationMemory)

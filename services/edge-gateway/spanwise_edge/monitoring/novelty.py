@@ -2,22 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
-from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
-
-from spanwise_edge.incidents.finding import Evidence
+from spanwise_edge.incidents.finding import Change, Cleared, Evidence, Finding
 from spanwise_edge.monitoring.baseline import MODES, QUICK, Baseline, Observation
+from spanwise_edge.monitoring.recent import Point, Recent
 from spanwise_edge.monitoring.settings import DAY_S, MonitorSettings
 from spanwise_edge.monitoring.thermal import GRID_C, STEP_C, Prior
 from spanwise_edge.monitoring.weather import COLDEST_C
 
-State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
-"""From the worst to the best."""
-
-_HASTE = 2.5
-"""How much larger a change must be to skip the steady window."""
 _WORSE = 2.5
 _CLEAR = 0.4
 """A change has gone once it is under this share of what raises one."""
@@ -30,51 +24,14 @@ def _place(celsius: float) -> int:
 _ANY_WEATHER = slice(_place(-10), _place(45))
 
 
-class Point(NamedTuple):
-    t: float
-    excess: float
-    """How far outside the envelope; zero within it."""
-    observed: float
-    expected: float
-    celsius: float | None
-    known: bool
-
-
-class Recent(BaseModel):
-    """What a group remembers between observations."""
-
-    start: float
-    latest: float
-    covered_s: float = 0
-    """The time since `start` for which there was data."""
-    values: dict[str, float] = {}
-    """The latest of each series."""
-    kept: dict[str, float] = {}
-    windows: dict[str, tuple[list[Point], list[Point]]] = {}
-    raised: float = 0
-    """The size of the change, in thresholds, when it was last raised."""
-    raised_t: float = 0
-    calm: int = 0
-    state: State = "learning"
-
-    def from_start(self, start: float) -> "Recent":
-        """As if it had been learning since `start`."""
-        covered_s = min(self.covered_s, max(self.latest - start, 0))
-        return Recent(start=start, latest=self.latest, covered_s=covered_s)
-
-
-class Departure(NamedTuple):
-    size: float
-    since: float
-    evidence: tuple[Evidence, ...]
-
-
 class Novelty:
     def __init__(
         self, group: str, baseline: Baseline, settings: MonitorSettings, fleet: Prior
     ) -> None:
         self._baseline = baseline
+        self._group = group
         self._relative = group == MODES
+        self._uses_fleet = self._relative and bool(fleet)
         self._envelopes = {
             name: [row.tolist() for row in series.thermal.envelope(fleet if self._relative else {})]
             for name, series in baseline.series.items()
@@ -83,18 +40,17 @@ class Novelty:
             dict(zip(baseline.series, baseline.weights(window), strict=True)) for window in (0, 1)
         ]
         self._sizes = (QUICK, baseline.steady)
-        haste = _HASTE if baseline.steady > QUICK else 1
 
         def thresholds(least: float, sigmas: float, scatter: Sequence[float]) -> list[float]:
             steady = max(least, sigmas * scatter[1])
-            return [max(haste * steady, sigmas * scatter[0]), steady]
+            return [max(baseline.haste * steady, sigmas * scatter[0]), steady]
 
         least, sigmas = settings.least_change, settings.sigmas
         self._joint = thresholds(least, sigmas, baseline.joint_scatter)
         if len(baseline.series) > 1:  # wind or rain can move one mode alone, and each is a chance
             least, sigmas = 1.2 * least, 1.6 * sigmas
         self._thresholds = {
-            name: thresholds(least if self._relative else series.range, sigmas, series.scatter)
+            name: thresholds(series.least_change or least, sigmas, series.scatter)
             for name, series in baseline.series.items()
         }
 
@@ -111,7 +67,33 @@ class Novelty:
         recent.state = "normal" if 2 * sum(known) >= len(known) else "outside learned conditions"
         return max(self._size(self._shifts(recent, w, seen.t), w) for w in (0, 1))
 
-    def is_news(self, recent: Recent, t: float, size: float) -> bool:
+    def changes(
+        self, structure: str, model: str, recent: Recent, t: float, size: float, may_be_frozen: bool
+    ) -> list[Change]:
+        """What a score of `size` raises or clears. `model` names the baseline."""
+        cause = f"change:{self._group}"
+        if self._is_news(recent, t, size):
+            model += " with the fleet's temperature behaviour" if self._uses_fleet else ""
+            since, evidence = self._explain(recent, t, model)
+            worse, recent.raised, recent.raised_t, recent.calm = bool(recent.raised), size, t, 0
+            finding = Finding(structure, cause, "structure", t, _describe(evidence), evidence)
+            source = "vibration" if self._relative else "slow"
+            return [replace(finding, source=source, since=since, worse=worse)]
+        if recent.raised and self._has_calmed(recent, size, may_be_frozen):
+            recent.raised = 0
+            return [Cleared(structure, cause, t)]
+        return []
+
+    def curve(self, name: str) -> dict[str, list[float]]:
+        """The envelope of one series for each whole degree, for a plot."""
+        each = slice(_ANY_WEATHER.start, _ANY_WEATHER.stop, round(1 / STEP_C))
+        physical = math.exp if self._relative else float
+        rows = zip(("expected", "low", "high"), self._envelopes[name], strict=True)
+        return {"temperature_c": GRID_C[each].tolist()} | {
+            key: [physical(value) for value in row[each]] for key, row in rows
+        }
+
+    def _is_news(self, recent: Recent, t: float, size: float) -> bool:
         """A change is told once, and again if it grows much after the windows have filled."""
         if recent.raised and any(
             steady[0].t <= recent.raised_t and t - steady[-1].t <= DAY_S
@@ -120,13 +102,14 @@ class Novelty:
             recent.raised = max(recent.raised, size)
         return size > max(1, _WORSE * recent.raised)
 
-    def calmed(self, recent: Recent, size: float, may_be_frozen: bool) -> bool:
+    def _has_calmed(self, recent: Recent, size: float, may_be_frozen: bool) -> bool:
         """Only a full window of conditions that are well known can show that a change has gone."""
         clear_sight = recent.state == "normal" and not (may_be_frozen and self._relative)
         recent.calm = recent.calm + 1 if size < _CLEAR and clear_sight else 0
         return recent.calm >= 2 * self._baseline.steady
 
-    def explain(self, recent: Recent, t: float, model: str) -> Departure:
+    def _explain(self, recent: Recent, t: float, model: str) -> tuple[float, tuple[Evidence, ...]]:
+        """When the change began, and the series that show it."""
         sizes = [self._size(self._shifts(recent, window, t), window) for window in (0, 1)]
         window = int(sizes[1] > sizes[0])
         shifts = self._shifts(recent, window, t)
@@ -142,16 +125,7 @@ class Novelty:
             expected, observed = physical(typical.expected), physical(typical.observed)
             unit = self._baseline.unit
             evidence.append(Evidence(name, expected, observed, unit, typical.celsius, model))
-        return Departure(max(sizes), median(onsets), tuple(evidence))
-
-    def curve(self, name: str) -> dict[str, list[float]]:
-        """The envelope of one series for each whole degree, for a plot."""
-        each = slice(_ANY_WEATHER.start, _ANY_WEATHER.stop, round(1 / STEP_C))
-        physical = math.exp if self._relative else float
-        rows = zip(("expected", "low", "high"), self._envelopes[name], strict=True)
-        return {"temperature_c": GRID_C[each].tolist()} | {
-            key: [physical(value) for value in row[each]] for key, row in rows
-        }
+        return median(onsets), tuple(evidence)
 
     def _point(self, name: str, value: float, seen: Observation, may_be_frozen: bool) -> Point:
         y = math.log(value) if self._relative else value
@@ -196,3 +170,11 @@ class Novelty:
         if joint > 0 and 2 * sum(size > 0.4 for size in sizes) <= len(sizes):
             together = 0
         return max(together, -min(sizes, default=0))
+
+
+def _describe(evidence: Sequence[Evidence]) -> str:
+    return "; ".join(
+        f"{item.channel} is {item.observed:.4g} {item.unit}, expected {item.expected:.4g}"
+        + ("" if item.temperature_c is None else f" at {item.temperature_c:.1f} °C")
+        for item in evidence
+    )

@@ -14,7 +14,7 @@ from spanwise_edge.incidents.finding import Change, Cleared
 from spanwise_edge.monitoring import feed, history
 from spanwise_edge.monitoring.baseline import MODES, Observation
 from spanwise_edge.monitoring.memory import Memory
-from spanwise_edge.monitoring.novelty import State
+from spanwise_edge.monitoring.recent import State
 from spanwise_edge.monitoring.settings import MonitorSettings
 from spanwise_edge.monitoring.watch import Watch
 

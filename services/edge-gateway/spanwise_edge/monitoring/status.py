@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from spanwise_edge.incidents.incident import Incident
-from spanwise_edge.monitoring.novelty import State
+from spanwise_edge.monitoring.recent import State
 from spanwise_edge.monitoring.settings import Grades
 
 STATES: tuple[State, ...] = get_args(State)

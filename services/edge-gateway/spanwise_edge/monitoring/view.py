@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 from spanwise_edge.monitoring.memory import Memory
-from spanwise_edge.monitoring.novelty import State
+from spanwise_edge.monitoring.recent import State
 from spanwise_edge.monitoring.reporting import summary
 from spanwise_edge.monitoring.sentry import Vigil
 from spanwise_edge.monitoring.silence import Silence

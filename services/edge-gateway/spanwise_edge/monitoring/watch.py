@@ -8,14 +8,16 @@ import numpy as np
 
 from spanwise.signals import units
 from spanwise.signals.types import Record
-from spanwise_edge.incidents.finding import Change, Cleared, Evidence, Finding
+from spanwise_edge.incidents.finding import Change
 from spanwise_edge.monitoring.baseline import MODES, Baseline, Observation
-from spanwise_edge.monitoring.gauges import ABSURD, Gauge
+from spanwise_edge.monitoring.gauges import ABSURD, Gauge, out_of_range
 from spanwise_edge.monitoring.memory import Memory
-from spanwise_edge.monitoring.novelty import Novelty, State
+from spanwise_edge.monitoring.novelty import Novelty
 from spanwise_edge.monitoring.quality import FEWEST_SAMPLES, Fault
+from spanwise_edge.monitoring.recent import State
 from spanwise_edge.monitoring.settings import MonitorSettings
 from spanwise_edge.monitoring.thermal import Prior
+from spanwise_edge.monitoring.thermometer import Thermometer
 from spanwise_edge.monitoring.vibration import SLOW, Vibration
 
 History = Callable[[str, float, float], Sequence[Observation]]
@@ -88,15 +90,15 @@ class Watch:
         if record.samples.shape[1] < FEWEST_SAMPLES:  # too slow to be vibration
             rows = zip(record.channels, record.samples[:, -1].tolist(), record.units, strict=True)
             return self.readings(t, {name: (value, unit) for name, value, unit in rows})
-        self.memory.reach(MODES, record.start)
+        memory.reach(MODES, record.start)
         faults = self._vibration.check(record)
         changes = memory.faults.strong_motion(self.structure, record, faults)
         for name, unit, row in zip(record.channels, record.units, record.samples, strict=True):
-            if not memory.faults.shaken or name not in faults:
+            if units.quantity(unit) in SLOW and name not in faults and np.isfinite(row).any():
+                mean = float(row[np.isfinite(row)].mean())
+                changes += self._slow(t, name, mean, unit, out_of_range(mean, unit))
+            elif not memory.faults.shaken or name not in faults:
                 changes += self._note(name, unit, t, faults.get(name))
-            if units.quantity(unit) in SLOW and name not in faults:
-                present = row[np.isfinite(row)]
-                changes += self._slow(t, name, float(present.mean()), unit) if present.size else []
         good = [i for i, name in enumerate(record.channels) if self._vibration.usable(name, faults)]
         usable = replace(
             record,
@@ -124,25 +126,40 @@ class Watch:
             if gauge is None:
                 gauge = self.memory.gauges[name] = Gauge(t=t, value=value, same_since=t)
             fault = gauge.check(t, value, unit)
-            changes += self._note(name, unit, t, fault)
-            if fault is None and is_mode:
+            changes += self._slow(t, name, value, unit, fault)
+            if is_mode and fault is None:
                 frequencies[name] = units.to_si(value, unit)[0]
-            elif fault is None:
-                changes += self._slow(t, name, value, unit)
-            elif name in self.memory.recent:
-                self.memory.recent[name].state = "no data"
         return changes + self._observe(t, MODES, "Hz", frequencies)
 
-    def _slow(self, t: float, name: str, value: float, unit: str) -> list[Change]:
-        value, unit = units.to_si(value, unit)
-        # A wrong temperature looks like a change in the structure, so doubt is enough to omit it.
-        gauge = self.memory.gauges.get(name)
-        doubted = name in self.memory.faults.counts or (gauge and gauge.may_be_stuck())
-        if unit == "degC" and not doubted:
-            self.memory.weather.add(name, t, value)
-        return (
-            self._observe(t, name, unit, {name: value}) if units.quantity(unit) in _JUDGED else []
-        )
+    def _slow(
+        self, t: float, name: str, value: float, unit: str, fault: Fault | None
+    ) -> list[Change]:
+        si, si_unit = units.to_si(value, unit)
+        if si_unit == "degC":
+            return self._temperature(t, name, si, unit, fault)
+        changes = self._note(name, unit, t, fault)
+        if fault and name in self.memory.recent:
+            self.memory.recent[name].state = "no data"
+        elif not fault and units.quantity(unit) in _JUDGED:
+            changes += self._observe(t, name, si_unit, {name: si})
+        return changes
+
+    def _temperature(
+        self, t: float, name: str, celsius: float, unit: str, fault: Fault | None
+    ) -> list[Change]:
+        memory = self.memory
+        thermometer, gauge = memory.thermometers.get(name), memory.gauges.get(name)
+        if fault:
+            if thermometer:
+                thermometer.skip(t)
+            return self._note(name, unit, t, fault)
+        if thermometer is None:
+            thermometer = memory.thermometers[name] = Thermometer.first(t, celsius)
+        changes = self._note(name, "degC", t, thermometer.check(t, celsius))
+        doubted = name in memory.faults.counts or (gauge and gauge.may_be_stuck())
+        if thermometer.believed and not doubted:
+            memory.weather.add(name, t, celsius)
+        return changes
 
     def _observe(self, t: float, group: str, unit: str, values: dict[str, float]) -> list[Change]:
         if not values:
@@ -163,44 +180,12 @@ class Watch:
             return []
         if group == MODES:
             self.memory.blind = 0
-        if novelty.is_news(recent, t, size):
-            return [self._changed(group, t)]
-        if recent.raised and novelty.calmed(recent, size, frozen):
-            recent.raised = 0
-            return [Cleared(self.structure, f"change:{group}", t)]
-        return []
-
-    def _changed(self, group: str, t: float) -> Finding:
-        recent = self.memory.recent[group]
-        departure = self.novelty(group).explain(recent, t, self._model(group))
-        worse = bool(recent.raised)
-        recent.raised, recent.raised_t, recent.calm = departure.size, t, 0
-        return Finding(
-            self.structure,
-            f"change:{group}",
-            "structure",
-            t,
-            "; ".join(map(_describe, departure.evidence)),
-            departure.evidence,
-            source="vibration" if group == MODES else "slow",
-            since=departure.since,
-            worse=worse,
-        )
+        model = f"baseline {self.memory.version}"
+        return novelty.changes(self.structure, model, recent, t, size, frozen)
 
     def _note(self, name: str, unit: str, t: float, fault: Fault | None) -> list[Change]:
         return self.memory.faults.note(self.structure, name, unit, t, fault)
 
-    def _model(self, group: str) -> str:
-        fleet = " with the fleet's temperature behaviour" if group == MODES and self._fleet else ""
-        return f"baseline {self.memory.version}{fleet}"
-
 
 def _thermometers_first(item: tuple[str, tuple[float, str]]) -> bool:
     return units.quantity(item[1][1]) != "temperature"
-
-
-def _describe(item: Evidence) -> str:
-    weather = "" if item.temperature_c is None else f" at {item.temperature_c:.1f} °C"
-    return (
-        f"{item.channel} is {item.observed:.4g} {item.unit}, expected {item.expected:.4g}{weather}"
-    )

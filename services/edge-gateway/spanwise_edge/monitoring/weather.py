@@ -14,8 +14,6 @@ LAGS_S = (0.0, 2 * HOUR_S, 5 * HOUR_S, 12 * HOUR_S)
 COLDEST_C, HOTTEST_C = -60.0, 84.0
 """Beyond these a thermometer is broken; a common digital one says 85 when it resets."""
 FROST_C = 3.0
-_LEAP_C, _LEAP_C_PER_H = 6.0, 4.0
-"""A greater leap is believed only once there was time for it, and the reading has moved on."""
 _FRESH_S = 3 * HOUR_S
 _THAW_S = 2 * DAY_S
 _SPACING_S = 600.0
@@ -35,16 +33,9 @@ class Conditions(NamedTuple):
 
 class Weather(BaseModel):
     latest: dict[str, tuple[float, float]] = {}
-    refused: dict[str, float] = {}
     recent: list[Conditions] = []
 
     def add(self, sensor: str, t: float, celsius: float) -> None:
-        then, before = self.latest.get(sensor, (t, celsius))
-        leapt = abs(celsius - before) > _LEAP_C + _LEAP_C_PER_H * abs(t - then) / HOUR_S
-        still = self.refused.pop(sensor, None) == celsius
-        if leapt or still or not COLDEST_C <= celsius <= HOTTEST_C:
-            self.refused[sensor] = celsius
-            return
         self.latest[sensor] = (t, celsius)
         if self.recent and t < self.recent[-1].t - _FRESH_S:
             del self.recent[bisect_right(self.recent, t, key=lambda row: row.t) :]
