@@ -11,7 +11,7 @@ from spanwise_cloud.pages.history import DAY_S
 from spanwise_cloud.pages.tables import tones
 from spanwise_cloud.reported import everything
 from support.fleet import play, tensor_fleet
-from support.reporting import structure
+from support.reporting import report, structure
 
 
 @pytest.fixture
@@ -40,6 +40,15 @@ def test_a_day_keeps_its_worst_grade_and_silence_is_not_good(db):
     assert worst(db, range(3, 5)) == "gg"
     assert worst(db, range(7), lambda origin: origin == "south") == "-------"
     assert db.scalar(sa.select(sa.func.count()).select_from(tones)) == 3
+
+
+def test_a_retired_structure_leaves_the_trends(db):
+    live(db, 0.5, "alarm")
+    report(db, "north", "structure", "桥", {"retired": True}, 1.4 * DAY_S)
+    live(db, 1.5)
+    live(db, 3.4)
+    live(db, 4.5, "good")
+    assert worst(db, range(6)) == "AA--gg"
 
 
 def test_days_on_which_the_cloud_was_down_are_not_good(db):

@@ -8,18 +8,20 @@ import sqlalchemy as sa
 
 from spanwise.federation import tasks
 from spanwise.loops import Loop
-from spanwise.pages.standing import TONES, Tone
+from spanwise.pages.standing import TONES
 from spanwise.store import state
 from spanwise.store.database import Clock, Connection, Database, upsert
+from spanwise.tasks.merge import DAY_S
 from spanwise_cloud import reported
 from spanwise_cloud.incidents import STALE_S
 from spanwise_cloud.pages.tables import scores, tones
 from spanwise_cloud.scores import of_stable
 
-DAY_S = 86_400
 KEPT_DAYS = 1830
 _EVERY_S = 60.0
 _NOTED = "history/noted"
+_RETIRED = "retired"
+_ORDER = (*TONES, _RETIRED)
 
 
 def recording(database: Database, clock: Clock) -> Loop:
@@ -37,8 +39,9 @@ def note(db: Connection, now: float) -> None:
     if now - noted > STALE_S:  # while the cloud was away, nothing was known to be good
         lapsed = [key for key, row in _latest(db).items() if row.last == "good"]
         _change(db, int((noted + STALE_S) // DAY_S), dict.fromkeys(lapsed, "unknown"))
-    present = reported.structures(db, now, reported.everything)
-    _change(db, today, {(each.gateway, each.structure): each.tone for each in present})
+    structures = reported.structures(db, now, reported.everything)
+    present = {(each.gateway, each.structure): each.tone for each in structures}
+    _change(db, today, dict.fromkeys(_latest(db), _RETIRED) | present)
     for task in tasks.every(db):
         if (score := of_stable(db, task)["score"]) is not None:
             upsert(db, scores, {"task": task.name, "day": today, "score": score})
@@ -52,14 +55,14 @@ def tone_counts(
     """For each of `TONES` and each day, how many structures had that as their worst of the day."""
     query = tones.select().where(tones.c.day < days.stop).order_by(*tones.primary_key)
     rows = db.execute(query if structure is None else query.filter_by(structure=structure))
-    counts = np.zeros((len(TONES) + 1, len(days)), int)  # the last row: not yet reported
+    counts = np.zeros((len(_ORDER), len(days)), int)  # the last row: retired, or not yet reported
     for (gateway, _), changes in groupby(rows, lambda row: row[:2]):
         if sees(gateway):
             daily = np.full(len(days), len(TONES))
             for *_, day, worst, last in changes:
-                daily[max(day - days.start, 0) :] = TONES.index(last)
+                daily[max(day - days.start, 0) :] = _ORDER.index(last)
                 if day in days:
-                    daily[day - days.start] = TONES.index(worst)
+                    daily[day - days.start] = _ORDER.index(worst)
             counts[daily, np.arange(len(days))] += 1
     return counts[:-1]
 
@@ -70,7 +73,7 @@ def daily_scores(db: Connection, first_day: int) -> dict[str, list[tuple[int, fl
     return {task: [(row.day, row.score) for row in rows] for task, rows in by_task}
 
 
-def _change(db: Connection, day: int, present: Mapping[tuple[str, str], Tone]) -> None:
+def _change(db: Connection, day: int, present: Mapping[tuple[str, str], str]) -> None:
     latest = _latest(db)
     for (gateway, structure), tone in present.items():
         before = latest.get((gateway, structure))
@@ -78,7 +81,7 @@ def _change(db: Connection, day: int, present: Mapping[tuple[str, str], Tone]) -
             earlier = tone if before is None else before.last if before.day < day else before.worst
             latest_day = max(day, before.day) if before else day  # a clock may step back
             key = {"gateway": gateway, "structure": structure, "day": latest_day}
-            upsert(db, tones, key | {"worst": min(tone, earlier, key=TONES.index), "last": tone})
+            upsert(db, tones, key | {"worst": min(tone, earlier, key=_ORDER.index), "last": tone})
 
 
 def _last_days(until: int | None = None) -> sa.Select:

@@ -9,9 +9,9 @@ from spanwise.pages import axes, charts
 from spanwise.pages.charts import Chart, Series
 from spanwise.pages.standing import TONES
 from spanwise.store.database import Connection
+from spanwise.tasks.merge import DAY_S
 from spanwise_cloud import reported
 from spanwise_cloud.pages import history
-from spanwise_cloud.pages.history import DAY_S
 
 Period = Literal["month", "year", "five-years"]
 
