@@ -1,6 +1,5 @@
-"""One service's pages: their router, templates, errors and sign-in."""
+"""One service's pages: their router, templates and errors."""
 
-import re
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
@@ -15,9 +14,9 @@ from fastapi.routing import APIRoute
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
-from spanwise.errors import BadInput, Forbidden, SpanwiseError, Unauthenticated
-from spanwise.pages import logins, standing, visitor, wording
-from spanwise.pages.visitor import Fields, Visitor
+from spanwise.errors import BadInput, SpanwiseError, Unauthenticated
+from spanwise.pages import sign_in, standing, visitor, wording
+from spanwise.pages.visitor import Visitor
 from spanwise.settings import describe
 from spanwise.store.database import Database
 from spanwise.web.caller import path
@@ -37,7 +36,6 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MAX_FORM_BYTES = 1 << 17
-_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def go_to(template: str, *names: object) -> Response:
@@ -65,9 +63,13 @@ class Site:
         self.routes = APIRouter(
             include_in_schema=False, route_class=self._route_class(), max_body_size=_MAX_FORM_BYTES
         )
-        self._add_sign_in(database)
+        self.routes.add_api_route("/pages.css", _stylesheet)
+        self.routes.add_api_route("/live.js", _script)
+        sign_in.add_pages(self.routes, self.page, database)
 
-    def page(self, request: Request, template: str, /, **values: Any) -> Response:
+    def page(
+        self, request: Request, template: str, status: int = 200, /, **values: Any
+    ) -> Response:
         who = getattr(request.state, "who", None)
         context = {
             "who": who,
@@ -76,7 +78,7 @@ class Site:
             "now": time.time(),
             "form_key": visitor.form_key(visitor.cookie(request)),
         }
-        return HTMLResponse(self._templates.get_template(template).render(context | values))
+        return HTMLResponse(self._templates.get_template(template).render(context | values), status)
 
     def _route_class(self) -> type[APIRoute]:
         answer = self._answer
@@ -103,51 +105,15 @@ class Site:
         return response
 
     def _refusal(self, request: Request, error: SpanwiseError) -> Response:
-        response = self.page(request, "error.html", error=error)
-        response.status_code = error.status
-        return response
+        return self.page(request, "error.html", error.status, error=error)
 
-    def _add_sign_in(self, database: Database) -> None:
-        routes = self.routes
 
-        @routes.get("/pages.css")
-        def stylesheet() -> Response:
-            return _static("pages.css", "text/css")
+def _stylesheet() -> Response:
+    return _static("pages.css", "text/css")
 
-        @routes.get("/live.js")
-        def script(who: Visitor) -> Response:
-            return _static("live.js", "text/javascript")
 
-        @routes.get("/login")
-        def sign_in_form(request: Request, next: str = "/") -> Response:
-            # A cookie that is no login yet ties this form to this browser.
-            cookie = visitor.cookie(request) or logins.new_cookie()
-            key = visitor.form_key(cookie)
-            response = self.page(request, "login.html", next=next, error=None, form_key=key)
-            if not visitor.cookie(request):
-                visitor.set_cookie(request, response, cookie)
-            return response
-
-        @routes.post("/login")
-        def sign_in(request: Request, fields: Fields) -> Response:
-            asked = fields.get("next", "/")
-            try:
-                with database.write() as db:
-                    cookie = logins.begin(db, fields.get("token", "").strip(), time.time())
-                    logins.end(db, visitor.cookie(request))
-            except (Unauthenticated, Forbidden) as error:
-                refusal = self.page(request, "login.html", next=asked, error=error)
-                refusal.status_code = 403
-                return refusal
-            response = RedirectResponse(asked if _OWN_PAGE.fullmatch(asked) else "/", 303)
-            visitor.set_cookie(request, response, cookie)
-            return response
-
-        @routes.post("/logout")
-        def sign_out(request: Request, fields: Fields) -> Response:
-            with database.write() as db:
-                logins.end(db, visitor.cookie(request))
-            return go_to("/login")
+def _script(who: Visitor) -> Response:
+    return _static("live.js", "text/javascript")
 
 
 def _static(name: str, media_type: str) -> Response:
