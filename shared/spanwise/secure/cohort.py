@@ -29,6 +29,7 @@ class Seat(BaseModel):
 
 
 class Cohort(BaseModel):
+    task: str
     roster: Roster
     seats: dict[str, Seat]
     units: list[float]
@@ -46,11 +47,11 @@ class Cohort(BaseModel):
         return [name for name in self.present if not self.seats[name].done]
 
     def blob(self, member: str, part: str | int) -> str:
-        return f"secure/cohort/{self.roster.id}/{member}/{part}"
+        return f"{self.mean_blob}/{member}/{part}"
 
     @property
     def mean_blob(self) -> str:
-        return f"secure/cohort/{self.roster.id}"
+        return f"secure/cohort/{self.task}/{self.roster.id}"
 
 
 class Past(BaseModel):
@@ -58,6 +59,7 @@ class Past(BaseModel):
 
     spent: str = ""
     """The ticket of its last update that was in a sum."""
+    sums: int = 0
     stamps: dict[int, str] = {}
     peak_norm: float = 0.0
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from spanwise.store import blobs
 from spanwise.store.database import Clock, Connection, Database
 
 _RETRY_S = 2.0
+
+Change = Callable[[Connection, TaskState, Book, float], None]
 
 
 class Coordinator:
@@ -60,35 +62,28 @@ class Coordinator:
             self._moved()
 
     def _step(self, state: TaskState, cohort: Cohort | None) -> None:
+        change: Change = phases.advance
         if cohort is None:
-            keys = list(self._reach(state))
-            with self._locked(state, cohort) as held:
-                if held:
-                    db, state, book = held
-                    holders = [schemes.keep_holder_key(db, key) for key in keys]
-                    gathering.convene(db, state, book, holders, self._clock())
+            change = partial(gathering.convene, holder_keys=list(self._reach(state)))
         elif cohort.phase == "open" and cohort.epoch == state.head.epoch:
-            self._open(state, cohort)
-        else:
-            with self._locked(state, cohort) as held:
-                if held:
-                    phases.advance(*held, self._clock())
+            change = self._open(state, cohort)
+        with self._database.write() as db:
+            state, book = tasks.lock(db, state.name), cohorts.load(db, state.name)
+            now = self._clock()
+            # Asked again under the lock: a member or a replica may have acted meanwhile.
+            if _stage(book.cohort) == _stage(cohort) and phases.due(db, state, book, now) <= now:
+                change(db, state, book, now)
+                cohorts.save(db, state.name, book)
+                revision.advance(db)
 
-    def _open(self, state: TaskState, cohort: Cohort) -> None:
+    def _open(self, state: TaskState, cohort: Cohort) -> Change:
         try:
             mean = opened.mean(state, cohort, self._total(state, cohort))
         except (BadInput, Forbidden) as error:
-            with self._locked(state, cohort) as held:
-                if held:
-                    phases.give_up(*held, f"its sum could not be opened: {error}", self._clock())
-            return
+            return partial(phases.give_up, reason=f"its sum could not be opened: {error}")
         except SpanwiseError as error:  # a token that a holder does not know can be put right
             raise Unavailable(str(error)) from None
-        with self._locked(state, cohort) as held:
-            if held:
-                db, _, book = held
-                blobs.put(db, cohort.mean_blob, mean)
-                book.cohort, book.problem = cohort.model_copy(update={"phase": "merge"}), ""
+        return partial(phases.keep_mean, mean=mean)
 
     def _total(self, state: TaskState, cohort: Cohort) -> np.ndarray:
         opener, roster = self._opener(state, cohort), cohort.roster
@@ -141,21 +136,6 @@ class Coordinator:
                 f"{settings.scheme} needs {needed} holders, and {len(reached)} answer: {cause}"
             )
         return reached
-
-    @contextmanager
-    def _locked(
-        self, state: TaskState, seen: Cohort | None
-    ) -> Iterator[tuple[Connection, TaskState, Book] | None]:
-        """None if what was due no longer is: a member or a replica may have acted meanwhile."""
-        with self._database.write() as db:
-            state, book = tasks.lock(db, state.name), cohorts.load(db, state.name)
-            now = self._clock()
-            if _stage(book.cohort) != _stage(seen) or phases.due(db, state, book, now) > now:
-                yield None
-                return
-            yield db, state, book
-            cohorts.save(db, state.name, book)
-            revision.advance(db)
 
 
 def _stage(cohort: Cohort | None) -> tuple[str, str] | None:

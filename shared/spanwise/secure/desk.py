@@ -9,7 +9,7 @@ from spanwise.federation import tasks
 from spanwise.federation.tasks import TaskState
 from spanwise.secure import cohort as cohorts
 from spanwise.secure import gathering, keys, messages, ring, schemes
-from spanwise.secure.cohort import Book, Cohort
+from spanwise.secure.cohort import Book, Cohort, Past
 from spanwise.secure.messages import Entry, Move, View
 from spanwise.secure.schemes.masks import Masks
 from spanwise.store import blobs
@@ -32,7 +32,7 @@ def confer(database: Database, child: Account, task: str, message: bytes, now: f
             raise Conflict(f"task {task!r} takes plain updates")
         quarantine.refuse(db, child.name)
         book = cohorts.load(db, task)
-        if child.name in book.past and book.past[child.name].spent == move.ticket:
+        if book.past.get(child.name, Past()).spent == move.ticket:
             return messages.pack(View(wanted="nothing"))
         before, cohort = book.model_dump_json(), book.cohort
         seat = cohort.seats.get(child.name) if cohort else None
@@ -58,7 +58,7 @@ def _outside(
     entry = book.entries.get(name)
     if entry and entry.ticket == move.ticket:
         if not move.withdraw and entry.update.base.epoch == state.head.epoch:
-            return View(wanted="patience")
+            return View(wanted="patience", sums=book.past.get(name, Past()).sums)
         del book.entries[name]
     return View(wanted="join")
 

@@ -9,7 +9,7 @@ from spanwise.aggregator import quarantine, rounds, weighting
 from spanwise.federation import versions
 from spanwise.federation.tasks import TaskState
 from spanwise.secure import cohort as cohorts
-from spanwise.secure import ring
+from spanwise.secure import ring, schemes
 from spanwise.secure.cohort import Book, Cohort, Past, Seat
 from spanwise.secure.messages import Entry, Roster
 from spanwise.store.database import Connection
@@ -51,13 +51,17 @@ def due(db: Connection, state: TaskState, book: Book, now: float) -> float:
     return book.deadline if awaited(db, state, book, now) else now
 
 
-def convene(db: Connection, state: TaskState, book: Book, holders: list[str], now: float) -> None:
+def convene(
+    db: Connection, state: TaskState, book: Book, now: float, holder_keys: list[bytes]
+) -> None:
+    holders = [schemes.keep_holder_key(db, key) for key in holder_keys]
     entries = candidates(db, state, book)
     seats = _seats(state, book, entries)
     members = {name: entry.keys for name, entry in entries.items()}
     deals = not holders
     book.entries, book.deadline = {}, None
     book.cohort = Cohort(
+        task=state.name,
         roster=Roster(
             id=secrets.token_hex(16),
             members=members,

@@ -2,8 +2,8 @@
 
 import logging
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from spanwise.federation.layout import digest
@@ -11,11 +11,11 @@ from spanwise.federation.parcel import Bytes
 from spanwise.federation.tasks import TaskState
 from spanwise.secure import messages, offering, ring, schemes
 from spanwise.secure.messages import Move, Roster, View
-from spanwise.secure.offering import Attempt
+from spanwise.secure.offering import Attempt, Offering
 from spanwise.secure.schemes.masks import Masks
 from spanwise.secure.schemes.scheme import Scheme
 from spanwise.store import blobs
-from spanwise.store.database import Database
+from spanwise.store.database import Connection, Database
 from spanwise.uplink.meter import BudgetSpent
 from spanwise.uplink.pace import Pace
 from spanwise.uplink.parent import Parent
@@ -53,35 +53,32 @@ class _Member:
         if attempt and view.wanted in ("deal", "upload", "reveal"):
             self._answer(attempt, held.vector, view)
         elif view.wanted != "patience" and (attempt := self._renew(view.wanted == "join")):
-            self._ask(Move(ticket=attempt.entry.ticket, join=attempt.entry))
+            sums = self._ask(Move(ticket=attempt.entry.ticket, join=attempt.entry))[0].sums
+            with self._offering() as (_, now):
+                now.offered = max(now.offered, sums + 1)
         if held.is_news:
-            with self._database.write() as db:
-                now = offering.load(db, self._state.name)
+            with self._offering() as (_, now):
                 now.is_news = now.newest not in (None, held.newest)
-                offering.save(db, self._state.name, now)
 
     def give_up(self) -> None:
-        with self._database.write() as db:
-            held = offering.load(db, self._state.name)
+        with self._offering() as (db, held):
             blobs.delete(db, held.vector)
             held.attempt, held.is_news = None, held.newest is not None
-            offering.save(db, self._state.name, held)
 
     def _renew(self, unspent: bool) -> Attempt | None:
         """Fresh keys for the newest update, or for the last one if no sum has counted it."""
-        with self._database.write() as db:
-            held = offering.load(db, self._state.name)
+        with self._offering() as (db, held):
             entry = held.attempt.entry if held.attempt and unspent else None
             if held.newest or not entry:
                 blobs.delete(db, held.vector)
-                entry, held.vector = held.newest, offering.blob(held.newest) if held.newest else ""
+                entry = held.newest
+                held.vector = offering.blob(self._state.name, entry) if entry else ""
             held.attempt = held.newest = None
             if entry:
                 secret = secrets.token_bytes(32)
                 announced = Masks.announce(secret) if self._settings.scheme == "masks" else b""
                 fresh = {"ticket": secrets.token_hex(16), "keys": announced}
                 held.attempt = Attempt(entry=entry.model_copy(update=fresh), secret=secret.hex())
-            offering.save(db, self._state.name, held)
         return held.attempt
 
     def _answer(self, attempt: Attempt, vector: str, view: View) -> None:
@@ -121,12 +118,10 @@ class _Member:
         if not nested or view.name not in present or len(present) < needed:
             raise BadInput(f"the cohort has {len(present)} members left, and needs {needed}")
         terms = digest(f"{roster.model_dump_json()}{view.scales}".encode())
-        with self._database.write() as db:
-            held = offering.load(db, self._state.name)
+        with self._offering() as (_, held):
             assert held.attempt is not None
             if held.attempt.answered.setdefault(view.wanted, terms) != terms:
                 raise BadInput(f"the aggregator asked twice to {view.wanted}, on different terms")
-            offering.save(db, self._state.name, held)
         return roster
 
     def _scheme(self, ticket: str, roster: Roster) -> Scheme:
@@ -145,6 +140,14 @@ class _Member:
                 schemes.keep_holder_key(db, key)
         with self._database.read() as db:
             return schemes.scheme_for(db, self._settings, roster)
+
+    @contextmanager
+    def _offering(self) -> Iterator[tuple[Connection, Offering]]:
+        """Saved as the block leaves it."""
+        with self._database.write() as db:
+            held = offering.load(db, self._state.name)
+            yield db, held
+            offering.save(db, self._state.name, held)
 
     def _ask(self, move: Move, parts: Sequence[Bytes] = ()) -> tuple[View, list[bytes]]:
         message = messages.pack(move, parts)

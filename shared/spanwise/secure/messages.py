@@ -77,6 +77,8 @@ class View(Message):
     pieces: Count = 0
     """How many the aggregator holds."""
     letters: Letters = {}
+    sums: Count = 0
+    """For one who waits for a cohort: how many have held its earlier updates."""
 
 
 class Opening(Message):

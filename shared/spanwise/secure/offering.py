@@ -29,6 +29,8 @@ class Attempt(BaseModel):
 
 class Offering(BaseModel):
     stamp_key: str = Field(default_factory=lambda: secrets.token_hex(32))
+    offered: int = 0
+    """Updates so far, by the aggregator's count, which a restore from backup does not lower."""
     newest: Entry | None = None
     """An update that has not yet been offered."""
     is_news: bool = False
@@ -54,7 +56,7 @@ def put(db: Connection, state: TaskState, update: Update, vector: np.ndarray) ->
     norm, offering = state.layout.checked_norm(vector), load(db, state.name)
     parts, key = [vector[span] for span in ring.spans(state.layout)], offering.stamp_key.encode()
     if offering.newest:
-        blobs.delete(db, blob(offering.newest))
+        blobs.delete(db, blob(state.name, offering.newest))
     offering.is_news = True
     offering.newest = Entry(
         ticket=secrets.token_hex(16),
@@ -64,9 +66,9 @@ def put(db: Connection, state: TaskState, update: Update, vector: np.ndarray) ->
         peaks=[ring.peak(part) for part in parts],
         stamps=[hmac.digest(key, part.tobytes(), "sha256")[:16].hex() for part in parts[1:]],
     )
-    blobs.put(db, blob(offering.newest), vector)
+    blobs.put(db, blob(state.name, offering.newest), vector)
     save(db, state.name, offering)
 
 
-def blob(entry: Entry) -> str:
-    return f"secure/update/{entry.ticket}"
+def blob(task: str, entry: Entry) -> str:
+    return f"secure/update/{task}/{entry.ticket}"

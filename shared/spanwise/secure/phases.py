@@ -3,10 +3,13 @@
 import logging
 import math
 
+import numpy as np
+
 from spanwise.federation.tasks import TaskState
 from spanwise.secure import cohort as cohorts
 from spanwise.secure import gathering
 from spanwise.secure.cohort import Book, Cohort, Phase
+from spanwise.store import blobs
 from spanwise.store.database import Connection
 
 log = logging.getLogger(__name__)
@@ -42,14 +45,14 @@ def advance(db: Connection, state: TaskState, book: Book, now: float) -> None:
     left = [name for name in cohort.present if cohort.seats[name].done and name in allowed]
     if len(left) < _needed(state, cohort):
         missing = ", ".join(sorted(cohort.seats.keys() - set(left)))
-        give_up(db, state, book, f"too many dropped out: {missing}", now)
+        give_up(db, state, book, now, f"too many dropped out: {missing}")
     elif cohort.phase == "deal":
         cohort.roster = cohort.roster.model_copy(update={"dealers": left})
         _begin(state, cohort, "upload", now)
     elif cohort.phase == "reveal":
         _spend(book, cohort)
     elif not _is_safe_to_open(state, cohort, left):
-        give_up(db, state, book, "too few of those with new statistics were left", now)
+        give_up(db, state, book, now, "too few of those with new statistics were left")
     else:
         cohort.roster = cohort.roster.model_copy(update={"survivors": left})
         if cohort.roster.holders:
@@ -58,7 +61,13 @@ def advance(db: Connection, state: TaskState, book: Book, now: float) -> None:
             _begin(state, cohort, "reveal", now)
 
 
-def give_up(db: Connection, state: TaskState, book: Book, reason: str, now: float) -> None:
+def keep_mean(db: Connection, state: TaskState, book: Book, now: float, mean: np.ndarray) -> None:
+    assert book.cohort is not None
+    blobs.put(db, book.cohort.mean_blob, mean)
+    book.cohort.phase, book.problem = "merge", ""
+
+
+def give_up(db: Connection, state: TaskState, book: Book, now: float, reason: str) -> None:
     """Members whose updates are not spent offer them again, under new keys."""
     log.warning("a cohort of %s was given up: %s", state.name, reason)
     cohorts.dissolve(db, book)
@@ -77,7 +86,7 @@ def _spend(book: Book, cohort: Cohort) -> None:
     cohort.phase = "open"
     for name in cohort.roster.survivors:
         entry, past = cohort.seats[name].entry, book.past[name]
-        past.spent = entry.ticket
+        past.spent, past.sums = entry.ticket, past.sums + 1
         past.stamps |= {n: stamp for n, stamp in enumerate(entry.stamps) if cohort.units[n + 1]}
 
 

@@ -1,14 +1,11 @@
 """How gateways' updates are hidden from their aggregator, which then sees only cohorts' sums."""
 
 import math
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from spanwise.settings import Settings
-
-if TYPE_CHECKING:
-    from spanwise.tasks.task import Task
 
 LEAST_SITES = 3
 MOST_SITES = 128
@@ -49,27 +46,5 @@ class Secure(Settings):
                 raise ValueError(f"{name} protects nothing by itself: set scheme too")
         return self
 
-    def refuse_unsound(self, task: "Task") -> None:
-        if self.scheme and (reason := _unsound(task)):
-            raise ValueError(f"with secure aggregation, {reason}")
-
-
-def _unsound(task: "Task") -> str | None:
-    merge = task.merge
-    if merge.rule not in ("slots", "fedavg"):
-        return (
-            f"only a weighted mean is opened, and the rule {merge.rule!r} needs each update: "
-            'use "slots" or "fedavg" here, and that rule in cloud_merge'
-        )
-    if merge.quorum != "all":
-        return 'a cohort is synchronous: set merge.quorum = "all", and any other in cloud_merge'
-    if merge.sample < 1:
-        return "the difference between changing cohorts shows single sites: set merge.sample = 1"
-    if task.compression.is_sparse:
-        return (
-            f"updates must be summed unseen, and the codec {task.compression.codec!r} sends other "
-            'values from each site: use "auto", "none" or "int8"'
-        )
-    if task.privacy.trusts_aggregator:
-        return 'the aggregator is not trusted, so set privacy.noise_at = "gateway"'
-    return None
+    def refuse_unsound(self, task: object) -> None:
+        pass

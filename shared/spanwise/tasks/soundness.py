@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def refuse_unsound(task: "Task") -> None:
     task.method.refuse_unsound(task)
-    for check in (_robust_rules, _any_epsilon, _record_level, _trusted_aggregator):
+    for check in (_secure_sums, _robust_rules, _any_epsilon, _record_level, _trusted_aggregator):
         for reason in check(task):
             raise ValueError(reason)
 
@@ -24,6 +24,34 @@ def may_compress(task: "Task", regions: bool) -> bool:
 
 def may_sparsify(task: "Task", regions: bool) -> bool:
     return may_compress(task, regions) and not task.merge_of(regions).algorithm.robust
+
+
+def _secure_sums(task: "Task") -> Iterator[str]:
+    if task.secure.scheme is None:
+        return
+    merge, setting = task.merge, "with secure aggregation,"
+    if merge.rule not in ("slots", "fedavg"):
+        yield (
+            f"{setting} only a weighted mean is opened, and the rule {merge.rule!r} needs each "
+            'update: use "slots" or "fedavg" here, and that rule in cloud_merge'
+        )
+    if merge.quorum != "all":
+        yield (
+            f'{setting} a cohort is synchronous: set merge.quorum = "all", and any other in '
+            "cloud_merge"
+        )
+    if merge.sample < 1:
+        yield (
+            f"{setting} the difference between changing cohorts shows single sites: "
+            "set merge.sample = 1"
+        )
+    if task.compression.is_sparse:
+        yield (
+            f"{setting} updates must be summed unseen, and the codec {task.compression.codec!r} "
+            'sends other values from each site: use "auto", "none" or "int8"'
+        )
+    if task.privacy.trusts_aggregator:
+        yield f'{setting} the aggregator is not trusted, so set privacy.noise_at = "gateway"'
 
 
 def _robust_rules(task: "Task") -> Iterator[str]:

@@ -110,6 +110,17 @@ def test_a_ledger_lost_in_a_restore_is_made_up_from_what_was_sent():
     assert len(sites.sent) == 3
 
 
+def test_a_lost_ledger_is_made_up_under_secure_aggregation_too():
+    task = linear_task(privacy={"epsilon": 1, "rounds": 4}, secure={"scheme": "masks"})
+    sites = Sites(task, sites=3, files=20)
+    sites.play(2)
+    with sites.fleet.gateways[0].database.write() as db:
+        stored.put(db, "privacy/ledger/t", None)
+        stored.put(db, "secure/offering/t", None)
+    sites.play(1)
+    assert [sites.ledger(n).updates for n in range(3)] == [3, 3, 3]
+
+
 def test_a_gateway_with_no_link_spends_one_round():
     sites = private()
     for _ in range(4):

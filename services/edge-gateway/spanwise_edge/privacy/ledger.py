@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from spanwise.federation import tasks
 from spanwise.federation.tasks import TaskState
+from spanwise.secure import offering
 from spanwise.store import state as stored
 from spanwise.store.database import Connection
 from spanwise.tasks.privacy import Privacy
@@ -56,9 +57,12 @@ class Ledger(BaseModel):
 def load(db: Connection, state: TaskState) -> Ledger:
     ledger = _find(db, state.name) or Ledger(terms=state.task.privacy)
     # After a restore from backup, the parent knows of updates that the ledger has forgotten.
-    if (sent := Outbox(db, state).state.sequence) > ledger.updates:
+    sent = max(Outbox(db, state).state.sequence, offering.load(db, state.name).offered)
+    if sent > ledger.updates:
         ledger.updates, ledger.votes = sent, max(ledger.votes, sent + 1)
         ledger.spent = max(ledger.spent, min(1.0, sent / ledger.terms.rounds))
+        if not ledger.updates_left:  # no further release will work it out
+            ledger.epsilon = ledger.terms.epsilon or 0.0
     return ledger
 
 
