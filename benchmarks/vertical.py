@@ -30,9 +30,14 @@ def one_bridge(folder: Path, seed: int) -> dict[str, float]:
     config = load(HolderConfig, folder / "response.toml").model_copy(update={"seed": seed})
     tables = [read_rows(folder / f"{name}.csv", 3600) for name in ("response", *config.parties)]
     shared = np.array(sorted(set.intersection(*(set(rows.times) for rows in tables))))
+
+    def joined(some: list[Rows]) -> Rows:
+        channels = tuple(channel for rows in some for channel in rows.channels)
+        return Rows(shared, np.hstack([rows.at(shared) for rows in some]), channels)
+
     results = {
-        "label holder alone": accuracy(config, Rows(shared, tables[0].at(shared)), {}),
-        "pooled": accuracy(config, Rows(shared, np.hstack([t.at(shared) for t in tables])), {}),
+        "label holder alone": accuracy(config, joined(tables[:1]), {}),
+        "pooled": accuracy(config, joined(tables), {}),
     }
     parties = {name: Client.at(at) for name, at in config.parties.items()}
     for arm, (on_embeddings, on_gradients) in ARMS.items():

@@ -14,7 +14,7 @@ from spanwise_edge.vertical import intersection, party
 from spanwise_edge.vertical.config import HolderConfig, PartyConfig
 from spanwise_edge.vertical.holder import Holder
 from spanwise_edge.vertical.messages import Gradients, Periods, Start
-from spanwise_edge.vertical.rows import read_rows
+from spanwise_edge.vertical.rows import read_labels, read_rows
 from support.command import spanwise_json
 from support.served import serving
 from support.servers import eventually, listening
@@ -57,6 +57,34 @@ def test_rows_are_averaged_by_period_and_empty_periods_are_left_out(tmp_path):
     rows = read_rows(tmp_path / "t.csv", 3600)
     assert (rows.times - 1_798_761_600).tolist() == [0, 7200]
     np.testing.assert_array_equal(rows.values, [[2, 5], [7, np.nan]])
+
+
+@pytest.mark.parametrize("header", ["b (m),a (m)", "a (mm),b (m)"])
+def test_a_table_whose_columns_were_swapped_or_rescaled_is_refused(tmp_path, header):
+    table, rows = tmp_path / "t.csv", "\n2027-01-01T00:10Z,1,2\n2027-01-01T01:10Z,3,5\n"
+    table.write_text(f"time,a (m),b (m){rows}")
+    config, database = PartyConfig(name="p", table=table), Database(None)
+    start = Start(times=[1_798_761_600], step_s=3600, steps=5, lr=0.01)
+    party.Party(config, database).start("h", start)
+    table.write_text(f"time,{header}{rows}")
+    with pytest.raises(errors.BadInput, match="columns have changed"):
+        party.Party(config, database).embed("h", start)
+
+
+@pytest.mark.parametrize(
+    ("day", "until", "label", "refusal"),
+    [
+        (2, 4, "damaged,train", "line 3: it overlaps"),
+        (2, 4, "healthy,test", "line 3: it overlaps"),
+        (5, 4, "damaged,train", "line 3: `to` must be later"),
+    ],
+)
+def test_spells_that_contradict_are_refused(tmp_path, day, until, label, refusal):
+    spell = "2027-01-0{}T00:00Z,2027-01-0{}T00:00Z,{}\n".format
+    spells = spell(1, 3, "healthy,train") + spell(day, until, label)
+    (tmp_path / "labels.csv").write_text(f"from,to,label,split\n{spells}")
+    with pytest.raises(errors.BadInput, match=refusal):
+        read_labels(tmp_path / "labels.csv", 1_798_761_600 + 3600 * np.arange(200))
 
 
 def test_three_processes_beat_the_label_holder_alone_through_a_kill(tmp_path, nodes):

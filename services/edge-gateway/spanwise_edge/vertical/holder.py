@@ -66,7 +66,7 @@ class Holder:
                 len(times), min(self._config.batch_size, len(times)), replace=False
             )
             embedded = self._embeddings(times[batch])
-            outputs = top(self._rows.at(times[batch]), *embedded)
+            outputs = top(self._rows, times[batch], *embedded)
             torch.nn.functional.cross_entropy(outputs, classes[batch], weights).backward()
             top.step()
             owed = {
@@ -88,16 +88,15 @@ class Holder:
         top, run = stored
         if not len(times):
             return run.labels, np.empty((0, len(run.labels)))
-        return run.labels, top(self._rows.at(times), *self._embeddings(times)).softmax(1).numpy()
+        return run.labels, top(self._rows, times, *self._embeddings(times)).softmax(1).numpy()
 
     def score(self) -> dict[str, Any]:
         """On the spells marked `test`."""
         own = self._rows.times
         times = self.align(own[read_labels(self._config.labels, own).is_test])
         truth, (names, probabilities) = read_labels(self._config.labels, times), self.predict(times)
-        right = (
-            np.array(names)[probabilities.argmax(axis=1)] == np.array(truth.names)[truth.classes]
-        )
+        predicted = np.array(names)[probabilities.argmax(axis=1)]
+        right = predicted == np.array(truth.names)[truth.classes]
         return {"test_periods": len(times), "accuracy": float(right.mean()) if len(times) else None}
 
     def _start(self) -> tuple[Part, _Run]:
@@ -112,9 +111,7 @@ class Holder:
         pace: dict[str, Any] = {"step_s": config.step_s, "steps": config.steps, "lr": config.lr}
         start = Start(times=times.tolist(), **pace)
         extra = sum(self._call(name, "start", start)["width"] for name in self._parties)
-        shape = Shape(
-            channels=self._rows.values.shape[1], extra=extra, outputs=len(labels.names), **pace
-        )
+        shape = Shape(channels=self._rows.channels, extra=extra, outputs=len(labels.names), **pace)
         top = Part(shape, config.seed)
         top.standardise_on(self._rows.at(times))
         run = _Run(

@@ -10,12 +10,13 @@ from spanwise.settings import Settings
 from spanwise.store import blobs
 from spanwise.store.database import Connection
 from spanwise_edge.learning.network import arrays
+from spanwise_edge.vertical.rows import Rows
 
 _HIDDEN = 32
 
 
 class Shape(Settings):
-    channels: int
+    channels: tuple[str, ...]
     extra: int
     """Inputs from other owners."""
     outputs: int
@@ -31,16 +32,13 @@ class Part(nn.Module):
 
     def __init__(self, shape: Shape, seed: int = 0) -> None:
         super().__init__()
-        self.shape = shape
-        self.register_buffer("mean", torch.zeros(shape.channels, dtype=torch.float64))
-        self.register_buffer("spread", torch.ones(shape.channels, dtype=torch.float64))
+        self.shape, width = shape, len(shape.channels)
+        self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
+        self.register_buffer("spread", torch.ones(width, dtype=torch.float64))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            first, last = (
-                nn.Linear(shape.channels + shape.extra, _HIDDEN),
-                nn.Linear(_HIDDEN, shape.outputs),
-            )
-        self.layers = nn.Sequential(first, nn.ReLU(), last)
+            first = nn.Linear(width + shape.extra, _HIDDEN)
+            self.layers = nn.Sequential(first, nn.ReLU(), nn.Linear(_HIDDEN, shape.outputs))
         self._optimiser = torch.optim.Adam(self.parameters(), shape.lr, fused=True)
 
     def standardise_on(self, values: np.ndarray) -> None:
@@ -49,18 +47,17 @@ class Part(nn.Module):
         self.mean.copy_(torch.from_numpy(present.mean(axis=0).filled(0)))
         self.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
 
-    def forward(self, values: np.ndarray, *others: Tensor) -> Tensor:
+    def forward(self, rows: Rows, times: np.ndarray, *others: Tensor) -> Tensor:
         """A missing value is taken to be its channel's mean."""
-        if values.shape[1] != self.shape.channels:
+        if rows.channels != self.shape.channels:
             raise BadInput("the table's columns have changed since training began: train afresh")
-        own = ((torch.from_numpy(values) - self.mean) / self.spread).nan_to_num().float()
+        own = ((torch.from_numpy(rows.at(times)) - self.mean) / self.spread).nan_to_num().float()
         return self.layers(torch.cat([own, *others], dim=1))
 
     def step(self) -> None:
         """The learning rate falls to nothing over the run, which averages any noise out."""
-        self._optimiser.param_groups[0]["lr"] = self.shape.lr * (
-            1 - self.shape.done / self.shape.steps
-        )
+        left = 1 - self.shape.done / self.shape.steps
+        self._optimiser.param_groups[0]["lr"] = self.shape.lr * left
         self._optimiser.step()
         self._optimiser.zero_grad()
         self.shape = self.shape.model_copy(update={"done": self.shape.done + 1})

@@ -37,12 +37,11 @@ class Party:
 
     def start(self, holder: str, start: Start) -> int:
         """Returns the width of its embeddings."""
-        values = self._rows(start.step_s).at(np.array(start.times))
-        run = start.model_dump(exclude={"times"})
-        shape = Shape(channels=values.shape[1], extra=0, outputs=self._config.width, **run)
+        rows, run = self._rows(start.step_s), start.model_dump(exclude={"times"})
+        shape = Shape(channels=rows.channels, extra=0, outputs=self._config.width, **run)
         with self._database.write() as db:
             part = Part(shape, secrets.randbits(63))  # known weights would give the rows away
-            part.standardise_on(values)
+            part.standardise_on(rows.at(np.array(start.times)))
             part.save(db, _blob(holder))
         return shape.outputs
 
@@ -69,7 +68,7 @@ class Party:
             part.save(db, _blob(holder))
 
     def _embedded(self, part: Part, periods: Periods) -> torch.Tensor:
-        return part(self._rows(part.shape.step_s).at(np.array(periods.times))).tanh()
+        return part(self._rows(part.shape.step_s), np.array(periods.times)).tanh()
 
     def _rows(self, step_s: int) -> Rows:
         """Read again when the file has changed, so that new periods can be predicted."""

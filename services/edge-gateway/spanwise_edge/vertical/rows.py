@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from spanwise.errors import BadInput, NotFound
 from spanwise.settings import Settings, Text, parse
@@ -20,6 +20,8 @@ class Rows:
     """The start of each period, in whole Unix seconds, rising."""
     values: np.ndarray
     """(periods, channels), NaN where a channel has nothing."""
+    channels: tuple[str, ...]
+    """Each with its unit."""
 
     def at(self, times: np.ndarray) -> np.ndarray:
         places = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
@@ -35,11 +37,13 @@ def read_rows(path: Path, step_s: int) -> Rows:
     samples = np.concatenate([block.samples for block in blocks], axis=1)
     periods = np.concatenate([block.t for block in blocks]) // step_s
     starts, index = np.unique(periods, return_inverse=True)
-    counts = np.array([np.bincount(index, np.isfinite(channel)) for channel in samples])
-    sums = np.array([np.bincount(index, np.nan_to_num(channel)) for channel in samples])
+    present = np.isfinite(samples)
+    counts = np.array([np.bincount(index, channel) for channel in present])
+    sums = np.array([np.bincount(index, channel) for channel in np.where(present, samples, 0)])
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
     filled = counts.any(axis=0)
-    return Rows(starts[filled].astype(np.int64) * step_s, means.T[filled])
+    channels = tuple(map("{} ({})".format, blocks[0].channels, blocks[0].units))
+    return Rows(starts[filled].astype(np.int64) * step_s, means.T[filled], channels)
 
 
 class _Spell(Settings):
@@ -49,6 +53,12 @@ class _Spell(Settings):
     end: Time = Field(alias="to")
     label: Text
     split: Literal["train", "test"] = "train"
+
+    @model_validator(mode="after")
+    def _runs_forwards(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("`to` must be later than `from`")
+        return self
 
 
 @dataclass(frozen=True)
@@ -61,15 +71,17 @@ class Labels:
 
 def read_labels(path: Path, times: np.ndarray) -> Labels:
     """Each row labels a spell of time, which is trained or tested on as a whole."""
-    spells = [
-        parse(
-            _Spell, row | {"split": row.get("split", "").lower() or "train"}, f"{path}, line {line}"
-        )
-        for line, row in read_named_rows(path, required="label")
-    ]
-    names = sorted({spell.label for spell in spells})
+    spells = {}
+    for line, row in read_named_rows(path, required="label"):
+        split = row.get("split", "").lower() or "train"
+        spells[line] = parse(_Spell, row | {"split": split}, f"{path}, line {line}")
+    names = sorted({spell.label for spell in spells.values()})
     classes, is_test = np.full(len(times), -1), np.zeros(len(times), bool)
-    for spell in spells:
+    for line, spell in spells.items():
         inside = slice(*np.searchsorted(times, [spell.start, spell.end]))
-        classes[inside], is_test[inside] = names.index(spell.label), spell.split == "test"
+        index, tested = names.index(spell.label), spell.split == "test"
+        differs = (classes[inside] != index) | (is_test[inside] != tested)
+        if (differs & (classes[inside] >= 0)).any():
+            raise BadInput(f"{path}, line {line}: it overlaps a spell of another label or split")
+        classes[inside], is_test[inside] = index, tested
     return Labels(names, classes, is_test)
