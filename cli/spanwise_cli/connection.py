@@ -44,8 +44,7 @@ def connect(
             raise BadInput("give --node or --url (SPANWISE_URL), not both")
         if not token:
             raise BadInput("--url needs a token: set SPANWISE_TOKEN")
-        parse(Address, {"url": url, "token": token, "plaintext": plaintext}, "--url")
-        return Client(url, token, ca_file)
+        return Client(url, token, ca_file, plaintext)
     path = folder / OPERATOR_FILE
     if not path.exists():
         raise BadInput(f"there is no {path}: give --dir, or --url and SPANWISE_TOKEN")
@@ -54,7 +53,7 @@ def connect(
     if node not in services:
         raise BadInput(f"{path} has no node {node!r}: choose from {', '.join(services)}")
     address = parse(Address, services[node], str(path), folder)
-    return Client(address.url, token or address.token.get_secret_value(), address.ca_file)
+    return Client.at(address, token)
 
 
 connected = with_options_of(connect, "client")
