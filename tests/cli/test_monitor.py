@@ -117,3 +117,10 @@ def test_a_tracked_frequency_that_sticks_is_a_sensor_incident(tmp_path):
         return columns
 
     assert [(i["kind"], i["channels"]) for i in hourly(tmp_path, stick)] == [("sensor", ["f2"])]
+
+
+def test_a_logger_at_one_hertz_with_a_fast_clock_is_read_as_slow_channels(tmp_path):
+    rng, seconds = np.random.default_rng(0), np.arange(3600)
+    tilt = rng.normal(1, 0.01, seconds.size) + (seconds > 3000)
+    path = saved(tmp_path / "a.csv", [0.998 * seconds, tilt], "time (s),tilt (mrad)")
+    assert [i["cause"] for i in monitor(path, "--baseline", 0.6)["incidents"]] == ["change:tilt"]

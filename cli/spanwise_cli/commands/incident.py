@@ -182,7 +182,7 @@ def _stage(found: dict[str, Any]) -> str:
 
 
 def _time(text: str | None) -> float | None:
-    from spanwise.signals.wire import unix_seconds
+    from spanwise.signals.values import unix_seconds
 
     return None if text is None else unix_seconds(text)
 

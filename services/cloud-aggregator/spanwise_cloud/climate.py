@@ -12,10 +12,10 @@ from pydantic import Field, ValidationError
 
 from spanwise.federation import bulletins, reports
 from spanwise.loops import Loop
+from spanwise.monitoring import CLIMATE
 from spanwise.settings import Settings, Text
 from spanwise.store.database import Database
 
-CLIMATE = "climate"
 FEWEST_STRUCTURES = 5
 _EVERY_S = 600
 _MOST_TERMS = 32

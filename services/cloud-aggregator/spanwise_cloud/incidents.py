@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Body, Query
@@ -12,11 +12,11 @@ from spanwise.access.accounts import Account
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.tables import reports as stored
+from spanwise.monitoring import CLIMATE, Kind, Status
 from spanwise.settings import Text
 from spanwise.store.database import Clock, Connection, Database
 from spanwise.tasks.merge import DAY_S
 from spanwise.web.auth import Admin, Reader, Viewer
-from spanwise_cloud.climate import CLIMATE
 
 STALE_S = 2 * DAY_S
 """Gateways sync daily on a good link. After two days, what one last said is not the present."""
@@ -100,8 +100,8 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
     def list_incidents(
         who: Viewer,
         structure: str | None = None,
-        kind: Literal["structure", "sensor", "system"] | None = None,
-        status: Literal["open", "acknowledged", "closed"] | None = None,
+        kind: Kind | None = None,
+        status: Status | None = None,
         current: bool | None = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
         offset: Annotated[int, Query(ge=0)] = 0,

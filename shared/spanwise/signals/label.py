@@ -1,21 +1,13 @@
 """A label: what a person knows of a time range or a frame."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from spanwise.settings import Name, Settings, Text
+from spanwise.signals.values import as_validator, unix_seconds
 
-
-def _unix_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    moment = datetime.fromisoformat(value)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-Time = Annotated[float, BeforeValidator(_unix_seconds)]
+Time = Annotated[float, BeforeValidator(as_validator(unix_seconds))]
 """Unix seconds or ISO 8601; UTC unless it names a zone."""
 
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]

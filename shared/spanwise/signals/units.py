@@ -8,12 +8,14 @@ import re
 import unicodedata
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeVar, overload
+from typing import Annotated, TypeVar, overload
 
 import numpy as np
+from pydantic import AfterValidator
 
 from spanwise.errors import BadInput
 from spanwise.signals.types import Reading, Record
+from spanwise.signals.values import as_validator
 
 Values = TypeVar("Values", float, np.ndarray)
 
@@ -104,6 +106,9 @@ def require(unit: object) -> str:
             "or `raw` to store the values unconverted"
         )
     return unit
+
+
+KnownUnit = Annotated[str, AfterValidator(as_validator(require))]
 
 
 def quantity(unit: str) -> str | None:

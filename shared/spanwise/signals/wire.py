@@ -4,9 +4,7 @@ The packed form is `SPW1`, a little-endian u32 length, a JSON header of that len
 little-endian float32 samples, one whole channel after another, or an image.
 """
 
-import math
 from collections.abc import Sequence
-from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +18,7 @@ from spanwise.signals import units
 from spanwise.signals.frames import check_image
 from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.values import number, unix_seconds
 
 ROOT = "spanwise"
 MAX_PAYLOAD_BYTES = 32 << 20
@@ -27,7 +26,6 @@ MAX_CHANNELS = 1024
 MIN_RATE_HZ, MAX_RATE_HZ = 1e-6, 1e6
 
 _PACKED = b"SPW1"
-_YEAR_5000 = 95_617_584_000
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
@@ -128,29 +126,6 @@ def sample_array(rows: Sequence[Any]) -> np.ndarray:
         return np.array(rows, dtype=np.float64)
     except (ValueError, TypeError, OverflowError):
         raise BadInput("channels must be equally long arrays of numbers or null") from None
-
-
-def number(value: Any, what: str) -> float:
-    try:
-        if math.isfinite(result := float(value)):
-            return result
-    except (ValueError, TypeError, OverflowError):
-        pass
-    raise BadInput(f"`{what}` must be a finite number, not {value!r:.40}")
-
-
-def unix_seconds(value: Any, zone: tzinfo = UTC) -> float:
-    """From Unix seconds, or ISO 8601 that is in `zone` unless it names its own."""
-    if isinstance(value, str) and not value.replace(".", "", 1).isdigit():
-        try:
-            moment = datetime.fromisoformat(value)
-        except ValueError:
-            raise BadInput(f"the time {value!r:.40} is neither Unix seconds nor ISO 8601") from None
-        value = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
-    seconds = number(value, "t")
-    if abs(seconds) > _YEAR_5000:
-        raise BadInput(f"the time {seconds:.0f} is not in Unix seconds: is it in milliseconds?")
-    return seconds
 
 
 def name(value: Any) -> str:

@@ -85,3 +85,17 @@ def test_any_value_gives_a_record_or_a_reason(key, value):
         assert decoded(**{key: value}).samples.ndim == 2
     except BadInput as error:
         assert len(str(error)) < 300
+
+
+@pytest.mark.parametrize(
+    "written", [1_799_971_200, "1799971200", "20270115", "2027-01-15T01:00+01:00"]
+)
+def test_a_label_and_a_block_read_a_time_alike(written):
+    label = Label.model_validate({"task": "t", "label": "sound", "from": written, "to": 2e9})
+    assert label.start == decoded(t=written).start == 1_799_971_200
+
+
+def test_a_label_in_milliseconds_is_refused():
+    label = b'{"task": "t", "label": "sound", "from": 1800000000000, "to": 1800000060000}'
+    with pytest.raises(BadInput, match=r"from: .* milliseconds"):
+        wire.decode("spanwise/bridge/label", label, 0)

@@ -64,7 +64,7 @@ def points_of(data: bytes) -> np.ndarray:
 
 
 def samples_of(data: bytes, rate_hz: float, channels: int) -> np.ndarray:
-    return np.frombuffer(data, _sample_type(rate_hz)).reshape(channels, -1)
+    return np.frombuffer(data, sample_type(rate_hz)).reshape(channels, -1)
 
 
 def _block(structure: str, sensor: str, record: Record) -> Chunk:
@@ -74,12 +74,12 @@ def _block(structure: str, sensor: str, record: Record) -> Chunk:
         channels, units = tuple(channels[i] for i in order), tuple(units[i] for i in order)
         samples = samples[order]
     with np.errstate(over="ignore"):
-        samples = np.ascontiguousarray(samples, _sample_type(record.rate_hz))
+        samples = np.ascontiguousarray(samples, sample_type(record.rate_hz))
     data = samples.data.cast("B")
     key = StreamKey(structure, sensor, "vibration", channels, units)
     start, end, rate_hz = float(record.start), float(record.end), float(record.rate_hz)
     return Chunk(key, start, end, zlib.crc32(data), rate_hz, samples.size, data)
 
 
-def _sample_type(rate_hz: float) -> str:
+def sample_type(rate_hz: float) -> str:
     return "<f8" if rate_hz <= SLOW_HZ else "<f4"

@@ -14,9 +14,10 @@ import pyarrow.csv
 
 from spanwise.errors import BadInput, NotFound
 from spanwise.signals.types import Frame
-from spanwise.signals.wire import unix_seconds
+from spanwise.signals.values import unix_seconds
 from spanwise_edge.archive import align, series, streams
 from spanwise_edge.archive.archive import Archive
+from spanwise_edge.archive.chunks import sample_type
 from spanwise_edge.archive.streams import Sensor
 
 _VALUES_AT_ONCE = 1 << 20
@@ -119,7 +120,7 @@ def _vibration(archive: Archive, chosen: list[Sensor], start: float, end: float)
                 align.record(db, structure, start, stop, names, None, 0) if start < end else None
             )
         if record is not None:
-            samples = record.samples.astype(np.float32) if record.rate_hz > 1 else record.samples
+            samples = record.samples.astype(sample_type(record.rate_hz))
             present = ~np.isnan(samples).all(axis=0)
             t = record.start + np.flatnonzero(present) / record.rate_hz
             columns = (f"{c} ({u})" for c, u in zip(record.channels, record.units, strict=True))

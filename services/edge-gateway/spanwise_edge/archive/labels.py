@@ -38,11 +38,8 @@ def add(db: Connection, structure: str, label: Label, replace: bool = True) -> i
     subject = label.frame or f"{label.start!r} {label.end!r}"
     key = {"task": label.task, "structure": structure, "subject": subject}
     if old := db.execute(labels.select().filter_by(**key)).first():
-        if not replace or (old.label, old.group, old.withdrawn) == (
-            label.label,
-            label.group,
-            False,
-        ):
+        same = (old.label, old.group) == (label.label, label.group) and not old.withdrawn
+        if same or not replace:
             return old.id
         db.execute(labels.delete().filter_by(id=old.id))
     _revise(db, [label.task], CHANGES)

@@ -10,6 +10,7 @@ import numpy as np
 from spanwise.errors import BadInput
 from spanwise.signals import units, wire
 from spanwise.signals.files import Block
+from spanwise.signals.values import unix_seconds
 from spanwise_edge.archive.chunks import SLOW_HZ, reading_name
 
 _SLOW_QUANTITIES = ("temperature", "humidity", "frequency")
@@ -51,7 +52,7 @@ class Placement:
         given = {column: units.require(unit) for column, unit in _pairs(unit_pairs).items()}
         if "" in (names := _pairs(name_pairs)):
             raise BadInput("write --name COLUMN=NAME")
-        t = None if start is None else wire.unix_seconds(start, ZoneInfo(time_zone or "UTC"))
+        t = None if start is None else unix_seconds(start, ZoneInfo(time_zone or "UTC"))
         return cls(wire.name(structure), sensor and wire.name(sensor), kind, t, given, names)
 
     def columns(self, block: Block) -> list[Column]:
@@ -71,18 +72,17 @@ class Placement:
         sensor, channel = self.sensor, self.names.get(title) or title.removeprefix("'")
         if channel.count("/") == 1 and (title in self.names or sensor is None):
             sensor, channel = channel.split("/")
-        slow = units.quantity(unit) in _SLOW_QUANTITIES or _is_slow(block, row)
-        if self.kind == "reading" or (slow and self.kind is None):
+        if self.kind == "reading" or (self.kind is None and is_slow(block, row, unit)):
             return Column(
                 row, _name(reading_name(sensor, channel) if sensor else channel), None, unit
             )
         return Column(row, _name(sensor or "logger"), _name(channel), unit)
 
 
-def _is_slow(block: Block, row: int) -> bool:
+def is_slow(block: Block, row: int, unit: str) -> bool:
     """By the column's own values, since sensors with different clocks may share a file."""
     slow_hz = 1.05 * SLOW_HZ  # a rate that is measured from timestamps is never exact
-    if block.rate_hz <= slow_hz:
+    if block.rate_hz <= slow_hz or units.quantity(unit) in _SLOW_QUANTITIES:
         return True
     present = ~np.isnan(block.samples[row])
     if present.all() or present.sum() < 2:

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from spanwise.store import blobs, state
 from spanwise.store.database import Connection, Database
 from spanwise_edge.archive import counters, gaps, labels
+from spanwise_edge.archive.streams import shorten
 from spanwise_edge.archive.tables import RAW, pins, streams
 
 log = logging.getLogger(__name__)
@@ -162,19 +163,10 @@ def _drop(db: Connection, rows: list[_Row], labelled: bool) -> None:
 
 
 def _shorten(db: Connection, stream: int, samples: int, oldest: _Row) -> None:
-    table = next(table for table in RAW.values() if table.name == oldest.table)
-    own = streams.c.id == stream
-    left, first = db.execute(
-        streams.update()
-        .where(own)
-        .values(samples=streams.c.samples - samples)
-        .returning(streams.c.samples, streams.c.first)
-    ).one()
-    if not left:
-        db.execute(streams.update().where(own).values(first=None, last=None))
-        gaps.forget(db, stream, float("inf"))
-    elif oldest.start <= first:
+    first = shorten(db, stream, samples)
+    if first is not None and oldest.start <= first:
+        table = next(table for table in RAW.values() if table.name == oldest.table)
         remaining = sa.select(table.c.start).where(table.c.stream == stream, table.c.end >= first)
-        first = db.scalar(remaining.order_by(table.c.end).limit(1))
-        db.execute(streams.update().where(own).values(first=first))
+        first = db.execute(remaining.order_by(table.c.end).limit(1)).scalar_one()
+        db.execute(streams.update().filter_by(id=stream).values(first=first))
         gaps.forget(db, stream, first)

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from functools import cache
 
-import sqlalchemy as sa
-
 from spanwise.errors import Conflict
 from spanwise.store.database import Connection
-from spanwise_edge.archive import gaps, streams, tables
+from spanwise_edge.archive import streams, tables
 from spanwise_edge.archive.chunks import Chunk
 
 
@@ -34,12 +32,4 @@ def make_way(db: Connection, chunks: Iterable[Chunk], overwrite: bool) -> None:
                         f"{chunk.key.sensor} has other values or units stored for these times: "
                         "give --replace to store these instead, or --sensor if it is another sensor"
                     )
-                _shorten(db, stream.id, count * chunk.samples)
-
-
-def _shorten(db: Connection, stream: int, samples: int) -> None:
-    own = sa.update(tables.streams).filter_by(id=stream)
-    left = tables.streams.c.samples
-    if not db.scalar(own.values(samples=left - samples).returning(left)):
-        db.execute(own.values(first=None, last=None))
-        gaps.forget(db, stream, float("inf"))
+                streams.shorten(db, stream.id, count * chunk.samples)

@@ -1,6 +1,7 @@
 """What the archive knows of each sensor: its channels and its span of time."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -113,3 +114,15 @@ def extend(db: Connection, new: Iterable[tuple[int, Chunk]], now: float) -> None
         changes.append((first, last, now, chunk.rate_hz, longest_s, samples, stream))
     if changes:
         db.exec_driver_sql(_EXTEND, changes)
+
+
+def shorten(db: Connection, stream: int, samples: int) -> float | None:
+    """Note that so many samples were deleted. The result is `first`, or None if none are left."""
+    own = streams.update().filter_by(id=stream)
+    fewer = own.values(samples=streams.c.samples - samples)
+    left, first = db.execute(fewer.returning(streams.c.samples, streams.c.first)).one()
+    if left:
+        return first
+    db.execute(own.values(first=None, last=None))
+    gaps.forget(db, stream, math.inf)
+    return None

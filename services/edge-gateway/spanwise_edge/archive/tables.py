@@ -24,7 +24,7 @@ streams = sa.Table(
 
 
 def _raw_table(name: str, digest: type[sa.types.TypeEngine], *indexes: sa.Index) -> sa.Table:
-    """`serial` is how many bytes the archive had ever stored when the row came."""
+    """`serial` is about how many bytes the archive had ever stored when the row came."""
     return sa.Table(
         name,
         metadata,

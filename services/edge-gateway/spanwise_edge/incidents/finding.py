@@ -1,21 +1,10 @@
 """What any part of a gateway says to raise or clear the cause of an incident."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Kind = Literal["structure", "sensor", "system"]
+from spanwise.monitoring import Evidence, Kind
 
-
-@dataclass(frozen=True)
-class Evidence:
-    """Expected against observed, in `unit`. These are summaries, and they leave the gateway."""
-
-    channel: str
-    expected: float | None = None
-    observed: float | None = None
-    unit: str = ""
-    temperature_c: float | None = None
-    model: str | None = None
+__all__ = ["Change", "Cleared", "Evidence", "Finding", "Kind"]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from spanwise.monitoring import Status
 from spanwise.settings import Name, Settings, Text
 from spanwise_edge.incidents.finding import Evidence, Finding, Kind
 
-Status = Literal["open", "acknowledged", "closed"]
 Outcome = Literal["confirmed", "false-alarm", "sensor-fault", "inconclusive"]
 Note = Annotated[str, Field(max_length=4000)]
 

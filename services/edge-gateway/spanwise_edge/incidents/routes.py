@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from spanwise.monitoring import Kind, Status
 from spanwise.settings import Settings
 from spanwise.web.auth import Admin, Reader
 from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.finding import Kind
-from spanwise_edge.incidents.incident import Incident, Note, Status, Verdict
+from spanwise_edge.incidents.incident import Incident, Note, Verdict
 
 
 class Remark(Settings):

@@ -11,6 +11,7 @@ import numpy as np
 from spanwise.errors import BadInput
 from spanwise.signals import units, wire
 from spanwise.signals.types import Measurement, Record
+from spanwise.signals.values import number, unix_seconds
 from spanwise_edge.ingest import payloads, senml
 from spanwise_edge.ingest.mapping import Channel, Mapping
 from spanwise_edge.ingest.message import Message
@@ -82,7 +83,7 @@ def _parts(
             if np.ndim(values):
                 by_length[len(values)].append((wire.name(name), unit, values))
             else:
-                yield Point(structure, sensor, wire.name(name), unit, t, wire.number(values, name))
+                yield Point(structure, sensor, wire.name(name), unit, t, number(values, name))
         except BadInput as error:
             message.problems.append(f"{name:.40}: {error}")
     if len(by_length) > 1:
@@ -116,10 +117,10 @@ def _time(mapping: Mapping, message: Message, record: Any) -> float:
         return message.arrival()
     t = at(record, mapping.time_at)
     if mapping.time_unit != "s":
-        t = wire.number(t, "time") / _PER_SECOND[mapping.time_unit]
+        t = number(t, "time") / _PER_SECOND[mapping.time_unit]
     if mapping.nanoseconds_at is not None:
-        t = wire.number(t, "time") + wire.number(at(record, mapping.nanoseconds_at), "time") / 1e9
-    return wire.unix_seconds(t)
+        t = number(t, "time") + number(at(record, mapping.nanoseconds_at), "time") / 1e9
+    return unix_seconds(t)
 
 
 def _rate_hz(mapping: Mapping, record: Any) -> float:
@@ -127,7 +128,7 @@ def _rate_hz(mapping: Mapping, record: Any) -> float:
         return mapping.rate_hz
     if mapping.rate_at is None:
         raise BadInput("an array of samples needs `rate_hz` or `rate_at` in its mapping")
-    return wire.number(at(record, mapping.rate_at), "rate")
+    return number(at(record, mapping.rate_at), "rate")
 
 
 def _unit(mapping: Mapping, channel: Channel, name: str, record: Any) -> str:

@@ -7,19 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from spanwise.errors import BadInput
 from spanwise.settings import Name, Settings
-from spanwise.signals import units
+from spanwise.signals.units import KnownUnit
 from spanwise_edge.ingest.presets import PRESETS
 
 _PLACEHOLDERS = ("{structure}", "{sensor}", "{channel}")
-
-
-def _known_unit(unit: str) -> str:
-    try:
-        return units.require(unit)
-    except BadInput as error:
-        raise ValueError(str(error)) from None
 
 
 def _struct_format(layout: str) -> str:
@@ -32,7 +24,6 @@ Keys = Annotated[
     tuple[str | int, ...], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)
 ]
 """The way to a value: keys of objects and indexes of arrays. One key needs no list."""
-Unit = Annotated[str, AfterValidator(_known_unit)]
 SampleType = Annotated[str, Field(pattern=r"^([<>]([iu][1248]|f[248])|[iu]1)$")]
 """Byte order, kind and size: `>i2` is a big-endian, signed, two-byte integer."""
 
@@ -41,7 +32,7 @@ class Channel(Settings):
     """Whatever it leaves unset comes from its mapping."""
 
     at: Keys
-    unit: Unit | None = None
+    unit: KnownUnit | None = None
     scale: float | None = None
     offset: float | None = None
     encoding: Literal["hex", "base64"] | None = None
@@ -77,8 +68,8 @@ class Mapping(Settings):
     rate_hz: float | None = Field(default=None, gt=0)
     rate_at: Keys | None = None
 
-    unit: Unit | None = None
-    units: dict[str, Unit] = Field(default_factory=dict)
+    unit: KnownUnit | None = None
+    units: dict[str, KnownUnit] = Field(default_factory=dict)
     unit_at: Keys | None = None
     scale: float = 1.0
     offset: float = 0.0

@@ -8,6 +8,7 @@ import numpy as np
 from spanwise.errors import BadInput
 from spanwise.signals import units, wire
 from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.values import number, unix_seconds
 from spanwise_edge.ingest.message import Message
 
 GROUP = "spanwise.decoders"
@@ -31,11 +32,11 @@ def checked(item: Measurement) -> Measurement:
     match item.value:
         case Record(start, rate_hz, channels, each, samples):
             names, samples = list(map(wire.name, channels)), np.asarray(samples, np.float64)
-            value = wire.checked_record(wire.unix_seconds(start), rate_hz, names, each, samples)
-        case Reading(t, number, unit):
-            value = Reading(wire.unix_seconds(t), wire.number(number, "value"), units.require(unit))
+            value = wire.checked_record(unix_seconds(start), rate_hz, names, each, samples)
+        case Reading(t, given, unit):
+            value = Reading(unix_seconds(t), number(given, "value"), units.require(unit))
         case Frame(t, data):
-            value = wire.decode_frame(bytes(data), wire.unix_seconds(t))
+            value = wire.decode_frame(bytes(data), unix_seconds(t))
         case _:
             raise BadInput("a measurement's value is a Record, a Reading or a Frame")
     return Measurement(wire.name(item.structure), wire.name(item.sensor), value)

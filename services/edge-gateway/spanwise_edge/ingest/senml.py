@@ -5,6 +5,7 @@ from typing import Any
 
 from spanwise.errors import BadInput
 from spanwise.signals import units, wire
+from spanwise.signals.values import number, unix_seconds
 from spanwise_edge.ingest.mapping import Mapping
 from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.points import Point
@@ -23,8 +24,8 @@ def points(mapping: Mapping, message: Message, pack: Any) -> Iterator[Point]:
         base |= {key: entry[key] for key in base if key in entry}
         if "v" not in entry:
             continue
-        t = wire.number(base["bt"], "bt") + wire.number(entry.get("t", 0), "t")
-        t = wire.unix_seconds(t + message.arrival() if t < _RELATIVE_BELOW else t)
+        t = number(base["bt"], "bt") + number(entry.get("t", 0), "t")
+        t = unix_seconds(t + message.arrival() if t < _RELATIVE_BELOW else t)
         device, channel = (_name(part) for part in (base["bn"], entry.get("n", "")))
         if message.sensor is None and not device:
             device, channel = channel, ""
@@ -32,7 +33,7 @@ def points(mapping: Mapping, message: Message, pack: Any) -> Iterator[Point]:
         try:
             stated = entry.get("u", base["bu"])
             unit = units.require(mapping.units.get(channel) or _unit(stated) or mapping.unit)
-            value = wire.number(base["bv"], "bv") + wire.number(entry["v"], "v")
+            value = number(base["bv"], "bv") + number(entry["v"], "v")
         except BadInput as error:
             message.problems.append(f"{channel or sensor}: {error}")
             continue

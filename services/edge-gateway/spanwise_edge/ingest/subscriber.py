@@ -18,7 +18,8 @@ from spanwise.mqtt import KEEPALIVE_S, Broker, new_client
 log = logging.getLogger(__name__)
 
 _WINDOW = 20
-"""Mosquitto sends no more until some of this many are acknowledged."""
+"""By default, Mosquitto sends no more until some of this many are acknowledged."""
+_STALLED_S = 0.001
 _LINGER_S = 0.05
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
@@ -100,7 +101,9 @@ class Subscriber:
                 return False
             wait_s = _IDLE_S
             if self._pending:
-                wait_s = 0 if len(self._pending) >= _WINDOW else self._due - time.monotonic()
+                wait_s = self._due - time.monotonic()
+            if len(self._pending) >= _WINDOW:
+                wait_s = min(wait_s, _STALLED_S)
             if client.want_write():
                 client.loop_write()
             # TLS may hold bytes that the socket no longer shows.

@@ -1,5 +1,11 @@
 """Watching a structure with no damage labels.
 
-limits → quality → tracking → weather → baseline → novelty make up a `Watch`, which is pure.
-`replay` runs it over files, and `live` over a gateway's archive.
+`limits` and `silence` judge a message as it arrives. The rest make up a `watch`, which is pure:
+
+    can it be believed?    quality, gauges, thermometer, faults
+    what does it show?     vibration, periodogram, tracking, weather
+    what was usual?        baseline, thermal, fleet
+    has that changed?      novelty
+
+`feed` gives it an archive's data in order: `replay` from files, and `live` on a gateway.
 """

@@ -29,6 +29,11 @@ class Cursors(BaseModel):
     def furthest(self) -> float:
         return max([self.vibration or 0, self.floor or 0, *self.readings.values()])
 
+    def rewind(self, beyond: float, to: float) -> None:
+        if self.vibration is not None and self.vibration > beyond:
+            self.vibration = to
+        self.readings = {name: to if t > beyond else t for name, t in self.readings.items()}
+
 
 class Event(NamedTuple):
     t: float

@@ -8,8 +8,6 @@ import numpy as np
 from spanwise_edge.monitoring.baseline import Baseline, Observation
 from spanwise_edge.monitoring.thermal import TERMS, Prior
 
-CLIMATE = "climate"
-"""The kind of the reports that go up, and the key of the bulletin that comes down."""
 _MOST_ROWS = 10_000
 
 

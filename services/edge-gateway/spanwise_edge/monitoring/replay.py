@@ -16,6 +16,7 @@ from spanwise.signals.files.source import Notify
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.chunks import series_chunk
+from spanwise_edge.archive.placement import is_slow
 from spanwise_edge.incidents.finding import Change, Finding
 from spanwise_edge.monitoring import feed
 from spanwise_edge.monitoring.baseline import FEWEST, Observation
@@ -26,7 +27,6 @@ from spanwise_edge.monitoring.silence import Silence
 from spanwise_edge.monitoring.watch import Watch
 from spanwise_edge.schema import open_database
 
-_SLOWEST_HZ = 1.0
 _IN_MEMORY_BYTES = 200 << 20
 
 
@@ -128,8 +128,7 @@ def _store(
     changes: list[Change] = []
     chunks, fast = [], []
     for index, (name, unit) in enumerate(zip(block.channels, block.units, strict=True)):
-        slow = units.quantity(unit) in ("frequency", "temperature")
-        if not slow and block.rate_hz > _SLOWEST_HZ:
+        if not is_slow(block, index, unit):
             fast.append(index)
         elif (present := np.isfinite(block.samples[index])).any():
             t, values = block.t[present], block.samples[index, present]

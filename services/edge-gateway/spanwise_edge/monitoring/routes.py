@@ -1,69 +1,15 @@
 """A gateway's REST routes for the structures that it watches."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import Field, model_validator
 
-from spanwise.errors import BadInput
-from spanwise.settings import Settings, Text
-from spanwise.signals.label import Time
 from spanwise.web.auth import Admin, Reader
 from spanwise_edge.archive import export
-from spanwise_edge.incidents.incident import Note
-from spanwise_edge.monitoring import history
 from spanwise_edge.monitoring.baseline import MODES
 from spanwise_edge.monitoring.limits import covered
-from spanwise_edge.monitoring.live import Monitor
-
-
-class Reasoned(Settings):
-    reason: Annotated[Note, Field(min_length=1)]
-
-
-class Rebaseline(Reasoned):
-    """With no `from`, learning starts now. With no `to`, it ends as the first baseline's did."""
-
-    start: Time | None = Field(None, alias="from")
-    end: Time | None = Field(None, alias="to")
-
-    @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
-        if self.end is not None and (self.start is None or self.start >= self.end):
-            raise ValueError("`to` needs a `from` that comes before it")
-        return self
-
-
-class Condition(Settings):
-    """An inspector's class, in the owner's own scheme. It has no part in the grade."""
-
-    condition_class: Text
-    inspected: Text | None = None
-    note: Note = ""
-
-
-def rebaseline(monitor: Monitor, structure: str, by: str, asked: Rebaseline) -> dict[str, Any]:
-    sensors = monitor.archive.sensors(structure)
-    last = max((sensor.last for sensor in sensors), default=-math.inf)
-    if sensors and asked.start is not None and asked.start >= last:
-        raise BadInput("nothing is stored after `from`: leave it out to learn from now on")
-    with monitor.site(structure) as site:
-        site.rebaseline(asked.start, asked.end, monitor.incidents.raised(structure))
-        act = {"version": site.watch.memory.version, "by": by, "at": monitor.archive.clock()}
-        act |= asked.model_dump(by_alias=True)
-        with monitor.saving(site) as db:
-            history.add_act(db, structure, "baseline", act)
-    monitor.stop_waiting(structure)
-    return act
-
-
-def set_condition(monitor: Monitor, structure: str, by: str, given: Condition) -> dict[str, Any]:
-    monitor.status(structure)
-    act = given.model_dump() | {"by": by, "at": monitor.archive.clock()}
-    with monitor.archive.database.write() as db:
-        history.add_act(db, structure, "condition", act)
-    return act
+from spanwise_edge.monitoring.live import Monitor, acts
 
 
 def tracked(
@@ -71,7 +17,10 @@ def tracked(
 ) -> list[dict[str, Any]]:
     """Each series with its temperatures, and the envelope that its baseline expects."""
     with monitor.site(structure) as site:
-        rows, baseline = site.observations(group, start, end), site.watch.baselines.get(group)
+        rows, baseline = (
+            site.observations.between(group, start, end),
+            site.watch.baselines.get(group),
+        )
         novelty = site.watch.novelty(group) if baseline else None
     result = []
     for name in sorted({name for row in rows for name in row.values}):
@@ -94,11 +43,6 @@ def tracked(
 
 def router(monitor: Monitor) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["structures"])
-
-    def acts(structure: str, kind: str) -> list[dict[str, Any]]:
-        monitor.status(structure)
-        with monitor.archive.database.read() as db:
-            return history.acts_of(db, structure, kind)
 
     @routes.get("/limits")
     def list_limits(who: Reader) -> dict[str, Any]:
@@ -134,22 +78,22 @@ def router(monitor: Monitor) -> APIRouter:
     @routes.get("/structures/{structure}/baselines")
     def list_baselines(who: Reader, structure: str) -> dict[str, Any]:
         """Who asked for each baseline after the first, when and why."""
-        return {"baselines": acts(structure, "baseline")}
+        return {"baselines": acts.listed(monitor, structure, "baseline")}
 
     @routes.post("/structures/{structure}/baselines", status_code=201)
-    def add_baseline(who: Admin, structure: str, asked: Rebaseline) -> dict[str, Any]:
-        return rebaseline(monitor, structure, who.name, asked)
+    def add_baseline(who: Admin, structure: str, asked: acts.Rebaseline) -> dict[str, Any]:
+        return acts.rebaseline(monitor, structure, who.name, asked)
 
     @routes.get("/structures/{structure}/conditions")
     def list_conditions(who: Reader, structure: str) -> dict[str, Any]:
-        return {"conditions": acts(structure, "condition")}
+        return {"conditions": acts.listed(monitor, structure, "condition")}
 
     @routes.post("/structures/{structure}/conditions", status_code=201)
-    def add_condition(who: Admin, structure: str, given: Condition) -> dict[str, Any]:
-        return set_condition(monitor, structure, who.name, given)
+    def add_condition(who: Admin, structure: str, given: acts.Condition) -> dict[str, Any]:
+        return acts.set_condition(monitor, structure, who.name, given)
 
     @routes.post("/structures/{structure}/retire")
-    def retire(who: Admin, structure: str, given: Reasoned) -> dict[str, Any]:
+    def retire(who: Admin, structure: str, given: acts.Reasoned) -> dict[str, Any]:
         """Stop watching and listing it, until one of its sensors is heard again."""
         act = {"reason": given.reason, "by": who.name, "at": monitor.archive.clock()}
         monitor.retire(structure, act)

@@ -2,21 +2,13 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from spanwise.errors import BadInput
 from spanwise.settings import Settings, Text
-from spanwise.signals import units
+from spanwise.signals.units import KnownUnit
 
 HOUR_S = 3600.0
 DAY_S = 24 * HOUR_S
-
-
-def _known_unit(unit: str) -> str:
-    try:
-        return units.require(unit)
-    except BadInput as error:
-        raise ValueError(str(error)) from None
 
 
 class Limit(Settings):
@@ -24,7 +16,7 @@ class Limit(Settings):
 
     structure: Text = "*"
     channel: Text = "*"
-    unit: Annotated[str, AfterValidator(_known_unit)]
+    unit: KnownUnit
     above: float | None = None
     below: float | None = None
     peak: float | None = Field(None, gt=0)

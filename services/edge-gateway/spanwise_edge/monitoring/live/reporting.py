@@ -4,34 +4,17 @@ import math
 from typing import Any
 
 from spanwise.federation import reports
+from spanwise.monitoring import CLIMATE
 from spanwise.store.database import Connection
 from spanwise_edge.archive import Archive
-from spanwise_edge.monitoring import fleet, history
+from spanwise_edge.monitoring import fleet
 from spanwise_edge.monitoring.baseline import MODES
-from spanwise_edge.monitoring.memory import Memory
+from spanwise_edge.monitoring.live import history
+from spanwise_edge.monitoring.live.site import Site
 from spanwise_edge.monitoring.settings import DAY_S, HOUR_S
-from spanwise_edge.monitoring.silence import Silence
-from spanwise_edge.monitoring.site import Site
 
 _SUMMARY_S = 600.0
 _KEPT_S = 800 * DAY_S
-_MOST_SENSORS, _MOST_MODES = 200, 32
-
-
-def summary(memory: Memory, silence: Silence) -> dict[str, Any]:
-    """The latest frequencies and temperature, and each sensor's health, the bad ones first."""
-    sensors = dict.fromkeys(silence.sensors, "ok")
-    sensors |= {channel.split("/")[0]: "faulty" for channel in memory.faults.raised}
-    sensors |= dict.fromkeys(silence.sensors if silence.dark else silence.silent, "silent")
-    ranked = sorted(sensors.items(), key=lambda item: (item[1] == "ok", item[0]))
-    modes, weather = memory.recent.get(MODES), memory.weather.recent
-    times = [recent.latest for recent in memory.recent.values()] + [w.t for w in weather[-1:]]
-    return {
-        "t": max(times, default=None),
-        "modes_hz": dict(sorted(modes.values.items())[:_MOST_MODES]) if modes else {},
-        "temperature_c": weather[-1].lagged_c[0] if weather else None,
-        "sensors": dict(ranked[:_MOST_SENSORS]),
-    }
 
 
 class Reporter:
@@ -66,12 +49,12 @@ class Reporter:
         recents = site.watch.memory.recent
         healthy = []
         if use_fleet and MODES in site.watch.baselines and not recents[MODES].raised:
-            healthy = site.observations(MODES, recents[MODES].start, math.inf)
+            healthy = site.observations.between(MODES, recents[MODES].start, math.inf)
         behaviour = fleet.behaviour(healthy)
         newest = min(self._archive.clock(), max(recent.latest for recent in recents.values()))
         with self._archive.database.write() as db:
             if behaviour["terms"]:
-                reports.post(db, fleet.CLIMATE, site.structure, behaviour)
+                reports.post(db, CLIMATE, site.structure, behaviour)
             history.drop_observations(db, site.structure, -math.inf, newest - _KEPT_S)
 
     def _post(

@@ -1,7 +1,6 @@
 """Watches every structure that a gateway hears from. It listens to ingest and to the models."""
 
 import logging
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,22 +10,22 @@ from typing import Any, Self
 from spanwise.errors import NotFound, Unavailable
 from spanwise.federation import bulletins
 from spanwise.loops import Loop
+from spanwise.monitoring import CLIMATE
 from spanwise.signals.types import Measurement
-from spanwise.store.database import Connection, upsert
 from spanwise_edge.archive import Archive, Sensor
 from spanwise_edge.assessment import Assessment
 from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.incidents.finding import Cleared
-from spanwise_edge.monitoring import fleet, history, tables
-from spanwise_edge.monitoring.arrivals import Arrivals
+from spanwise_edge.monitoring import fleet
 from spanwise_edge.monitoring.limits import covered
-from spanwise_edge.monitoring.missed import missed_limits
-from spanwise_edge.monitoring.reporting import Reporter
-from spanwise_edge.monitoring.saved import Saved, load
-from spanwise_edge.monitoring.settings import DAY_S, HOUR_S, MonitorSettings
-from spanwise_edge.monitoring.site import Site
+from spanwise_edge.monitoring.live import history, saved
+from spanwise_edge.monitoring.live.arrivals import Arrivals
+from spanwise_edge.monitoring.live.reporting import Reporter
+from spanwise_edge.monitoring.live.saved import Saved
+from spanwise_edge.monitoring.live.site import Site
+from spanwise_edge.monitoring.live.view import UNSEEN, View
+from spanwise_edge.monitoring.settings import HOUR_S, MonitorSettings
 from spanwise_edge.monitoring.status import status
-from spanwise_edge.monitoring.view import UNSEEN, View
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +42,11 @@ class Monitor:
         self.incidents = incidents
         self.errors = 0
         self._loop = Loop("monitor", self.step)
-        self._arrivals = Arrivals(
-            settings, incidents, archive.clock, lambda name: load(archive.database, name).vigil
-        )
+        self.arrivals = Arrivals(settings, archive, incidents)
         self._turn = threading.RLock()
         self._sites: dict[str, Site] = {}
         self._views: dict[str, View] = {}
         self._reporter = Reporter(archive)
-        self._stored_at_start = _by_structure(archive.sensors())
-        self._unchecked = {}
-        for name in self._stored_at_start:
-            with self._arrivals.sentry(name) as sentry:
-                self._unchecked[name] = dict(sentry.vigil.reached)
 
     def __enter__(self) -> Self:
         self._loop.__enter__()
@@ -63,30 +55,23 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self._loop.__exit__()
         for structure in list(self._sites):
-            with self.site(structure) as site, self.saving(site):
-                pass
+            with self.site(structure) as site:
+                self.save(site)
 
     def listen(self, items: Sequence[Measurement]) -> None:
-        now = self.archive.clock()
-        with self._arrivals.telling() as found:
-            for item in items:
-                with self._arrivals.sentry(item.structure) as sentry:
-                    found += sentry.arrive(item, now)
+        self.arrivals.listen(items)
 
-    def assessed(self, assessments: Assessment | Iterable[Assessment]) -> None:
-        with self._arrivals.telling() as found:
-            for said in [assessments] if isinstance(assessments, Assessment) else assessments:
-                with self._arrivals.sentry(said.structure) as sentry:
-                    found += sentry.assessed(said)
+    def assessed(self, said: Assessment | Iterable[Assessment]) -> None:
+        self.arrivals.assessed([said] if isinstance(said, Assessment) else said)
 
     def structures(self) -> list[str]:
-        return self._arrivals.watched()
+        return self.arrivals.watched()
 
     def status(self, structure: str) -> dict[str, Any]:
         """The state, the advisory grade with its reasons, and the inspector's class apart."""
-        self._require(structure)
+        self.require(structure)
         parts, baseline, _ = self._views.get(structure, UNSEEN)
-        with self._arrivals.sentry(structure) as sentry:
+        with self.arrivals.sentry(structure) as sentry:
             parts = parts | sentry.states()
         current = self.incidents.listed(structure=structure, current=True)
         with self.archive.database.read() as db:
@@ -100,22 +85,22 @@ class Monitor:
         }
 
     def summary(self, structure: str) -> dict[str, Any]:
-        self._require(structure)
+        self.require(structure)
         return self._views.get(structure, UNSEEN).summary
 
     def reached(self, structure: str) -> dict[str, float]:
         """The data time of each sensor's latest arrival."""
-        self._require(structure)
-        with self._arrivals.sentry(structure) as sentry:
+        self.require(structure)
+        with self.arrivals.sentry(structure) as sentry:
             return dict(sentry.vigil.reached)
 
     @contextmanager
     def site(self, structure: str) -> Iterator[Site]:
         """The structure's watch, for the caller alone. An error takes it back to its last save."""
-        self._require(structure)
+        self.require(structure)
         with self._turn:
             if structure not in self._sites:
-                progress = load(self.archive.database, structure).progress
+                progress = saved.load(self.archive.database, structure).progress
                 self._sites[structure] = Site(structure, self.settings, self.archive, progress)
             try:
                 yield self._sites[structure]
@@ -123,20 +108,19 @@ class Monitor:
                 del self._sites[structure]
                 raise
 
-    @contextmanager
-    def saving(self, site: Site) -> Iterator[Connection]:
-        """The site's cursors and memory commit with the incidents that they led to."""
-        with self._arrivals.telling(), self._arrivals.sentry(site.structure) as sentry:
-            saved = Saved(progress=site.progress, vigil=sentry.vigil).model_dump_json()
+    def save(self, site: Site, act: history.Act | None = None) -> None:
+        """Its cursors and memory commit with the incidents, and the act, that go with them."""
+        with self.arrivals.telling(), self.arrivals.sentry(site.structure) as sentry:
+            text = Saved(progress=site.progress, vigil=sentry.vigil).model_dump_json()
+            retired = sentry.vigil.retired
         with self.incidents.writing() as db:
             self.incidents.apply(db, site.save(db))
-            upsert(db, tables.sites, {"structure": site.structure, "progress": saved})
-            yield db
+            saved.store(db, site.structure, text)
+            if act:
+                history.add_act(db, site.structure, act)
+            if act and retired:
+                self._reporter.retired(db, site.structure)
         self._look(site)
-
-    def stop_waiting(self, structure: str) -> None:
-        with self._arrivals.telling() as found, self._arrivals.sentry(structure) as sentry:
-            found += sentry.stop_waiting(self.archive.clock())
 
     def retire(self, structure: str, act: dict[str, Any]) -> None:
         """End the watch, here and at the cloud, until a sensor of the structure is heard again."""
@@ -144,16 +128,14 @@ class Monitor:
             raised = self.incidents.raised(structure)
             site.changes += [Cleared(structure, cause, act["at"]) for cause in raised]
             site.watch.memory.forget(())
-            self._arrivals.end(structure)
-            with self.saving(site) as db:
-                history.add_act(db, structure, "retirement", act)
-                self._reporter.retired(db, structure)
+            self.arrivals.end(structure)
+            self.save(site, history.Act("retirement", act))
             del self._sites[structure]
 
     def step(self) -> float:
         behind = False
         for structure, sensors in _by_structure(self.archive.sensors()).items():
-            with self._arrivals.sentry(structure) as sentry:
+            with self.arrivals.sentry(structure) as sentry:
                 if sentry.vigil.retired:
                     continue
             try:
@@ -175,43 +157,25 @@ class Monitor:
         return 0 if behind else _STEP_S
 
     def _step(self, structure: str, sensors: list[Sensor]) -> bool:
-        now = self.archive.clock()
-        at_start = self._stored_at_start.get(structure, [])
-        with self._arrivals.telling() as found, self._arrivals.sentry(structure) as sentry:
-            found += sentry.check(now)
-            reached = list(sentry.vigil.reached.values())
-            coming = [
-                s for s in sensors if s.kind == "vibration" and sentry.is_sending(s.sensor, now)
-            ]
-            complete = [sentry.vigil.reached[sensor.sensor] for sensor in coming]
-        if structure in self._unchecked:
-            checked = self._unchecked[structure]
-            missed_limits(self.archive, self.incidents, self.settings, at_start, checked)
-            del self._unchecked[structure]
+        horizon = self.arrivals.check(structure, sensors)
         with self.site(structure) as site:
             if self.settings.use_fleet:
                 with self.archive.database.read() as db:
-                    site.watch.use_fleet(fleet.prior(bulletins.get(db, fleet.CLIMATE)))
-            if reached:
-                site.rewind(max(now, *reached) + DAY_S, max(reached))
-            # An import that is under way is not read until its span is known.
-            until = max([*reached, *(sensor.last for sensor in at_start)], default=-math.inf)
-            raised = self.incidents.raised(structure)
-            behind = site.advance(sensors, until, min(complete, default=math.inf), raised)
+                    site.watch.use_fleet(fleet.prior(bulletins.get(db, CLIMATE)))
+            behind = site.advance(sensors, horizon, self.incidents.raised(structure))
             self.errors, site.skipped = self.errors + site.skipped, 0
             if self._reporter.is_due(structure, "save", _SAVE_S) or site.changes or behind:
-                with self.saving(site):
-                    pass
+                self.save(site)
             self._look(site)
             if not behind:
                 self._reporter.daily(site, self.settings.use_fleet)
         return behind
 
     def _look(self, site: Site) -> None:
-        with self._arrivals.sentry(site.structure) as sentry:
+        with self.arrivals.sentry(site.structure) as sentry:
             self._views[site.structure] = View.of(site, sentry.vigil)
 
-    def _require(self, structure: str) -> None:
+    def require(self, structure: str) -> None:
         if structure not in self.structures():
             raise NotFound(f"the structure {structure[:200]!r} is retired, or was never heard from")
 

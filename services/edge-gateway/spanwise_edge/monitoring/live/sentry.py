@@ -5,8 +5,8 @@ from pydantic import BaseModel, Field
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise_edge.assessment import Assessment
 from spanwise_edge.incidents.finding import Change, Cleared
-from spanwise_edge.monitoring.alarms import Alarm
 from spanwise_edge.monitoring.limits import Limits, Swing
+from spanwise_edge.monitoring.live.alarms import Alarm
 from spanwise_edge.monitoring.recent import State
 from spanwise_edge.monitoring.settings import MonitorSettings
 from spanwise_edge.monitoring.silence import SITE, Silence
