@@ -66,10 +66,9 @@ def upgrade() -> None:
     op.create_index(op.f("ix_logins_token_sha256"), "logins", ["token_sha256"], unique=False)
     op.create_table(
         "outboxes",
-        sa.Column("parent", sa.Text(), nullable=False),
         sa.Column("task", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("parent", "task"),
+        sa.PrimaryKeyConstraint("task"),
     )
     op.create_table(
         "ownerships",
