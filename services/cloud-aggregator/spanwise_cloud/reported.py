@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.status import status
 from spanwise.federation import reports
+from spanwise.monitoring import Evidence
 from spanwise.pages import standing
 from spanwise.settings import Name, Text
 from spanwise.store.database import Connection
@@ -61,15 +62,6 @@ class Summary(_Body):
     modes_hz: dict[str, float] = {}
     temperature_c: float | None = None
     sensors: dict[str, Text] = {}
-
-
-class Evidence(_Body):
-    channel: str
-    expected: float | None = None
-    observed: float | None = None
-    unit: str = ""
-    temperature_c: float | None = None
-    model: str | None = None
 
 
 class Incident(_Body):
