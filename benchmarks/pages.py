@@ -23,6 +23,7 @@ INCIDENTS_EACH, CHANGES_EACH, SENSORS_EACH, REPEATS = 20, 60, 8, 3
 
 def fill(db: Connection, structures: int, now: float) -> None:
     good = {"state": "normal", "grade": "good", "rank": 0, "levels": ["good", "alarm"]}
+    good |= {"incidents": 0, "condition_class": None}
     sensors = {f"sensor-{n}": "ok" for n in range(SENSORS_EACH)}
     summary = {"modes_hz": {"mode 1": 3.1, "mode 2": 8.4}, "temperature_c": 15, "sensors": sensors}
     evidence = [{"channel": "mode 1", "expected": 3.1, "observed": 3.0, "unit": "Hz"}]
@@ -38,6 +39,7 @@ def fill(db: Connection, structures: int, now: float) -> None:
                 "opened": now - 90 * n * history.DAY_S,
                 "status": "open" if current else "closed",
                 "active": current,
+                "verdict": None if current else "false-alarm",
                 "evidence": evidence,
             }
         batch = [reports.Posted(kind=k, key=n, revision=1, body=b) for (k, n), b in bodies.items()]
