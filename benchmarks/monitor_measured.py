@@ -5,6 +5,7 @@ python benchmarks/monitor_measured.py DATA_FOLDER
 
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -78,8 +79,23 @@ def tower(path):
             show(f"tower, baseline {fraction}, {name}", found, 3600 * onset, 3600)
 
 
+def tower_thermometers(path):
+    """Each of the five goes wrong for the last 4 days, among the others and as the only one."""
+    record = read_record(path)
+    thermometers = [index for index, unit in enumerate(record.units) if unit == "degC"]
+    onset = record.samples.shape[1] - 96
+    for row, gain, alone in product(thermometers, (1, 10, 0.1), (False, True)):
+        samples = record.samples.copy()
+        samples[row, onset:] *= gain
+        samples[[other for other in thermometers if alone and other != row]] = np.nan
+        found = incidents(record, samples, 0.6 * record.duration_s)
+        name = f"tower, {record.channels[row]} times {gain}{', alone' * alone}"
+        show(name, found, 3600 * onset, 3600)
+
+
 if __name__ == "__main__":
     records = Path(sys.argv[1]) / "records"
     tower(records / "tower-hourly.csv")
+    tower_thermometers(records / "tower-hourly.csv")
     timber(records / "timber-building-100hz.csv")
     timber_hour(records / "timber-building-100hz.csv")

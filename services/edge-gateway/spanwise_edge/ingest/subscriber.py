@@ -18,8 +18,7 @@ from spanwise.mqtt import KEEPALIVE_S, Broker, new_client
 log = logging.getLogger(__name__)
 
 _WINDOW = 20
-"""By default, Mosquitto sends no more until some of this many are acknowledged."""
-_STALLED_S = 0.001
+"""Mosquitto sends no more until some of this many are acknowledged."""
 _LINGER_S = 0.05
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
@@ -101,9 +100,7 @@ class Subscriber:
                 return False
             wait_s = _IDLE_S
             if self._pending:
-                wait_s = self._due - time.monotonic()
-            if len(self._pending) >= _WINDOW:
-                wait_s = min(wait_s, _STALLED_S)
+                wait_s = 0 if len(self._pending) >= _WINDOW else self._due - time.monotonic()
             if client.want_write():
                 client.loop_write()
             # TLS may hold bytes that the socket no longer shows.
