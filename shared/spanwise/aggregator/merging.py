@@ -1,5 +1,6 @@
 """One merge: reads the slots, applies the task's rule, and accounts for who counted."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -100,18 +101,24 @@ def _rule_inputs(
     weights: dict[str, float],
     longest: float,
 ) -> list[Slot]:
+    turn = threading.Lock()  # a rule's threads share the one connection
+
+    def read(blob: str, start: int, stop: int) -> np.ndarray:
+        with turn:
+            return blobs.floats(db, blob, start, stop)
+
     @cache
     def base(version_hash: str) -> Reader | None:
         if version_hash == state.head.hash:
             return None
-        return partial(blobs.floats, db, versions.part_blob(state.name, version_hash))
+        return partial(read, versions.part_blob(state.name, version_hash))
 
     total = sum(weights.values())
     return [
         Slot(
             child=row.child,
             weight=weights[row.child] / total,
-            delta=partial(blobs.floats, db, slots.blob(state.name, row.child)),
+            delta=partial(read, slots.blob(state.name, row.child)),
             scale=weighting.clip_scale(row.norm, updates[row.child].rounds, longest),
             base=base(row.base_hash),
             fresh=row.fresh_since is not None,

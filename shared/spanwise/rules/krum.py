@@ -12,10 +12,16 @@ import numpy as np
 
 from spanwise.rules import robust
 from spanwise.rules import slots as slot_rule
-from spanwise.rules.rule import Outcome, Reader, Slot, combine
+from spanwise.rules.rule import Outcome, Reader, Slot, combine, in_threads
 
 if TYPE_CHECKING:
     from spanwise.tasks.merge import Merge
+
+_IN_CACHE = 450_000
+_SHORTEST_BLOCK = 8192
+_FEW = 16
+"""Up to so many rows, a product for each beats the matrix product, which first repacks them.
+That one has threads of its own."""
 
 
 def least(settings: "Merge") -> int:
@@ -34,16 +40,27 @@ def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
     """From a Gram matrix. Each block is centred first, or float32 would lose the small distances
     between like updates; and on its row of middling length, which no minority can make huge."""
     count = len(readers)
-    gram = np.zeros((count, count))
-    room = np.empty((count, min(size, robust.block_size(count))), np.float32)
+    block = max(_SHORTEST_BLOCK, _IN_CACHE // count)
+
+    def upper_gram(start: int, stop: int) -> np.ndarray:
+        gram, room = np.zeros((count, count)), np.empty(count * block, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _, rows in robust.blocks(readers, start, stop, block):
+                centre = rows[np.argsort([np.dot(row, row) for row in rows])[count // 2]]
+                centred = room[: count * len(centre)].reshape(count, -1)
+                for row, out in zip(rows, centred, strict=True):
+                    np.subtract(row, centre, out=out)
+                if count > _FEW:
+                    gram += np.triu(np.dot(centred, centred.T))
+                    continue
+                for index, row in enumerate(centred):
+                    gram[index, index:] += np.dot(centred[index:], row)
+        return gram
+
     with np.errstate(over="ignore", invalid="ignore"):
-        for _, rows in robust.blocks(readers, size):
-            centre = rows[np.argsort([row @ row for row in rows])[count // 2]]
-            centred = room[:, : len(centre)]
-            for row, out in zip(rows, centred, strict=True):
-                np.subtract(row, centre, out=out)
-            gram += centred @ centred.T
-        squares = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
+        parts = [upper_gram(0, size)] if count > _FEW else in_threads(upper_gram, size)
+        upper = np.sum(parts, axis=0)
+        squares = upper.diagonal()[:, None] + upper.diagonal() - 2 * (upper + np.triu(upper, 1).T)
     return np.nan_to_num(squares, nan=1e300, posinf=1e300, neginf=1e300).clip(min=0)
 
 

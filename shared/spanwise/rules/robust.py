@@ -17,22 +17,17 @@ if TYPE_CHECKING:
 FEWEST = 3
 """Two children cannot outvote each other."""
 
-_IN_MEMORY = 64 * WINDOW
-_IN_CACHE = 200_000
-_SHORTEST_BLOCK = 8192
+_IN_MEMORY = 16 * WINDOW
 _FAR = 3.0
 
 
-def block_size(count: int) -> int:
-    return max(_SHORTEST_BLOCK, _IN_CACHE // (count + 1) // 64 * 64)
-
-
-def blocks(readers: Sequence[Reader], size: int) -> Iterator[tuple[slice, list[np.ndarray]]]:
+def blocks(
+    readers: Sequence[Reader], first: int, last: int, block: int
+) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Reads a window of every vector, and hands it over in blocks that fit the CPU's cache."""
     window = min(WINDOW, max(1, _IN_MEMORY // len(readers)))
-    block = block_size(len(readers))
-    for start in range(0, size, window):
-        stop = min(start + window, size)
+    for start in range(first, last, window):
+        stop = min(start + window, last)
         rows = [read(start, stop) for read in readers]
         for at in range(0, stop - start, block):
             span = slice(start + at, min(start + at + block, stop))

@@ -1,9 +1,11 @@
 """What a rule is given, and what it gives back."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -11,9 +13,13 @@ if TYPE_CHECKING:
     from spanwise.tasks.merge import Merge
 
 Reader = Callable[[int, int], np.ndarray]
-"""Elements `start` to `stop` of a vector, which may be on disk."""
+"""Elements `start` to `stop` of a vector, which may be on disk. Threads may share one."""
+
+T = TypeVar("T")
 
 WINDOW = 1 << 20
+THREADS = min(4, os.cpu_count() or 1)
+"""More would only wait for the memory."""
 
 
 @dataclass(frozen=True)
@@ -62,17 +68,30 @@ def windows(size: int) -> Iterator[tuple[int, int]]:
         yield start, min(start + WINDOW, size)
 
 
+def in_threads(work: Callable[[int, int], T], size: int) -> list[T]:
+    """The result for each window, in their order, so that it is the same on any number of cores."""
+    if size <= WINDOW:
+        return [work(0, size)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(lambda window: work(*window), windows(size)))
+
+
 def combine(
     slots: Sequence[Slot], model: np.ndarray, gains: Sequence[float], pulls: Sequence[float]
 ) -> Outcome:
     """Σ gainᵢ · (Δᵢ + pullᵢ · (baseᵢ − model)), in the order given."""
     amounts = [gain * pull for gain, pull in zip(gains, pulls, strict=True)]
     step = towards_bases(slots, model, amounts)
-    for start, stop in windows(len(model)):
-        part = step[start:stop]
+
+    def add(start: int, stop: int) -> None:
+        part, term = step[start:stop], np.empty(stop - start, model.dtype)
         for slot, gain in zip(slots, gains, strict=True):
             if gain:
-                part += np.float32(gain * slot.scale) * slot.delta(start, stop)
+                part += np.multiply(
+                    slot.delta(start, stop), np.float32(gain * slot.scale), out=term
+                )
+
+    in_threads(add, len(model))
     return Outcome(step, gains)
 
 

@@ -4,8 +4,9 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial import distance
 
-from spanwise.rules import ordering
+from spanwise.rules import krum, ordering
 from spanwise.rules.rule import Slot
 from spanwise.tasks.merge import Merge
 
@@ -73,6 +74,13 @@ def test_krum_matches_its_definition(count, attackers):
     for rule, keep in (("krum", 1), ("multi-krum", count - attackers)):
         step = merged(rule, updates, attackers=attackers).step
         np.testing.assert_allclose(step, obvious_krum(updates, attackers, keep), atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [4, 17])
+def test_distances_over_several_windows_match_scipy(count):
+    updates = cloud(count, (1 << 20) + 70_001)
+    squares = krum.squared_distances(list(map(reader, updates)), updates.shape[1])
+    np.testing.assert_allclose(squares, distance.cdist(updates, updates, "sqeuclidean"), rtol=1e-5)
 
 
 def test_krum_squares_its_distances():
