@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spanwise.access import audit
 from spanwise.errors import BadInput, Conflict, NotFound
-from spanwise.store import backup, blobs, schema, state
+from spanwise.store import backup, blobs, files, schema, state
 from spanwise.store.database import Database
 from spanwise_edge import schema as gateway_schema
 
@@ -39,9 +39,25 @@ def test_the_migrations_build_the_tables_that_the_code_declares(database):
 
 
 def test_sqlite_commits_survive_a_power_cut(tmp_path):
-    with closing(Database(tmp_path / "node.db")) as database, database.read() as db:
-        names = ("journal_mode", "synchronous", "foreign_keys")
-        assert [db.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names] == ["wal", 2, 1]
+    def pragmas(transaction):
+        with transaction as db:
+            names = ("journal_mode", "synchronous", "foreign_keys")
+            return [db.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names]
+
+    with closing(Database(tmp_path / "node.db")) as database:
+        assert pragmas(database.write(durable=False)) == ["wal", 1, 1]
+        assert pragmas(database.write()) == ["wal", 2, 1]
+
+
+def test_a_file_is_not_removed_until_the_commit_that_frees_it_is_on_disk(tmp_path, monkeypatch):
+    database, flushed = Database(tmp_path / "node.db"), []
+    with database.write() as db:
+        blobs.put(db, "x", bytes(blobs.FILE_BYTES))
+    [file] = tmp_path.glob("node.db-blobs/*")
+    monkeypatch.setattr(files, "sync", lambda path: flushed.append((path.name, file.exists())))
+    with database.write(durable=False) as db:
+        blobs.delete(db, "x")
+    assert flushed == [("node.db-wal", True)] and not file.exists()
 
 
 def test_a_failed_transaction_leaves_nothing(database):
@@ -55,7 +71,7 @@ def test_a_failed_transaction_leaves_nothing(database):
 def test_a_large_blobs_file_lives_exactly_as_long_as_its_row(tmp_path):
     database, large = Database(tmp_path / "node.db"), bytes(range(256)) * 8192
 
-    def files():
+    def count():
         return len(list(tmp_path.glob("node.db-blobs/*")))
 
     with database.write() as db:
@@ -67,11 +83,11 @@ def test_a_large_blobs_file_lives_exactly_as_long_as_its_row(tmp_path):
     (tmp_path / "node.db-blobs/left-by-a-crash").write_bytes(large)
     with Database(tmp_path / "node.db").read() as db:
         assert blobs.read(db, "x", 250) == large[250:] + b"tail"
-        assert (files(), blobs.file_bytes(db)) == (1, len(large))
+        assert (count(), blobs.file_bytes(db)) == (1, len(large))
     with database.write() as db:
         blobs.delete(db, "x")
-        assert files() == 1
-    assert files() == 0
+        assert count() == 1
+    assert count() == 0
 
 
 def test_a_reader_keeps_its_snapshot_while_a_writer_commits(database):

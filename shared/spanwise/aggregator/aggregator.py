@@ -5,15 +5,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from spanwise.access import accounts
 from spanwise.access.accounts import Account
-from spanwise.aggregator import intake, merging, offers, quarantine, rounds, slots, uploads
+from spanwise.aggregator import intake, merging, quarantine, rounds, slots, uploads
 from spanwise.aggregator.merging import Merged
 from spanwise.aggregator.slots import Arrival
+from spanwise.aggregator.visit import Visit, has_returned
 from spanwise.errors import (
     BadInput,
     Conflict,
@@ -23,7 +24,7 @@ from spanwise.errors import (
     SpanwiseError,
     Unavailable,
 )
-from spanwise.federation import bulletins, reports, revision, tasks, versions
+from spanwise.federation import reports, revision, tasks, versions
 from spanwise.federation.layout import digest
 from spanwise.federation.parcel import Bytes
 from spanwise.federation.sync import Answer, Call
@@ -31,12 +32,11 @@ from spanwise.federation.tasks import TaskState
 from spanwise.federation.update import Receipt
 from spanwise.federation.vote import VOTE
 from spanwise.secure import opened
-from spanwise.store import backup
 from spanwise.store.database import Clock, Connection, Database
 from spanwise.tasks.merge import Merge
 
 log = logging.getLogger(__name__)
-_SEEN_EVERY_S = 30.0
+T = TypeVar("T")
 
 
 class Delivery(NamedTuple):
@@ -58,48 +58,36 @@ class Aggregator(ABC):
 
     def sync(self, child: Account, call: Call) -> Answer:
         """Store the child's reports, and offer it what it lacks."""
-        if child.role != "region" and any(report.origin for report in call.reports):
-            raise Forbidden("only a region may relay the reports of other sites")
-        now = self.clock()
+        return _only(self.sync_all([(child, call)]))
+
+    def sync_all(self, calls: Sequence[tuple[Account, Call]]) -> list[Answer | SpanwiseError]:
+        """In one commit, so that a crowd waits for the disk once. A refusal affects no other."""
+        answers: list[Answer | SpanwiseError] = []
+        visits, now = [], self.clock()
         with self.database.read() as db:
-            states = [] if call.reports_only else tasks.every(db)
-            answer = Answer(revision=revision.current(db), now=now, restored=backup.restored_at(db))
-            if call.bulletins != bulletins.fingerprint(db):
-                answer.bulletins = bulletins.every(db)
-            known = rounds.interests_of(db, child.name)
-            wanted = {s.name: offers.interest(s, call.holdings.get(s.name)) for s in states}
-            news = {task: want for task, want in wanted.items() if want != known.get(task)}
-            for state in states:
-                holding = call.holdings.get(state.name)
-                answer.offers[state.name] = offers.offer(db, state, child, holding, now)
-        # These change who a round waits for, and so who is invited.
-        returned = abs(now - child.seen) > _SEEN_EVERY_S
-        toggled = any(want.idle != known.get(t, rounds.Interest()).idle for t, want in news.items())
-        if call.reports or news or returned:
+            states = tasks.every(db)
+            for child, call in calls:
+                try:
+                    visits.append(Visit(db, states, child, call, now))
+                    answers.append(visits[-1].answer)
+                except SpanwiseError as refusal:
+                    answers.append(refusal)
+        if to_note := [visit for visit in visits if visit.has_news]:
             with self.database.write() as db:
-                accounts.mark_seen(db, child.name, now)
-                reports.receive(db, child.name, call.reports, now)
-                for task, interest in news.items():
-                    rounds.note_interest(db, task, child.name, interest)
-                for state in states if returned or toggled else ():
-                    answer.offers[state.name].invited = rounds.is_invited(db, state, child, now)
-                if toggled:
-                    revision.advance(db)
-        if call.reports or toggled:
+                for visit in sorted(to_note, key=lambda visit: visit.child.name):  # locks in order
+                    visit.note(db)
+        if any(visit.may_move_a_round for visit in visits):
             self.wake()
-        return answer
+        return answers
 
     def accept(
         self, child: Account, task: str, payload: Bytes, update_id: str = "", offset: int = 0
     ) -> Receipt:
         """Store an update durably. With `update_id`, `payload` is that upload from `offset` on."""
-        (answer,) = self.accept_all([Delivery(child, task, payload, update_id, offset)])
-        if isinstance(answer, SpanwiseError):
-            raise answer
-        return answer
+        return _only(self.accept_all([Delivery(child, task, payload, update_id, offset)]))
 
     def accept_all(self, deliveries: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
-        """In one commit, so that a crowd waits for the disk once. A refusal affects no other."""
+        """Likewise in one commit."""
         answers: dict[int, Receipt | SpanwiseError] = {}
         arrivals = {}
         for index, delivery in enumerate(deliveries):
@@ -122,7 +110,7 @@ class Aggregator(ABC):
                     except (BadInput, Conflict, Forbidden, NotFound) as refusal:
                         answers[index] = refusal  # which comes before anything is written
                     uploads.discard(db, task, child.name)
-                    if abs(now - child.seen) > _SEEN_EVERY_S:
+                    if has_returned(child, now):
                         accounts.mark_seen(db, child.name, now)
             self.wake()
         return [answers[index] for index in range(len(deliveries))]
@@ -214,3 +202,10 @@ class Aggregator(ABC):
             model = versions.vector(db, state.name, state.head.hash)
             merged = merging.merge(db, state, model, current.settings, now)
             self._deliver(db, state, model, merged, current.settings)
+
+
+def _only(answers: Sequence[T | SpanwiseError]) -> T:
+    (answer,) = answers
+    if isinstance(answer, SpanwiseError):
+        raise answer
+    return answer

@@ -8,9 +8,11 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from spanwise.access.accounts import Account
 from spanwise.aggregator import uploads
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.bell import Bell
+from spanwise.aggregator.crowd import Crowd
 from spanwise.aggregator.receiving import Receiver, chunks
 from spanwise.errors import NotFound
 from spanwise.federation import versions
@@ -22,6 +24,8 @@ from spanwise.web.auth import Node, Seeder
 
 MAX_MODEL_BYTES = 1 << 30
 BINARY = "application/octet-stream"
+_LINGER_S = 0.1
+_PIECE_BYTES = 1 << 19
 
 Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
@@ -32,13 +36,16 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
     # These bodies are limited by the task's own model, as they are read.
     large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * MAX_MODEL_BYTES + (4 << 20))
     # Each download holds a piece in memory, and a piece of a Postgres row costs the whole row.
-    piece_bytes = blobs.FILE_BYTES if aggregator.database.is_sqlite else blobs.CHUNK_BYTES
+    piece_bytes = _PIECE_BYTES if aggregator.database.is_sqlite else blobs.CHUNK_BYTES
     database, receiver = aggregator.database, Receiver(aggregator)
+    callers: Crowd[tuple[Account, Call], Answer] = Crowd(aggregator.sync_all)
 
     @routes.post("/sync", response_model=Answer)
     async def sync(call: Call, who: Node) -> Response:
         """Hand over reports, and hear of tasks and versions."""
-        answer = await run_in_threadpool(aggregator.sync, who, call)
+        if call.after is not None:
+            await bell.wait(call.after, _LINGER_S)
+        answer = await callers.join((who, call))
         return Response(answer.model_dump_json(), media_type="application/json")
 
     @routes.get("/news")

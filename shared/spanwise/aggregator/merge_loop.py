@@ -13,6 +13,7 @@ _POLL_S = 1.0
 _REST = 8
 """Each arrival wakes the loop, and each look reads every child. After a look that finds nothing
 due, it rests this many times as long, so that looking cannot crowd out the updates."""
+_FREE_LOOK_S = 0.001
 
 
 class MergeLoop(Loop):
@@ -26,7 +27,8 @@ class MergeLoop(Loop):
         aggregator.wake = self.wake
 
     def _tick(self) -> float:
-        time.sleep(max(0.0, self._rest_until - time.monotonic()))
+        if (rest_s := self._rest_until - time.monotonic()) > 0:
+            time.sleep(rest_s)
         started = time.thread_time()
         due = self._aggregator.tick()
         with self._aggregator.database.read() as db:
@@ -35,6 +37,6 @@ class MergeLoop(Loop):
             self.bell.ring(current)
             self._announce()
         else:
-            rest_s = min(_POLL_S, _REST * (time.thread_time() - started))
+            rest_s = min(_POLL_S, _REST * (time.thread_time() - started - _FREE_LOOK_S))
             self._rest_until = time.monotonic() + rest_s
         return min(_POLL_S, max(0.0, due - self._aggregator.clock()))

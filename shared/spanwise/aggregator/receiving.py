@@ -4,7 +4,7 @@ import asyncio
 import mmap
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import IO
 
@@ -15,21 +15,20 @@ from starlette.requests import ClientDisconnect
 from spanwise.access.accounts import Account
 from spanwise.aggregator import intake, uploads
 from spanwise.aggregator.aggregator import Aggregator, Delivery
+from spanwise.aggregator.crowd import Crowd
 from spanwise.errors import TooLarge, Unavailable
 from spanwise.federation import tasks
 from spanwise.federation.parcel import Bytes
 from spanwise.federation.update import Receipt
 
 _IN_MEMORY_BYTES = 1 << 20
-_MOST_A_COMMIT = 64
 _SAVE_EVERY_S = 5.0
 
 
 async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
     """The body, refused as soon as it is known to pass `limit`."""
-    declared = request.headers.get("content-length", "")
     too_large = TooLarge(f"the body is too large: {limit} bytes is the most that fits")
-    if declared.isdigit() and int(declared) > limit:
+    if _declared_bytes(request) > limit:
         raise too_large
     size = 0
     try:
@@ -48,8 +47,7 @@ class Receiver:
         self._limits: dict[str, int] = {}
         # Large updates wait on disk for their turn, so memory does not grow with the fleet.
         self._turn = asyncio.Semaphore(2)
-        self._crowd: list[tuple[Delivery, asyncio.Future[Receipt]]] = []
-        self._storing: asyncio.Task[None] | None = None
+        self._small: Crowd[Delivery, Receipt] = Crowd(aggregator.accept_all)
 
     async def receive(
         self, request: Request, child: Account, task: str, update_id: str = "", offset: int = 0
@@ -59,7 +57,8 @@ class Receiver:
             offset = await self._spool(request, child, task, update_id, offset, spool)
             request.state.body_ended = time.monotonic()
             if spool.tell() + offset <= _IN_MEMORY_BYTES:
-                return await self._join(Delivery(child, task, _drain(spool), update_id, offset))
+                delivery = Delivery(child, task, _drain(spool), update_id, offset)
+                return await self._small.join(delivery)
             async with self._turn:
                 return await run_in_threadpool(self._accept, child, task, update_id, offset, spool)
 
@@ -70,29 +69,6 @@ class Receiver:
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
             offset = await self._spool(request, child, task, update_id, offset, spool)
             return await run_in_threadpool(self._save, child, task, update_id, offset, spool)
-
-    async def _join(self, delivery: Delivery) -> Receipt:
-        """Small updates that come while one commit is under way share the next."""
-        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._crowd.append((delivery, receipt))
-        if self._storing is None or self._storing.done():
-            self._storing = asyncio.create_task(self._store_crowds())
-        return await asyncio.shield(receipt)
-
-    async def _store_crowds(self) -> None:
-        while crowd := self._crowd[:_MOST_A_COMMIT]:
-            del self._crowd[: len(crowd)]
-            deliveries, receipts = zip(*crowd, strict=True)
-            answers: Sequence[Receipt | Exception]
-            try:
-                answers = await asyncio.to_thread(self._aggregator.accept_all, deliveries)
-            except Exception as failure:  # each request raises it
-                answers = [failure] * len(crowd)
-            for receipt, answer in zip(receipts, answers, strict=True):
-                if isinstance(answer, Exception):
-                    receipt.set_exception(answer)
-                else:
-                    receipt.set_result(answer)
 
     async def _spool(
         self,
@@ -108,6 +84,8 @@ class Receiver:
             self._limits[task] = await run_in_threadpool(self._limit, task)
         save = partial(self._save, child, task, update_id)
         save_at = time.monotonic() + _SAVE_EVERY_S
+        if _declared_bytes(request) > _IN_MEMORY_BYTES:
+            spool.fileno()  # which moves it to disk
         try:
             async for chunk in chunks(request, self._limits[task] - offset):
                 spool.write(chunk)
@@ -142,6 +120,10 @@ class Receiver:
             spool.flush()
             rest = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
         return self._aggregator.accept(child, task, rest, update_id, offset)
+
+
+def _declared_bytes(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
 
 
 def _drain(spool: IO[bytes]) -> bytes:

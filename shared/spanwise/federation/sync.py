@@ -6,8 +6,10 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from spanwise.federation.reports import BATCH, Posted
 from spanwise.federation.tasks import Definition, Standing
-from spanwise.federation.update import Hash, Receipt
+from spanwise.federation.update import Count, Hash, Receipt
 from spanwise.settings import Name, Settings
+
+MOST_ENCLOSED_BYTES = 500_000
 
 
 class Holding(Settings):
@@ -26,14 +28,20 @@ class Call(Settings):
     reports: list[Posted] = Field([], max_length=BATCH)
     reports_only: bool = False
     """The caller is busy with a transfer, and wants no offers."""
+    after: Count | None = None
+    """The caller has just sent an update, and would wait a moment for a later revision."""
+    enclose_bytes: int = Field(0, ge=0, le=MOST_ENCLOSED_BYTES)
+    """Parts may come within the answer, up to this size in all."""
 
 
-class Offer(BaseModel):
+class Offer(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     definition: Definition | None = None
     """Only when the child's differs."""
     standing: Standing
     routes: dict[Hash, dict[str, int]] = {}
     """For each version that the child lacks, the parts to download and their sizes."""
+    enclosed: dict[str, bytes] = {}
+    """Parts that need no download."""
     invited: bool = True
     slot: Receipt | None = None
 

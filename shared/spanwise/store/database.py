@@ -20,11 +20,11 @@ Connection = sa.Connection
 Clock = Callable[[], float]
 """Unix seconds. Services pass `time.time`; tests and experiments pass a virtual clock."""
 
+_UNUSABLE = (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.DatabaseError)
 _PRAGMAS = (
     "busy_timeout=60000",
     "page_size=16384",
     "journal_mode=WAL",
-    "synchronous=FULL",
     "foreign_keys=ON",
     "secure_delete=FAST",
     "journal_size_limit=134217728",
@@ -56,39 +56,44 @@ class Database:
                     self._files.sweep(set(db.scalars(sa.select(blobs.c.file))))
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self, durable: bool = True) -> Iterator[Connection]:
+        """Work that would simply be done again need not be `durable`. Its commit does not wait for
+        the disk, and a power cut before the next durable one may undo it, whole. A crash cannot."""
+        begin = (f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE")
         with self._writer:
             committed: bool | None = False
             try:
-                with self._transaction("BEGIN IMMEDIATE", "READ COMMITTED") as db:
+                with self._transaction(begin, "READ COMMITTED") as db:
                     yield db
                     committed = None
                 committed = True
             finally:
                 if self._files:
-                    self._files.settle(committed)
+                    self._files.settle(committed, durable)
 
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent snapshot, which blocks no writer."""
-        return self._transaction("BEGIN", "REPEATABLE READ")
+        return self._transaction(("BEGIN",), "REPEATABLE READ")
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, sqlite_begin: str, postgres_level: str) -> Iterator[Connection]:
+    def _transaction(
+        self, sqlite_begin: Sequence[str], postgres_level: str
+    ) -> Iterator[Connection]:
         try:
             with self._turn, self._engine.connect() as db:
                 if not self.is_sqlite:
                     db.execution_options(isolation_level=postgres_level)
                 with db.begin():
-                    if self.is_sqlite:
-                        db.exec_driver_sql(sqlite_begin)
+                    for statement in sqlite_begin if self.is_sqlite else ():
+                        db.connection.cursor().execute(statement)
                     yield db
-        except (sa.exc.DatabaseError, sa.exc.TimeoutError) as error:
+        except (sa.exc.DatabaseError, *_UNUSABLE) as error:
             cause = getattr(error, "orig", error)
             is_damaged = type(cause) is sqlite3.DatabaseError
-            if not (is_damaged or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)):
+            if not (is_damaged or isinstance(error, _UNUSABLE)):
                 raise
             raise Unavailable(f"the database cannot be used: {cause}") from error
 

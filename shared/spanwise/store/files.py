@@ -19,6 +19,7 @@ class Files:
 
     def __init__(self, database: Path) -> None:
         self.folder = database.with_name(f"{database.name}-blobs")
+        self._log = database.with_name(f"{database.name}-wal")
         self.freed: list[str] = []
         self._written: list[str] = []
 
@@ -47,11 +48,14 @@ class Files:
                 f"a blob was replaced as it was read, or {self.folder} is damaged"
             ) from None
 
-    def settle(self, committed: bool | None) -> None:
+    def settle(self, committed: bool | None, durable: bool) -> None:
         """At a transaction's end. None is a commit that failed, and may yet have taken effect."""
-        for name in () if committed is None else self.freed if committed else self._written:
-            (self.folder / name).unlink(missing_ok=True)
+        unnamed = [] if committed is None else self.freed if committed else self._written
         self.freed, self._written = [], []
+        if unnamed and not durable:  # or a power cut could bring back a row without its file
+            sync(self._log)
+        for name in unnamed:
+            (self.folder / name).unlink(missing_ok=True)
 
     def sweep(self, named: Collection[str]) -> None:
         """Remove what a crash left behind."""

@@ -55,7 +55,7 @@ class Downloader:
         for version in self._offer.standing.versions():
             if not self._holds(version.hash):
                 weights = self._version(version.hash)
-                with self._database.write() as db:
+                with self._database.write(durable=False) as db:
                     versions.store(db, task.name, version.hash, weights)
                     versions.add(db, tasks.lock(db, task.name), version, {})
 
@@ -85,13 +85,16 @@ class Downloader:
             if len(step) != size:
                 step = bytes(self._part(part, size))
                 # Kept, both to resume after a cut and to serve this node's own children.
-                with self._database.write() as db:
+                with self._database.write(durable=False) as db:
                     source, target = part.split("-")
                     versions.add_step(db, task, source, target, step)
             weights = versions.apply_step(weights, step, task.layout)
         return weights
 
     def _part(self, part: str, size: int) -> memoryview:
+        if enclosed := self._offer.enclosed.get(part):
+            self._pace.traffic.down += len(enclosed)
+            return memoryview(enclosed)
         task = self._task.name
         name, data = _partial(task), np.empty(size, np.uint8).data
         with self._database.read() as db:

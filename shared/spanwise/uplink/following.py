@@ -1,9 +1,15 @@
-"""Keeps a child's list of tasks in step with its parent's."""
+"""Keeps a child's tasks, and their standing, in step with its parent's."""
 
-from spanwise.federation import deletion, revision, tasks
+from collections.abc import Callable
+
+from spanwise.federation import deletion, revision, tasks, versions
 from spanwise.federation.sync import Answer, Call, Offer
 from spanwise.federation.tasks import Definition, Progress, TaskState
+from spanwise.federation.update import Base
 from spanwise.store.database import Connection, Database
+from spanwise.uplink.outbox import Outbox
+
+Adopted = Callable[[Connection, TaskState, Base | None], None]
 
 
 def define(database: Database, name: str, offer: Offer) -> TaskState:
@@ -49,3 +55,46 @@ def closed(call: Call, answer: Answer) -> set[str]:
         if offer.standing.finished
         or (offer.standing.head is None and name in call.holdings and call.holdings[name].models)
     }
+
+
+def adopt(db: Connection, state: TaskState, offer: Offer, adopted: Adopted) -> None:
+    """Take the standing of an offer whose versions are stored."""
+    progress, standing = state.progress, offer.standing
+    before, moved = progress.head, standing.head != progress.anchor
+    box = Outbox(db, state)
+    if box.answered(offer.slot):
+        box.settle()
+    for name, value in news(progress, offer).items():
+        setattr(progress, name, value)
+    if moved and standing.head:
+        progress.head, progress.rounds = standing.head, standing.rounds
+        progress.position += 1
+        if before and before.epoch != standing.head.epoch:
+            box.clear()
+    for version in standing.versions():
+        is_new_head = moved and version == standing.head
+        if is_new_head or not versions.find(db, state.name, version.publisher, version.number):
+            versions.add(db, state, version, {})
+    if moved:
+        adopted(db, state, before)
+    tasks.save(db, state)
+    revision.advance(db)
+
+
+def is_rolled_back(state: TaskState, offer: Offer) -> bool:
+    ours, theirs = state.progress.anchor, offer.standing.head
+    return bool(ours and theirs and ours.epoch != theirs.epoch)
+
+
+def news(progress: Progress, offer: Offer) -> dict[str, object]:
+    """The fields of `progress` that the offer changes."""
+    standing = offer.standing
+    told = {
+        "anchor": standing.head,
+        "candidate": standing.candidate,
+        "stable": standing.stable,
+        "orders": standing.orders,
+        "finished": standing.finished,
+        "invited": offer.invited,
+    }
+    return {name: value for name, value in told.items() if getattr(progress, name) != value}

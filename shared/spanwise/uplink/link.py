@@ -20,6 +20,8 @@ from spanwise.web.address import Address
 log = logging.getLogger(__name__)
 _POLL_S = 0.5
 _FIRST_RETRY_S = 0.2
+_IDLE_S = 0.02
+"""A busy link hears the news in its own calls. It is watched only after a pause this long."""
 
 
 class ParentSettings(Address, Pacing):
@@ -53,8 +55,9 @@ class Link:
         self._exchanging = False
         self._heard = 0
         self._failures = 0
-        self._retry_at = self._heartbeat_at = 0.0
+        self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = 0.0
         self._loop = Loop("uplink", self._step)
+        self._watcher = Loop("watching the parent", self._watch)
         self._threads = ExitStack()
 
     def wake(self) -> None:
@@ -67,7 +70,7 @@ class Link:
         self._threads.enter_context(self._loop)
         self._threads.enter_context(Loop("reporting", self._report))
         if self._uplink.pace.may_watch:
-            self._threads.enter_context(Loop("watching the parent", self._watch))
+            self._threads.enter_context(self._watcher)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -78,12 +81,14 @@ class Link:
         if now < self._retry_at:
             return self._retry_at - now
         self._beat()
-        has_news = self._failures or self._heard > uplink.revision or uplink.has_news()
-        if not (has_news and self._may_call()):
+        if not ((self._is_behind() or uplink.has_news()) and self._may_call()):
+            if not self._is_idle():
+                return _IDLE_S if now < self._idle_at else _POLL_S
+            self._watcher.wake()
             return _POLL_S
         heard, self._exchanging = self._heard, True
         try:
-            uplink.exchange()
+            uplink.exchange(is_current=uplink.pace.may_watch and not self._is_behind())
         except SpanwiseError as error:
             self._back_off(error)
         else:
@@ -91,9 +96,16 @@ class Link:
             if heard > uplink.revision:  # the parent was restored from a backup
                 self._heard = uplink.revision
         finally:
-            self._exchanging = False
+            self._exchanging, self._idle_at = False, time.monotonic() + _IDLE_S
         self._exchanged()
         return 0.0
+
+    def _is_behind(self) -> bool:
+        """Whether the parent may have something to say."""
+        return not self._idle_at or self._failures > 0 or self._heard > self._uplink.revision
+
+    def _is_idle(self) -> bool:
+        return not (self._exchanging or self._is_behind()) and time.monotonic() >= self._idle_at
 
     def _report(self) -> float:
         """Incidents and heartbeats pass a transfer on a connection of their own."""
@@ -129,13 +141,12 @@ class Link:
         self._retry_at = time.monotonic() + random.uniform(longest / 2, longest)
 
     def _watch(self) -> float:
-        if self._failures:
+        if not self._is_idle() or time.monotonic() < self._watch_at:
             return _POLL_S
         try:
-            self._heard = self._watched.watch(max(self._heard, self._uplink.revision))
+            self._heard = self._watched.watch(self._uplink.revision)
         except SpanwiseError:
             self._heard = self._uplink.revision + 1  # an exchange will find out what is wrong
-            self.wake()
-            return 2 * _POLL_S
+            self._watch_at = time.monotonic() + 2 * _POLL_S
         self.wake()
-        return 0.0
+        return _POLL_S

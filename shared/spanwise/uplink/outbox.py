@@ -1,4 +1,4 @@
-"""A task's updates on their way to one parent.
+"""A task's updates on their way to the parent.
 
 An update waits as a plain vector, where a newer one can replace it. It is sealed (compressed, to
 bytes that no retry changes) only when the link is there to say how hard.
@@ -21,11 +21,7 @@ from spanwise.store.database import Connection, upsert
 from spanwise.tasks.compression import Compression
 from spanwise.uplink.tables import outboxes
 
-PRIMARY = "parent"
-
-_LOAD = sa.select(outboxes.c.state).where(
-    outboxes.c.parent == sa.bindparam("parent"), outboxes.c.task == sa.bindparam("task")
-)
+_LOAD = sa.select(outboxes.c.state).where(outboxes.c.task == sa.bindparam("task"))
 
 
 class _State(BaseModel):
@@ -53,11 +49,11 @@ class _State(BaseModel):
 class Outbox:
     """A view for the length of one transaction."""
 
-    def __init__(self, db: Connection, task: TaskState, parent: str = PRIMARY) -> None:
+    def __init__(self, db: Connection, task: TaskState) -> None:
         self._db = db
         self._task = task
-        self._key = {"parent": parent, "task": task.name}
-        self._prefix = f"outbox/{parent}/{task.name}"
+        self._key = {"task": task.name}
+        self._prefix = f"outbox/{task.name}"
         stored = db.scalar(_LOAD, self._key)
         self.state = _State.model_validate_json(stored) if stored else _State()
 

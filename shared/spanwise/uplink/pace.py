@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spanwise.federation.sync import MOST_ENCLOSED_BYTES
 from spanwise.settings import Settings
 from spanwise.store import state
 from spanwise.store.database import Clock, Connection
@@ -29,6 +30,8 @@ _TRANSFER_SHARE = 1e-4
 """`auto` aims for a transfer to take this share of `every_s`: 8.6 s of a day."""
 _SHORTEST_TRANSFER_S = 0.5
 _ALWAYS_FITS_BYTES = 64_000
+_MOMENT_S = 0.05
+_ALWAYS_ENCLOSED_BYTES = 2000
 _LEAST_BUDGET_TO_WATCH = 20e6
 """Long polls cost about a megabyte a day."""
 
@@ -141,6 +144,15 @@ class Pace:
         by_budget = _MODEL_SHARE * self._budget_bytes * days / (2 * max(tasks, 1))
         allowance = min(max(by_rate, _ALWAYS_FITS_BYTES), by_budget)
         return allowance if allowance < math.inf else None
+
+    def enclose_bytes(self) -> int:
+        """How much of a model may come within an answer. That saves a call, but takes a third more
+        bytes and cannot resume, so it is for what a link with no budget carries in a moment."""
+        rate = min(self._bytes_per_s(self._meter.up), self._bytes_per_s(self._meter.down))
+        if self._budget_bytes < math.inf:
+            return 0
+        moment_bytes = rate * _MOMENT_S if rate < math.inf else 0
+        return int(min(max(moment_bytes, _ALWAYS_ENCLOSED_BYTES), MOST_ENCLOSED_BYTES))
 
     def status(self) -> dict[str, Any]:
         meter = self._meter

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, Restart, Retrain, TooLarge
@@ -10,6 +11,7 @@ from spanwise.federation.update import Receipt, Update
 from spanwise.store.database import Database
 from spanwise.tasks import soundness
 from spanwise.tasks.compression import Compression
+from spanwise.uplink.meter import BudgetSpent
 from spanwise.uplink.outbox import Outbox
 from spanwise.uplink.pace import Pace
 from spanwise.uplink.parent import Parent
@@ -26,30 +28,35 @@ class Sender:
         self._pace = pace
         self._task = task
 
-    def send(self, slot: Receipt | None, allowance_bytes: float | None) -> None:
+    def observe(self, slot: Receipt | None) -> None:
         """`slot` is the parent's view, which settles any reply that was lost."""
         with self._database.read() as db:
             box = Outbox(db, self._task)
-        more = bool(box.unsent)
         is_ahead = slot and slot.sequence > box.state.sequence
         if (slot and box.state.sealed) or is_ahead or box.is_forgotten(slot):
-            more = self._after(lambda box: box.observe(slot))
-        while more and self._pace.may_send(self._task.name):
-            with self._pace.budgeted():
-                more = self._send_next(allowance_bytes)
+            self._after(lambda box: box.observe(slot))
 
-    def _send_next(self, allowance_bytes: float | None) -> bool:
+    def send(self, allowance_bytes: float | None) -> bool:
+        """Returns whether anything was due."""
+        with self._database.read() as db:
+            unsent = Outbox(db, self._task).unsent
+        more = was_due = bool(unsent) and self._pace.may_send(self._task.name)
+        with suppress(BudgetSpent):
+            while more and self._pace.may_send(self._task.name):
+                with self._pace.budgeted():
+                    more = self._send_next(self._compression(unsent[-1], allowance_bytes))
+        return was_due
+
+    def _send_next(self, compression: Compression) -> bool:
         """Returns whether there is more to send at once."""
         name = self._task.name
-        with self._database.write() as db:
+        # A lossless update seals to the same bytes again, so a power cut may undo its sealing.
+        with self._database.write(durable=compression.codec != "none") as db:
             box = Outbox(db, self._task)
             resuming, newer = box.state.sealed is not None, box.state.waiting
-            if resuming:
-                payload = box.payload()
-            elif newer:
-                payload = box.seal(self._compression(newer, allowance_bytes))
-            else:
+            if not box.unsent:
                 return False
+            payload = box.payload() if resuming else box.seal(compression)
         update_id = box.state.sealed_id
         offset = self._parent.uploaded(name, update_id) if resuming else 0
         if resuming and newer and offset == 0:
@@ -76,8 +83,8 @@ class Sender:
         return task.compression.within(allowance_bytes, self._task.layout.trained, dense)
 
     def _after(self, change: Callable[[Outbox], None]) -> bool:
-        """Returns whether anything is left unsent."""
-        with self._database.write() as db:
+        """Returns whether anything is left unsent. The parent would say the same again."""
+        with self._database.write(durable=False) as db:
             box = Outbox(db, self._task)
             sealed, acknowledged = box.state.sealed, box.state.acknowledged
             change(box)

@@ -5,7 +5,6 @@ from spanwise.store.schema import metadata
 outboxes = sa.Table(
     "outboxes",
     metadata,
-    sa.Column("parent", sa.Text, primary_key=True),
     sa.Column("task", sa.Text, primary_key=True),
     sa.Column("state", sa.Text, nullable=False),
 )

@@ -1,41 +1,37 @@
 """One exchange with the parent: reports up, then updates up, then versions down."""
 
-import logging
 import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
-from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, SpanwiseError, TooLarge
+from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import bulletins, reports, revision, tasks, versions
 from spanwise.federation.sync import Answer, Call, Holding, Offer
-from spanwise.federation.tasks import Progress, TaskState
-from spanwise.federation.update import Base
+from spanwise.federation.tasks import TaskState
 from spanwise.secure import member, offering
-from spanwise.store import blobs
 from spanwise.store.database import Clock, Connection, Database
-from spanwise.uplink import download, following
+from spanwise.uplink import download, following, seeding
 from spanwise.uplink.meter import BudgetSpent
 from spanwise.uplink.outbox import Outbox
 from spanwise.uplink.pace import Pace, Pacing, Traffic
 from spanwise.uplink.parent import Parent
 from spanwise.uplink.sending import Sender
 
-log = logging.getLogger(__name__)
 _MODELS_NAMED = 16
 
 
 class Uplink:
     """`adopted` runs in the transaction in which a new version from the parent becomes the head.
     It is told the head that went before, and prunes what this node no longer needs.
-    `allowance_below` gives the largest step that this node's own children want of a task."""
+    `allowance_below` gives the largest step that this node's children want, if it has any."""
 
     def __init__(
         self,
         database: Database,
         parent: Parent,
-        adopted: Callable[[Connection, TaskState, Base | None], None],
-        allowance_below: Callable[[Connection, str], float | None] = lambda db, task: None,
+        adopted: following.Adopted,
+        allowance_below: Callable[[Connection, str], float | None] | None = None,
     ) -> None:
         self.database = database
         self.parent = parent
@@ -59,18 +55,19 @@ class Uplink:
     def traffic(self) -> Traffic:
         return self.pace.traffic
 
-    def exchange(self) -> None:
+    def exchange(self, is_current: bool = False) -> None:
+        """If the parent's last answer `is_current`, an update goes at once, and the call that
+        follows waits a moment for the version that it may bring."""
         try:
-            answer = self._sync(reports_only=False)
+            answer = self._sync(has_sent=is_current and self._send_unasked())
             following.erase_deleted(self.database, self._closed - answer.offers.keys())
             for name, offer in answer.offers.items():
                 state = following.define(self.database, name, offer)
-                self._seed(state, offer)
-                if name not in self._closed and not _is_rolled_back(state.progress, offer):
-                    allowance = self.pace.allowance_bytes(upward=True, tasks=len(answer.offers))
+                seeding.hand_over(self.database, self.parent, state, offer)
+                if name not in self._closed and not following.is_rolled_back(state, offer):
                     sender = Sender(self.database, self.parent, self.pace, state)
-                    with suppress(BudgetSpent):
-                        sender.send(offer.slot, allowance)
+                    sender.observe(offer.slot)
+                    sender.send(self.pace.allowance_bytes(upward=True, tasks=len(answer.offers)))
                 member.take_part(self.database, self.parent, self.pace, state)
                 with suppress(BudgetSpent):
                     self._receive(state, offer)
@@ -93,7 +90,7 @@ class Uplink:
                 return True
             return any(
                 (self.pace.may_send(state.name) and Outbox(db, state).unsent)
-                or _has_seed(db, state)
+                or seeding.is_waiting(db, state)
                 or offering.has_news(db, state)
                 for state in states
                 if state.name not in self._closed
@@ -105,7 +102,18 @@ class Uplink:
             boxes = {state.name: Outbox(db, state).state for state in tasks.every(db)}
         return {name: box.refusal for name, box in boxes.items() if box.refusal}
 
-    def _sync(self, reports_only: bool) -> Answer:
+    def _send_unasked(self) -> bool:
+        with self.database.read() as db:
+            states = [] if reports.unsent(db) else tasks.every(db)  # reports go first
+        allowance = self.pace.allowance_bytes(upward=True, tasks=len(states))
+        sent = [
+            Sender(self.database, self.parent, self.pace, state).send(allowance)
+            for state in states
+            if state.name not in self._closed
+        ]
+        return any(sent)
+
+    def _sync(self, reports_only: bool = False, has_sent: bool = False) -> Answer:
         while True:
             with self.database.read() as db:
                 states = [] if reports_only else tasks.every(db)
@@ -114,6 +122,8 @@ class Uplink:
                     bulletins=bulletins.fingerprint(db),
                     reports=reports.unsent(db),
                     reports_only=reports_only,
+                    after=self.revision if has_sent else None,
+                    enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
                 )
             answer = self.parent.sync(call)
             self.pace.called(answer.now)
@@ -148,7 +158,8 @@ class Uplink:
         wanted = [version.hash for version in (*progress.versions(), progress.anchor) if version]
         models = dict.fromkeys(wanted + versions.stored_hashes(db, state.name))
         own = self.pace.allowance_bytes(upward=False, tasks=task_count)
-        allowance = min(filter(None, (own, self._allowance_below(db, state.name))), default=None)
+        below = self._allowance_below(db, state.name) if self._allowance_below else None
+        allowance = min(filter(None, (own, below)), default=None)
         return Holding(
             definition=state.definition.hash,
             models=list(models)[:_MODELS_NAMED],
@@ -158,27 +169,12 @@ class Uplink:
             allowance_bytes=allowance and 2 ** (math.floor(4 * math.log2(allowance) + 1e-9) / 4),
         )
 
-    def _seed(self, state: TaskState, offer: Offer) -> None:
-        if state.progress.head:
-            return
-        with self.database.read() as db:
-            first_model = blobs.read(db, seed_blob(state.name))
-        if not first_model:
-            return
-        if offer.standing.head is None:
-            try:
-                self.parent.seed(state.name, first_model)
-            except (BadInput, Conflict, Forbidden, TooLarge) as refusal:
-                log.info("the first model of %s was not taken: %s", state.name, refusal)
-        with self.database.write() as db:
-            blobs.delete(db, seed_blob(state.name))
-
     def _receive(self, state: TaskState, offer: Offer) -> None:
         name, progress, standing = state.name, state.progress, offer.standing
         with self.database.read() as db:
             answered = Outbox(db, state).answered(offer.slot)
             cut = download.interrupted(db, name)
-        if not (answered or _news(progress, offer)):
+        if not (answered or following.news(progress, offer)):
             return
         urgent = progress.anchor is None or standing.orders != progress.orders
         is_first = not progress.rounds or bool(standing.stable and not progress.stable)
@@ -197,61 +193,12 @@ class Uplink:
     def _take(self, state: TaskState, offer: Offer) -> None:
         if offer.standing.head:
             download.Downloader(self.database, self.parent, self.pace, state, offer).fetch()
-        with self.database.write() as db:
+        # A version can be fetched again, but children must not be served one that may vanish.
+        with self.database.write(durable=self._allowance_below is not None) as db:
             download.forget_interrupted(db, state.name)
-            self._adopt(db, tasks.lock(db, state.name), offer)
+            following.adopt(db, tasks.lock(db, state.name), offer, self._adopted)
             if offer.routes:
                 # The first model comes once, and says nothing of what a round costs.
                 routes = offer.routes.values() if state.progress.anchor else ()
                 self.pace.fetched(state.name, sum(sum(route.values()) for route in routes))
                 self.pace.save(db)
-
-    def _adopt(self, db: Connection, state: TaskState, offer: Offer) -> None:
-        progress, standing = state.progress, offer.standing
-        before, moved = progress.head, standing.head != progress.anchor
-        box = Outbox(db, state)
-        if box.answered(offer.slot):
-            box.settle()
-        for name, value in _news(progress, offer).items():
-            setattr(progress, name, value)
-        if moved and standing.head:
-            progress.head, progress.rounds = standing.head, standing.rounds
-            progress.position += 1
-            if before and before.epoch != standing.head.epoch:
-                box.clear()
-        for version in standing.versions():
-            is_new_head = moved and version == standing.head
-            if is_new_head or not versions.find(db, state.name, version.publisher, version.number):
-                versions.add(db, state, version, {})
-        if moved:
-            self._adopted(db, state, before)
-        tasks.save(db, state)
-        revision.advance(db)
-
-
-def seed_blob(task: str) -> str:
-    """Where a gateway leaves a first model for a task that has none."""
-    return f"seed/{task}"
-
-
-def _has_seed(db: Connection, state: TaskState) -> bool:
-    return state.progress.head is None and blobs.size(db, seed_blob(state.name)) > 0
-
-
-def _is_rolled_back(progress: Progress, offer: Offer) -> bool:
-    ours, theirs = progress.anchor, offer.standing.head
-    return bool(ours and theirs and ours.epoch != theirs.epoch)
-
-
-def _news(progress: Progress, offer: Offer) -> dict[str, object]:
-    """The fields of `progress` that the offer changes."""
-    standing = offer.standing
-    told = {
-        "anchor": standing.head,
-        "candidate": standing.candidate,
-        "stable": standing.stable,
-        "orders": standing.orders,
-        "finished": standing.finished,
-        "invited": offer.invited,
-    }
-    return {name: value for name, value in told.items() if getattr(progress, name) != value}

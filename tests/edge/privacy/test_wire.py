@@ -67,18 +67,18 @@ def test_the_page_lists_every_field_that_a_message_can_hold():
 @pytest.fixture
 def heard(monkeypatch):
     """What reaches the cloud: the bodies of reports by kind, and under `update` the parcels."""
-    found, sync, accept = defaultdict(list), Cloud.sync, Cloud.accept_all
+    found, sync, accept = defaultdict(list), Cloud.sync_all, Cloud.accept_all
 
-    def note_call(cloud, child, call):
-        for report in call.reports:
+    def note_calls(cloud, calls):
+        for report in (report for _, call in calls for report in call.reports):
             found[report.kind].append(report.body)
-        return sync(cloud, child, call)
+        return sync(cloud, calls)
 
     def note_update(cloud, deliveries):
         found["update"] += [bytes(delivery.payload) for delivery in deliveries]
         return accept(cloud, deliveries)
 
-    monkeypatch.setattr(Cloud, "sync", note_call)
+    monkeypatch.setattr(Cloud, "sync_all", note_calls)
     monkeypatch.setattr(Cloud, "accept_all", note_update)
     return found
 

@@ -79,10 +79,11 @@ class Federation(RuleBasedStateMachine):
     def pick(self, data):
         return data.draw(st.sampled_from(sorted(self.parents)))
 
-    @rule(name=gateways, fault=faults)
-    def train_and_call(self, name, fault):
+    @rule(name=gateways, fault=faults, is_current=st.booleans())
+    def train_and_call(self, name, fault, is_current):
+        """A child may be wrong to think that it has heard everything."""
         self.train(name)
-        self.call(name, fault)
+        self.call(name, fault, is_current)
 
     @rule(name=gateways)
     def train(self, name):
@@ -92,10 +93,10 @@ class Federation(RuleBasedStateMachine):
     def exchange(self, data, fault):
         self.call(self.pick(data), fault)
 
-    def call(self, name, fault):
+    def call(self, name, fault, is_current=False):
         self.parents[name].fault = fault
         with suppress(Unavailable):
-            self.nodes()[name].uplink.exchange()
+            self.nodes()[name].uplink.exchange(is_current)
         self.parents[name].fault = None
 
     @rule(wait_s=st.sampled_from([0, DEADLINE_S, 4 * DEADLINE_S]), fault=faults)

@@ -203,3 +203,34 @@ def test_retries_back_off_with_jitter_up_to_a_limit(pair, monkeypatch):
     longest = [min(60, 0.2 * 2**attempt) for attempt in range(14)]
     assert all(most / 2 <= pause <= most for pause, most in zip(pauses, longest, strict=True))
     assert len(set(pauses[-5:])) == 5
+
+
+def test_a_quick_round_is_two_calls_with_the_version_inside_the_answer(pair, monkeypatch):
+    monkeypatch.setattr("spanwise.aggregator.child_routes._LINGER_S", 30)
+    pair.create(size=400)
+    pair.uplink.exchange()
+    pair.proxy.calls.clear()
+    pair.queue(NOISE[:400])
+    pair.uplink.exchange(is_current=True)
+    assert [call.is_upload for call in pair.proxy.calls] == [True, False]
+    assert np.array_equal(head(pair.database), 2 * NOISE[:400])
+    assert pair.uplink.traffic.down > 2 * 4 * 400 and not pair.uplink.has_news()
+
+
+def test_under_a_budget_a_version_is_never_enclosed(pair, monkeypatch):
+    monkeypatch.setattr("spanwise.aggregator.child_routes._LINGER_S", 30)
+    pair.pacing["daily_budget_mb"] = 1000
+    pair.restart()
+    pair.create(size=400)
+    pair.uplink.exchange()
+    pair.queue(NOISE[:400])
+    pair.uplink.exchange(is_current=True)
+    assert [len(call.reply) for call in pair.downloads()] == [1600, 1600]
+
+
+def test_an_incident_goes_before_an_update_even_when_the_parent_has_no_news(joined):
+    joined.queue()
+    with joined.database.write() as db:
+        reports.post(db, reports.URGENT, "tilt", {})
+    joined.uplink.exchange(is_current=True)
+    assert b"tilt" in joined.proxy.calls[0].body and joined.proxy.calls[1].is_upload

@@ -15,7 +15,7 @@ from spanwise.store import state as stored
 from spanwise.store.database import Clock, Connection, Database
 from spanwise.tasks.method import is_synchronous
 from spanwise.uplink.outbox import Outbox
-from spanwise.uplink.uplink import seed_blob
+from spanwise.uplink.seeding import seed_blob
 from spanwise_edge.kinds.kind import Score
 from spanwise_edge.learning import judging, local_round
 from spanwise_edge.learning.examples import Source

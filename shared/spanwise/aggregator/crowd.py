@@ -1,0 +1,40 @@
+"""Requests that come while one commit is under way share the next, and its wait for the disk."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+Question = TypeVar("Question")
+Reply = TypeVar("Reply")
+
+_MOST = 64
+
+
+class Crowd(Generic[Question, Reply]):
+    """`serve` runs in a thread, and gives a reply or a refusal for each question."""
+
+    def __init__(self, serve: Callable[[Sequence[Question]], Sequence[Reply | Exception]]) -> None:
+        self._serve = serve
+        self._waiting: list[tuple[Question, asyncio.Future[Reply]]] = []
+        self._serving: asyncio.Task[None] | None = None
+
+    async def join(self, question: Question) -> Reply:
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting.append((question, reply))
+        if self._serving is None or self._serving.done():
+            self._serving = asyncio.create_task(self._serve_all())
+        return await asyncio.shield(reply)
+
+    async def _serve_all(self) -> None:
+        while crowd := self._waiting[:_MOST]:
+            del self._waiting[: len(crowd)]
+            questions, futures = zip(*crowd, strict=True)
+            try:
+                replies = await asyncio.to_thread(self._serve, questions)
+            except Exception as failure:  # each request raises it
+                replies = [failure] * len(crowd)
+            for future, reply in zip(futures, replies, strict=True):
+                if isinstance(reply, Exception):
+                    future.set_exception(reply)
+                else:
+                    future.set_result(reply)

@@ -1,0 +1,36 @@
+"""A first model that a gateway has made, on its way to a task that has none."""
+
+import logging
+
+from spanwise.errors import BadInput, Conflict, Forbidden, TooLarge
+from spanwise.federation.sync import Offer
+from spanwise.federation.tasks import TaskState
+from spanwise.store import blobs
+from spanwise.store.database import Connection, Database
+from spanwise.uplink.parent import Parent
+
+log = logging.getLogger(__name__)
+
+
+def seed_blob(task: str) -> str:
+    return f"seed/{task}"
+
+
+def is_waiting(db: Connection, state: TaskState) -> bool:
+    return state.progress.head is None and blobs.size(db, seed_blob(state.name)) > 0
+
+
+def hand_over(database: Database, parent: Parent, state: TaskState, offer: Offer) -> None:
+    if state.progress.head:
+        return
+    with database.read() as db:
+        first_model = blobs.read(db, seed_blob(state.name))
+    if not first_model:
+        return
+    if offer.standing.head is None:
+        try:
+            parent.seed(state.name, first_model)
+        except (BadInput, Conflict, Forbidden, TooLarge) as refusal:
+            log.info("the first model of %s was not taken: %s", state.name, refusal)
+    with database.write() as db:
+        blobs.delete(db, seed_blob(state.name))
