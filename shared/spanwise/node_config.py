@@ -13,3 +13,5 @@ class NodeConfig(Settings):
     data_dir: LocalPath = Field(Path("data"), validate_default=True)
     listen: Listen = Listen()
     credentials: tuple[Credential, ...] = ()
+    keep_days: float = Field(1830, ge=1)
+    """How long the audit log and the summaries of settled incidents are kept."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from fastapi import FastAPI
 
-from spanwise import logs, settings
+from spanwise import logs, retention, settings
 from spanwise.node_config import NodeConfig
 from spanwise.web import listening
 
@@ -20,6 +20,10 @@ def run(kind: type[C], path: Path, running: Callable[[C], AbstractContextManager
     config = settings.load(kind, path)
     logs.configure(getattr(config, "name", "cloud"))
     # The port comes first, so a second copy of a service stops before it touches the first's work.
-    with listening.bind(config.listen) as listener, running(config) as app:
+    with (
+        listening.bind(config.listen) as listener,
+        running(config) as app,
+        retention.expiring(app.state.database, config.keep_days),
+    ):
         log.info("listening on %s:%d", config.listen.host, config.listen.port)
         listening.serve(app, listener, config.listen)

@@ -14,13 +14,14 @@ from spanwise.federation.tasks import Definition, TaskState
 from spanwise.federation.update import CLOUD
 from spanwise.store import blobs
 from spanwise.store.database import Clock, Connection, Database
-from spanwise.tasks.merge import Merge
+from spanwise.tasks.merge import DAY_S, Merge
 from spanwise_cloud import gate, optimiser, registry
 
 
 class Cloud(Aggregator):
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(self, database: Database, clock: Clock, keep_records: int | None = None) -> None:
         super().__init__(CLOUD, database, clock)
+        self.keep_records = keep_records
 
     def seed(self, task: str, model_file: bytes, by: str) -> None:
         first = ModelFile.from_bytes(model_file)
@@ -62,6 +63,10 @@ class Cloud(Aggregator):
         record = merged.record() | {"created": self.clock()}
         publishing.publish_change(db, state, CLOUD, model, merged.change, record)
         publishing.prune(db, state, state.task.keep_versions, records=True)
+        if self.keep_records:
+            _thin(
+                db, state.name, state.head.number - max(self.keep_records, state.task.keep_versions)
+            )
 
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
         return min(super()._next_due(db, state, now), gate.next_due(db, state, now))
@@ -74,3 +79,13 @@ class Cloud(Aggregator):
         if state.progress.finished and state.progress.candidate:
             return f"votes on version {state.progress.candidate.number}"
         return super().waiting_for(db, state)
+
+
+def _thin(db: Connection, task: str, number: int) -> None:
+    """Drop an old version's record, unless it still matters or is the last of its day."""
+    row, successor = (versions.find(db, task, CLOUD, n) for n in (number, number + 1))
+    if row is None or successor is None or row.stored or "restores" in row.record:
+        return
+    was_promoted = row.record.get("gate", {}).get("verdict") == "promoted"
+    if not was_promoted and row.record["created"] // DAY_S == successor.record["created"] // DAY_S:
+        versions.forget(db, task, row)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pydantic import Field
+
 from spanwise.node_config import NodeConfig
 from spanwise.secure.settings import Holders
 from spanwise.settings import Secret
@@ -12,6 +14,8 @@ class CloudConfig(NodeConfig):
     database_url: Secret | None = None
     """By default, SQLite in `data_dir`."""
     redis_url: Secret | None = None
+    keep_records: int = Field(1000, ge=10)
+    """Of each task's newest versions. Older records are thinned to about one a day."""
     secure: Holders = Holders()
     tasks: tuple[Task, ...] = ()
     """Created at start if they do not exist."""

@@ -28,7 +28,7 @@ from spanwise_cloud.pages import routes as page_routes
 def running(config: CloudConfig) -> Iterator[FastAPI]:
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(config.database_location)))
-        cloud = Cloud(database, time.time)
+        cloud = Cloud(database, time.time, config.keep_records)
         with database.write() as db:
             accounts.ensure(db, config.credentials, time.time())
             for task in config.tasks:

@@ -12,8 +12,9 @@ from spanwise.store.schema import metadata
 _BULLETIN = "deleted tasks"
 _KINDS = (
     *("part", "slot", "upload", "residual", "optimiser", "suspects", "work", "unanswered"),
-    *("outbox/parent", "download", "interrupted", "seed"),
+    *("outbox", "download", "interrupted", "seed"),
     *("learner", "local", "alone", "considered", "served"),
+    *(f"secure/{kind}" for kind in ("book", "cohort", "statistics", "offering", "update")),
 )
 """A task's blobs and values are named `KIND/TASK` or `KIND/TASK/…`."""
 
@@ -33,7 +34,9 @@ def erase(db: Connection, task: str) -> None:
     if state.get(db, f"privacy/ledger/{task}"):  # what it spent must go on counting
         return
     db.execute(tasks.delete().where(tasks.c.name == task))
-    db.execute(reports.delete().where(reports.c.kind == VOTE, reports.c.key == task))
+    db.execute(
+        reports.delete().where(reports.c.kind.in_([VOTE, "suspects"]), reports.c.key == task)
+    )
     for table in metadata.tables.values():
         if "task" in table.c:
             db.execute(table.delete().where(table.c.task == task))

@@ -85,8 +85,11 @@ def add(db: Connection, state: TaskState, version: Base, record: dict[str, Any])
 
 
 def annotate(db: Connection, task: str, row: sa.Row, changes: dict[str, Any]) -> None:
-    key = {"of": task, "by": row.publisher, "at": row.number}
-    db.execute(_CHANGE, key | {"record": row.record | changes})
+    db.execute(_CHANGE, _key(task, row) | {"record": row.record | changes})
+
+
+def forget(db: Connection, task: str, row: sa.Row) -> None:
+    db.execute(_FORGET, _key(task, row))
 
 
 def apply_step(source: np.ndarray, step: bytes, layout: Layout) -> np.ndarray:
@@ -143,11 +146,14 @@ def prune(
     kept_hashes = {row.hash for row in kept}
     dropped = [row for row in rows if row not in kept]
     for row in dropped:
-        key = {"of": state.name, "by": row.publisher, "at": row.number}
         if records:
-            db.execute(_CHANGE, key | {"stored": False})
+            db.execute(_CHANGE, _key(state.name, row) | {"stored": False})
         else:
-            db.execute(_FORGET, key)
+            forget(db, state.name, row)
         if row.hash not in kept_hashes:
             blobs.delete(db, part_blob(state.name, row.hash))
     return [row.number for row in dropped]
+
+
+def _key(task: str, row: sa.Row) -> dict[str, Any]:
+    return {"of": task, "by": row.publisher, "at": row.number}

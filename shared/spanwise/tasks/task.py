@@ -60,6 +60,5 @@ class Task(Settings):
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
-        self.secure.refuse_unsound(self)
         refuse_unsound(self)
         return self
