@@ -1,7 +1,7 @@
-"""Aggregators under a large fleet, on loopback: python benchmarks/scale.py [intake|fleet|soak]…
+"""Aggregators under a large fleet, on loopback: python benchmarks/scale.py [JOB]…
 
-The gateways are simulated: they speak the real protocol, and neither train nor keep an outbox.
-The last line is JSON.
+The jobs are intake, fleet, soak and memory. The gateways are simulated: they speak the real
+protocol, and neither train nor keep an outbox. The last line is JSON.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from versus_flower.work import peak_rss_mb
 
 from spanwise.federation import parcel
 from spanwise.federation.update import Base, Update
@@ -23,6 +24,7 @@ from spanwise_cli import deployment
 from spanwise_cli.stack import Stack, free_ports
 
 FLOATS = 12_500  # 50 kB
+LARGE_FLOATS = 11_300_000
 ATTEMPTS = 600
 
 
@@ -34,7 +36,7 @@ class Gateway:
         self.sequence = 0
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
-    async def call(self, method: str, path: str, body: bytes = b"") -> dict:
+    async def call(self, method: str, path: str, body: bytes = b"") -> bytes:
         head = (
             f"{method} {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {self.token}\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -54,27 +56,29 @@ class Gateway:
                 continue
             if not lines.startswith("http/1.1 200"):
                 raise RuntimeError(answer.decode())
-            return json.loads(answer)
+            return answer
         raise TimeoutError(f"no answer on port {self.port}")
 
     async def head(self, least: int = 0) -> Base:
         """The version to train on, once its number has reached `least`."""
         while True:
-            answer = await self.call("POST", "/v1/sync", b"{}")
+            answer = json.loads(await self.call("POST", "/v1/sync", b"{}"))
             found = answer["offers"].get("t", {}).get("standing", {}).get("head")
             if found and found["number"] >= least:
                 return Base(**found)
             await self.call("GET", f"/v1/news?after={answer['revision']}&wait_s=30")
 
-    async def send(self, base: Base) -> None:
+    async def send(self, base: Base, floats: int = FLOATS) -> None:
         self.sequence += 1
         update = Update(base=base, weight=1, sequence=self.sequence)
-        body = parcel.pack(update, {"w": np.full(FLOATS, self.number, np.float32)})
+        body = parcel.pack(update, {"w": np.full(floats, self.number, np.float32)})
         await self.call("POST", "/v1/tasks/t/updates", body)
 
 
 @contextmanager
-def fleet_of(regions: int, count: int, **merge: object) -> Iterator[tuple[Stack, list[Gateway]]]:
+def fleet_of(
+    regions: int, count: int, floats: int = FLOATS, **merge: object
+) -> Iterator[tuple[Stack, list[Gateway]]]:
     with tempfile.TemporaryDirectory() as name:
         folder, ports = Path(name), iter(free_ports(1 + regions) + [1] * count)
         nodes = deployment.tiers(regions, [[]] * count, ports, 1)
@@ -90,7 +94,7 @@ def fleet_of(regions: int, count: int, **merge: object) -> Iterator[tuple[Stack,
         with Stack(folder, nodes[: 1 + regions]) as stack:
             stack.start()
             task = {"name": "t", "model": {"kind": "tensors"}, "merge": merge}
-            first = safetensors.numpy.save({"w": np.zeros(FLOATS, np.float32)})
+            first = safetensors.numpy.save({"w": np.zeros(floats, np.float32)})
             stack.client().create_task(task, first)
             yield stack, gateways
 
@@ -102,6 +106,7 @@ def usage(stack: Stack, name: str) -> dict[str, float]:
     return {
         "cpu_s": (int(ticks[13]) + int(ticks[14])) / 100,
         "rss_mb": int(ticks[23]) * 4096 / 1e6,
+        "peak_mb": peak_rss_mb(stack.processes[name].pid),
         "descriptors": len(list((process / "fd").iterdir())),
         "database_mb": sum(path.stat().st_size for path in files) / 1e6,
     }
@@ -160,12 +165,30 @@ async def soak(merges: int = 10_000) -> dict:
             gateway, start = gateways[number % len(gateways)], time.perf_counter()
             await gateway.send(await gateway.head(number))
             durations_s.append(time.perf_counter() - start)
-            if number + 1 in (merges // 10, merges):
+            if number + 1 in (merges // 5, merges):
                 recent_ms = 1e3 * statistics.median(durations_s[-merges // 20 :])
                 marks[number + 1] = usage(stack, "cloud") | {"merge_ms": recent_ms}
         return marks
 
 
+async def memory(rounds: int = 2) -> dict:
+    """The cloud's peak, as every gateway at once fetches a large model and sends an update."""
+
+    async def work(gateway: Gateway, number: int) -> None:
+        base = await gateway.head(number)
+        await gateway.call("GET", f"/v1/tasks/t/parts/{base.hash}")
+        await gateway.send(base, LARGE_FLOATS)
+
+    peaks_mb = {}
+    for count in (10, 50):
+        with fleet_of(0, count, LARGE_FLOATS) as (stack, gateways):
+            for number in range(rounds):
+                await asyncio.gather(*(work(gateway, number) for gateway in gateways))
+            await gateways[0].head(rounds)
+            peaks_mb[count] = usage(stack, "cloud")["peak_mb"]
+    return peaks_mb
+
+
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (intake, fleet, soak)}
+    jobs = {job.__name__: job for job in (intake, fleet, soak, memory)}
     print(json.dumps({name: asyncio.run(jobs[name]()) for name in sys.argv[1:] or jobs}))

@@ -10,10 +10,13 @@ import numpy as np
 import work
 
 from spanwise.federation import tasks, versions
+from spanwise.federation.layout import Layout
 from spanwise.federation.update import Update
 from spanwise.rules import RULES
 from spanwise.rules.rule import Slot
-from spanwise.secure import masking
+from spanwise.secure import ring
+from spanwise.secure.masking import Mask
+from spanwise.secure.schemes.masks import Masks
 from spanwise.settings import load
 from spanwise.tasks.merge import Merge
 from spanwise.uplink.link import Link
@@ -75,11 +78,14 @@ def rules(sites: str) -> None:
 
 def mask() -> None:
     update, keys = vector("large", 0), [os.urandom(32) for _ in range(1 + work.NEIGHBOURS)]
-    print(
-        json.dumps(
-            {"mask_s": work.median_s(lambda: masking.mask(update, 2**18, keys[:5], keys[5:]))}
-        )
-    )
+    layout = Layout({"w": update.shape})
+
+    def as_a_gateway_does() -> None:
+        masks = Mask(keys[:5], keys[5:])
+        for piece in ring.pieces(layout.size, Masks.window):
+            masks.apply(ring.quantise(update[piece], piece, layout, [2**18]), piece.start)
+
+    print(json.dumps({"mask_s": work.median_s(as_a_gateway_does)}))
 
 
 if __name__ == "__main__":
