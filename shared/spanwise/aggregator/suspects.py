@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from spanwise.access import accounts
+from spanwise.aggregator import setbacks
 from spanwise.federation import reports
 from spanwise.federation.tasks import TaskState
 from spanwise.rules.robust import FEWEST
@@ -42,7 +43,8 @@ def restrain(
     Clipping allows twice the longest updates so far, which would let one site outweigh many as
     they converge. A child that has been caught loses that allowance, but not its say.
     """
-    caught = {*stored.get(db, _key(state), {})} | {slot.child for slot in _caught(db, slots)}
+    setbacks.watch(db, state, slots, norms)
+    caught = {*stored.get(db, _key(state), {}), *_caught(db, state, slots)}
     others = [n for slot, n in zip(slots, norms, strict=True) if n and slot.child not in caught]
     typical = median(others) if others else math.inf
     return [
@@ -56,11 +58,8 @@ def restrain(
 def note(
     db: Connection, state: TaskState, slots: Sequence[Slot], by_rule: dict[str, str], now: float
 ) -> dict[str, str]:
-    """Adds those that clipping caught to the rule's suspects, and keeps the record."""
-    found = by_rule | {
-        slot.child: f"its update is {1 / max(slot.scale, 1e-30):.3g} times the longest allowed"
-        for slot in _caught(db, slots)
-    }
+    """Adds those caught by their lengths to the rule's suspects, and keeps the record."""
+    found = by_rule | _caught(db, state, slots)
     key, merge = _key(state), state.progress.merges
     before = stored.get(db, key, {})
     after = {child: old for child, old in before.items() if merge - old["merge"] < _FORGIVEN_AFTER}
@@ -94,11 +93,16 @@ def every(db: Connection) -> list[dict[str, Any]]:
     return sorted(listed, key=lambda finding: (-finding["times"], finding["site"]))
 
 
-def _caught(db: Connection, slots: Sequence[Slot]) -> list[Slot]:
+def _caught(db: Connection, state: TaskState, slots: Sequence[Slot]) -> dict[str, str]:
     """Of two regions, neither is blamed: the shorter may be the one that holds an attacker."""
+    culprits = setbacks.culprits(db, state) & {slot.child for slot in slots}
     clipped = [slot for slot in slots if slot.scale < _CLIPPED_HARD]
     exempt = _regions(db) if clipped and len(slots) < FEWEST else set()
-    return [slot for slot in clipped if slot.child not in exempt]
+    return {
+        slot.child: f"its update is {1 / max(slot.scale, 1e-30):.3g} times the longest allowed"
+        for slot in clipped
+        if slot.child not in exempt
+    } | dict.fromkeys(sorted(culprits), "its long updates keep setting the others back")
 
 
 def _regions(db: Connection) -> set[str]:

@@ -49,6 +49,28 @@ def test_the_default_rule_names_the_site_that_it_had_to_clip():
     assert suspected(fleet) == {"e": (2, "its update is 10 times the longest allowed")}
 
 
+def late_in_training(*rounds):
+    """Updates began at 8 and have fallen to 0.5. Each round is (the others' update, d's)."""
+    fleet = tensor_fleet("abcd")
+    for others, own in [(8, 8), (0.5, 0.5), *rounds]:
+        before = head(fleet.cloud.database)[0]
+        step = play(fleet, dict.fromkeys("abc", (others,)) | {"d": (own,)})[0] - before
+    return fleet, step
+
+
+def test_a_site_that_keeps_undoing_the_others_work_under_the_clip_is_named_and_cut():
+    fleet, step = late_in_training((0.5, -12), (4, -12), (4, -12), (1, -12))
+    assert suspected(fleet) == {"d": (2, "its long updates keep setting the others back")}
+    assert step == pytest.approx((3 * 1 - 1) / 4)
+
+
+@pytest.mark.parametrize("others", [(0.5, 1, 1, 1), (0.5, 4, 0.5, 4)], ids=["little", "briefly"])
+def test_news_that_costs_the_others_little_counts_in_full(others):
+    fleet, step = late_in_training(*((update, -12) for update in others))
+    assert suspected(fleet) == {}
+    assert step == pytest.approx((3 * others[-1] - 12) / 4)
+
+
 def test_krum_waits_for_2f_plus_3_children():
     fleet = tensor_fleet(SITES, merge={"rule": "krum", "attackers": 1})
     assert play(fleet, dict.fromkeys("abcd", (1,)))[0] == 0
