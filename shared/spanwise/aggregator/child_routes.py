@@ -1,7 +1,8 @@
 """The routes that a child's uplink calls."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -14,19 +15,21 @@ from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.bell import Bell
 from spanwise.aggregator.crowd import Crowd
 from spanwise.aggregator.receiving import Receiver, chunks
-from spanwise.errors import NotFound
+from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import versions
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.update import Hash, Receipt
 from spanwise.settings import Name
 from spanwise.store import blobs
+from spanwise.store.database import Database
 from spanwise.web.auth import Node, Seeder
 
 MAX_MODEL_BYTES = 1 << 30
 BINARY = "application/octet-stream"
 _LINGER_S = 0.1
-_PIECE_BYTES = 1 << 19
+_PIECE_BYTES = 1 << 18
 
+Piece = tuple[str, int, int]
 Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 
@@ -39,6 +42,7 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
     piece_bytes = _PIECE_BYTES if aggregator.database.is_sqlite else blobs.CHUNK_BYTES
     database, receiver = aggregator.database, Receiver(aggregator)
     callers: Crowd[tuple[Account, Call], Answer] = Crowd(aggregator.sync_all)
+    readers: Crowd[Piece, bytes] = Crowd(partial(_read_pieces, database))
 
     @routes.post("/sync", response_model=Answer)
     async def sync(call: Call, who: Node) -> Response:
@@ -104,13 +108,23 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
             if stop - offset <= piece_bytes:
                 return Response(blobs.read(db, name, offset, stop), media_type=BINARY)
         length = {"Content-Length": str(stop - offset)}
-        return StreamingResponse(read(name, offset, stop), headers=length, media_type=BINARY)
+        return StreamingResponse(pieces(name, offset, stop), headers=length, media_type=BINARY)
 
-    def read(name: str, offset: int, size: int) -> Iterator[bytes]:
+    async def pieces(name: str, offset: int, size: int) -> AsyncIterator[bytes]:
         for start in range(offset, size, piece_bytes):
-            with database.read() as db:  # no transaction stays open for a slow link
-                chunk = blobs.read(db, name, start, min(start + piece_bytes, size))
-            yield chunk
+            yield await readers.join((name, start, min(start + piece_bytes, size)))
 
     routes.include_router(large)
     return routes
+
+
+def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[bytes | Exception]:
+    """In one short transaction: none stays open for a slow link."""
+    read: list[bytes | Exception] = []
+    with database.read() as db:
+        for piece in pieces:
+            try:
+                read.append(blobs.read(db, *piece))
+            except SpanwiseError as pruned:
+                read.append(pruned)
+    return read

@@ -1,4 +1,4 @@
-"""Requests that come while one commit is under way share the next, and its wait for the disk."""
+"""Requests that come while one transaction is under way share the next, and its commit."""
 
 import asyncio
 from collections.abc import Callable, Sequence
