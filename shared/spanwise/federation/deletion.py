@@ -11,7 +11,8 @@ from spanwise.store.schema import metadata
 
 _BULLETIN = "deleted tasks"
 _KINDS = (
-    *("part", "slot", "upload", "residual", "optimiser", "suspects", "work", "unanswered"),
+    *("part", "slot", "upload", "residual", "optimiser", "work", "unanswered"),
+    *("suspects", "setbacks"),
     *("outbox", "download", "interrupted", "seed"),
     *("learner", "local", "alone", "considered", "served"),
     *(f"secure/{kind}" for kind in ("book", "cohort", "statistics", "offering", "update")),
