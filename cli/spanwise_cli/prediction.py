@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter
 from torch import Tensor
 
@@ -14,11 +13,13 @@ from spanwise.errors import BadInput
 from spanwise.signals import frames
 from spanwise.signals.files import Options, formats, read_record, write_csv
 from spanwise.signals.types import Record
-from spanwise.tasks.response import ResponseModel
 from spanwise_cli.output import progress, table
 from spanwise_edge.cameras import pictures
+from spanwise_edge.events.motion import peaks
+from spanwise_edge.kinds.fusion import Fused
 from spanwise_edge.kinds.images.kind import Sighted
 from spanwise_edge.kinds.images.tiling import View
+from spanwise_edge.kinds.response.kind import Predicted
 from spanwise_edge.learning.predictor import Predictor
 
 Result = dict[str, Any]
@@ -44,6 +45,13 @@ class Run:
     region: frames.Box
     out: Path | None
 
+    def __post_init__(self) -> None:
+        kind = self.predictor.description.model.kind
+        if self.region != frames.WHOLE and kind != "images":
+            raise BadInput(f"--region is for a model of images, and this one is {kind!r}")
+        if self.out and kind not in ("images", "response"):
+            raise BadInput(f"a {kind} model has no heat maps or responses for --out: use --json")
+
     def over(self, paths: Sequence[Path]) -> Iterator[Result]:
         kind = self.predictor.description.model.kind
         batch: list[_Read] = []
@@ -52,7 +60,7 @@ class Run:
                 value = self._read(path, kind)
                 batch.append(_Read(path, name, value, self.predictor.inputs(value, self.structure)))
             except BadInput as error:
-                yield {"file": _shown(path), "error": str(error).removeprefix(f"{path}: ")}
+                yield _refusal(path, error)
             if kind != "images" or sum(len(read.inputs) for read in batch) >= _BATCH_ROWS:
                 yield from self._answers(batch)
                 batch = []
@@ -70,13 +78,20 @@ class Run:
     def _answers(self, batch: list[_Read]) -> Iterator[Result]:
         outputs = self.predictor.outputs([read.inputs for read in batch]) if batch else []
         for read, rows in zip(batch, outputs, strict=True):
-            answer, model = self.predictor.kind.answer(rows), self.predictor.description.model
-            result: Result = {"file": _shown(read.path)}
-            if isinstance(model, ResponseModel):
-                yield result | self._response(read, model, answer)
-                continue
-            result |= {"label": answer.label, "scores": answer.scores}
-            yield result | (self._tiles(read, answer) if isinstance(answer, Sighted) else {})
+            try:
+                yield {"file": _shown(read.path)} | self._said(read, rows)
+            except BadInput as error:
+                yield _refusal(read.path, error)
+
+    def _said(self, read: _Read, rows: Tensor) -> Result:
+        kind = self.predictor.kind
+        answer = kind.answer(rows)
+        if isinstance(answer, Predicted):
+            return self._response(read, answer.response)
+        result = {"label": answer.label, "scores": answer.scores}
+        if isinstance(kind, Fused):
+            result["missing"] = kind.situate(read.value, self.structure).missing
+        return result | (self._tiles(read, answer) if isinstance(answer, Sighted) else {})
 
     def _tiles(self, read: _Read, answer: Sighted) -> Result:
         result: Result = {"tiles": len(answer.tiles), "worst_tile": max(answer.tiles)}
@@ -89,13 +104,15 @@ class Run:
             result["heat_map"] = _shown(file)
         return result
 
-    def _response(self, read: _Read, model: ResponseModel, samples: np.ndarray) -> Result:
-        names, units = zip(*((each.name, each.unit) for each in model.outputs), strict=True)
-        samples = samples[:, : round(read.value.duration_s * model.rate_hz)]
-        result: Result = {"peaks": dict(zip(names, np.abs(samples).max(1).tolist(), strict=True))}
+    def _response(self, read: _Read, response: Record) -> Result:
+        samples = response.samples[:, : round(read.value.duration_s * response.rate_hz)]
+        result: Result = {
+            "peaks": dict(zip(response.channels, peaks(samples).tolist(), strict=True)),
+            "units": dict(zip(response.channels, response.units, strict=True)),
+        }
         if self.out:
             file = _place(self.out, read, "response.csv")
-            write_csv(file, Record(read.value.start, model.rate_hz, names, units, samples))
+            write_csv(file, replace(response, start=read.value.start, samples=samples))
             result["response"] = _shown(file)
         return result
 
@@ -110,8 +127,12 @@ def parse_region(text: str | None) -> frames.Box:
 def summary(results: Sequence[Result]) -> str:
     if results and "peaks" in results[0]:
         rows = [[r["file"], *(f"{peak:.4g}" for peak in r["peaks"].values())] for r in results]
-        return table(["file", *(f"peak of {name}" for name in results[0]["peaks"])], rows)
+        titles = [f"peak of {name} ({unit})" for name, unit in results[0]["units"].items()]
+        return table(["file", *titles], rows)
     rows = [[r["file"], r["label"], f"{r['scores'][r['label']]:.3f}"] for r in results]
+    if any(r.get("missing") for r in results):
+        rows = [[*row, ", ".join(r["missing"])] for row, r in zip(rows, results, strict=True)]
+        return table(["file", "label", "probability", "judged without"], rows)
     return table(["file", "label", "probability"], rows)
 
 
@@ -145,6 +166,10 @@ def _place(out: Path, read: _Read, ending: str) -> Path:
     file = out / f"{read.name}.{ending}"
     file.parent.mkdir(parents=True, exist_ok=True)
     return file
+
+
+def _refusal(path: Path, error: BadInput) -> Result:
+    return {"file": _shown(path), "error": str(error).removeprefix(f"{path}: ")}
 
 
 def _shown(path: Path) -> str:

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -6,15 +7,19 @@ import pytest
 from typer.testing import CliRunner
 
 from spanwise.errors import BadInput
+from spanwise.federation.model_file import ModelFile
 from spanwise.settings import parse
-from spanwise.signals.files import write_csv
+from spanwise.signals.files import read_record, write_csv
 from spanwise.signals.types import Record
 from spanwise.tasks.task import Task
 from spanwise_cli.main import app
 from spanwise_cli.new_task import read_task
+from spanwise_edge.kinds import kind_of
+from spanwise_edge.learning.examples import Case
 from spanwise_edge.learning.models import first_model
 from spanwise_edge.learning.onnx_export import run_onnx
 from spanwise_edge.learning.predictor import Predictor
+from support import grades, shaking
 from support.command import spanwise_json
 from support.pictures import photo
 
@@ -64,3 +69,42 @@ def test_a_ready_task_is_named_or_built_on(tmp_path):
     file.write_text('ready = "rust"')
     with pytest.raises(BadInput, match="choose from railway-intrusion"):
         read_task(file)
+
+
+def test_a_served_response_model_gives_the_oscillators_motion(tmp_path):
+    first = first_model(parse(Task, {"name": "t", "model": shaking.MODEL}, "task"))
+    kind, model = kind_of(first.description.model), tmp_path / "model"
+    kind.refer([Case(n, None, str(n), "mast", partial(shaking.quake, n)) for n in range(4)])
+    model.write_bytes(ModelFile(first.description, first.tensors | kind.private).to_bytes())
+    new = shaking.quake(9, start=1.8e9)
+    write_csv(
+        tmp_path / "quake.csv", Record(new.start, 50, ("ground",), ("m/s2",), new.samples[:1])
+    )
+    arguments = model, tmp_path / "quake.csv", "--structure", "mast", "-o", tmp_path / "out"
+    [said] = spanwise_json("predict", *arguments)["predictions"]
+    assert said["peaks"] == {"roof": pytest.approx(np.abs(new.samples[1]).max(), rel=0.03)}
+    written = read_record(Path(said["response"]))
+    assert (written.start, written.units) == (new.start, ("m/s2",))
+    assert written.samples[0] == pytest.approx(new.samples[1], abs=0.05)
+
+
+def test_a_fused_model_takes_a_folder_as_one_event_and_says_what_it_lacked(tmp_path):
+    model = model_file(tmp_path, **grades.MODEL)
+    vibration, _ = grades.signs(1, 2, np.random.default_rng(0))
+    seepage = Record(0, 1, ("seepage",), ("L/min",), np.array([[2.5, 2.5, 2.5]]))
+    events = {"whole": (vibration, seepage), "dry": (vibration,)}
+    for name, records in events.items():
+        (tmp_path / name).mkdir()
+        for n, record in enumerate(records):
+            write_csv(tmp_path / name / f"{n}.csv", record)
+    said = spanwise_json("predict", model, *(tmp_path / name for name in events))["predictions"]
+    assert [each["missing"] for each in said] == [[], ["environment"]]
+    for each, records in zip(said, events.values(), strict=True):
+        assert each["scores"] == pytest.approx(Predictor(model).predict(records).scores, 1e-4)
+    assert said[0]["scores"] != said[1]["scores"]
+
+
+@pytest.mark.parametrize("option", [("--region", "0,0,1,0.5"), ("--out", "maps")])
+def test_an_option_that_the_model_cannot_use_is_refused(tmp_path, option):
+    with pytest.raises(BadInput, match=option[0]):
+        spanwise_json("predict", model_file(tmp_path, **grades.MODEL), tmp_path, *option)
