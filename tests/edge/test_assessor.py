@@ -3,8 +3,10 @@ import threading
 
 from PIL import Image
 
+from spanwise.federation import deletion
 from spanwise.settings import parse
 from spanwise.signals.types import Frame, Measurement
+from spanwise.store import state
 from spanwise.tasks.task import Task
 from spanwise_cli.experiment.fleet import Fleet
 from spanwise_edge import served
@@ -14,6 +16,8 @@ from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.incidents.settings import IncidentSettings
 from spanwise_edge.learning.models import first_model
 from spanwise_edge.learning.predictor import Predictor
+from spanwise_edge.learning.worker import Worker
+from spanwise_edge.training import PROBLEMS
 from support.sensors import T0
 
 MODEL = {"kind": "images", "network": "small-cnn", "labels": ["sound", "crack"], "size_px": 32}
@@ -39,3 +43,23 @@ def test_a_model_is_loaded_and_run_before_its_first_frame_and_follows_new_versio
             serve(version)
             assessor([Measurement("tube", "camera", Frame(T0, data.getvalue()))])
     assert [said.version for said in told] == [1, 2]
+
+
+def test_a_deleted_tasks_networks_and_problems_are_let_go():
+    task = parse(Task, {"name": "lining", "model": MODEL}, "test")
+    first = first_model(task)
+    archive = Archive(Fleet(task, first, ["gateway"], 0).gateways[0].database)
+    worker = Worker("gateway", archive)
+    assessor = Assessor(archive, [], Incidents("g", IncidentSettings(), archive))
+    with archive.database.write() as db:
+        served.replace(db, "lining", served.Served(version=1), first.tensors)
+    worker.step()
+    assessor._load()
+    assert worker._learners and assessor.models._loaded
+    with archive.database.write() as db:
+        deletion.erase(db, "lining")
+        state.put(db, PROBLEMS, {"lining": "its last trouble"})
+    worker.step()
+    assessor._load()
+    with archive.database.read() as db:
+        assert not (worker._learners or assessor.models._loaded or state.get(db, PROBLEMS))

@@ -25,6 +25,7 @@ from spanwise_edge.grading import Grader
 from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.monitoring.settings import Grades
 from spanwise_edge.served_models import Loaded, ServedModels
+from spanwise_edge.training import learned_here
 
 if TYPE_CHECKING:
     from spanwise_edge.kinds.kind import Subject
@@ -84,10 +85,12 @@ class Assessor:
 
     def _tasks(self) -> list[TaskState]:
         with self.archive.database.read() as db:
-            return [state for state in tasks.every(db) if state.task.model.kind != "tensors"]
+            return learned_here(db)
 
     def _load(self) -> float:
-        for state in self._tasks():
+        states = self._tasks()
+        self.models.keep_only({state.name for state in states})
+        for state in states:
             with self._apart(state, "load its model"):
                 self.models.prepare(state)
         return _POLL_S

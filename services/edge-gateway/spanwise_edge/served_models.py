@@ -1,11 +1,15 @@
 """Each task's served model, kept loaded so that data never waits for torch or for a file."""
 
 import importlib
+import io
 import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from PIL import Image
+
 from spanwise.federation.tasks import TaskState
+from spanwise.signals.types import Frame
 from spanwise.store.database import Database
 from spanwise_edge import served
 
@@ -32,6 +36,10 @@ class ServedModels:
         importlib.import_module("spanwise_edge.learning.predictor")
         self.get(state)
 
+    def keep_only(self, tasks: set[str]) -> None:
+        for name in set(self._loaded) - tasks:
+            del self._loaded[name]
+
     def get(self, state: TaskState) -> Loaded | None:
         """None until the task has a served model."""
         lock = self._locks.setdefault(state.name, threading.Lock())
@@ -48,18 +56,12 @@ class ServedModels:
             else:
                 predictor = Predictor(served.model_file(db, state), exact=False)
                 _warm_up(predictor)
-            self._loaded[state.name] = Loaded(about, predictor, lock)
-            return self._loaded[state.name]
+            loaded = self._loaded[state.name] = Loaded(about, predictor, lock)
+            return loaded
 
 
 def _warm_up(predictor: "Predictor") -> None:
     """A convolution's first call compiles it, which takes longer than many frames."""
-    import io
-
-    from PIL import Image
-
-    from spanwise.signals.types import Frame
-
     model = predictor.description.model
     if model.kind == "images" or (model.kind == "fused" and model.images):
         blank = io.BytesIO()

@@ -13,7 +13,7 @@ from typing import Self
 from spanwise.federation import tasks
 from spanwise.loops import Loop
 from spanwise.store import state
-from spanwise.store.database import Database
+from spanwise.store.database import Connection, Database
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,11 @@ PROBLEMS = "training/problems"
 
 _NICENESS = 10
 _RESTART_S = 2.0
+
+
+def learned_here(db: Connection) -> list[tasks.TaskState]:
+    """The tasks that a gateway trains and serves itself. A user's code trains the others."""
+    return [task for task in tasks.every(db) if task.task.model.kind != "tensors"]
 
 
 class TrainingProcess:
@@ -63,7 +68,7 @@ class TrainingProcess:
 
     def _supervise(self) -> float:
         with self._database.read() as db:
-            names = [task.name for task in tasks.every(db) if task.task.model.kind != "tensors"]
+            names = [task.name for task in learned_here(db)]
         if not names:
             return 60.0
         environment = os.environ | {"OMP_NUM_THREADS": str(self._threads)}

@@ -1,9 +1,11 @@
 import os
 
+from spanwise.federation import deletion, tasks
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import quota
 from spanwise_edge.cameras.sightings import KEPT, Sighting, Sightings
 from spanwise_edge.incidents.finding import Finding
+from support.fleet import tensor_task
 
 
 def test_the_newest_alarms_and_an_incidents_own_outlive_the_quota(archive, incidents):
@@ -21,3 +23,16 @@ def test_the_newest_alarms_and_an_incidents_own_outlive_the_quota(archive, incid
     quota.enforce(archive.database, int(0.7 * used_bytes))
     left = [item.value.t for item in archive.frames("tunnel", 0, 100)]
     assert left == [0, *range(70 - KEPT, 70)] == [alarm.t for alarm in sightings.alarms()][::-1]
+
+
+def test_no_label_is_asked_for_once_the_task_is_deleted(archive, incidents):
+    sightings, shot = Sightings(archive, incidents), Frame(0, b"frame")
+    archive.add([Measurement("tunnel", "cam", shot)])
+    with archive.database.write() as db:
+        tasks.define(db, tasks.TaskState(tasks.Definition(task=tensor_task()), tasks.Progress()))
+    where = "t", "tunnel", "cam", shot.sha256, shot.t
+    sightings.add(Sighting(*where, 1, "crack", {}, 0.5, 0.5, True, True), b"heat")
+    assert len(sightings.uncertain()) == 1
+    with archive.database.write() as db:
+        deletion.erase(db, "t")
+    assert (len(sightings.uncertain()), len(sightings.alarms())) == (0, 1)

@@ -12,7 +12,7 @@ from spanwise.errors import BadInput, Forbidden, NotFound
 from spanwise.settings import Name
 from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
-from spanwise.signals.wire import unix_seconds
+from spanwise.signals.values import unix_seconds
 from spanwise.web.auth import Admin, Reader, Uploader
 from spanwise_edge.cameras.watch import Cameras
 from spanwise_edge.ingest import Ingest

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from spanwise.errors import NotFound
+from spanwise.federation.tables import tasks
 from spanwise.store.database import Connection
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.tables import frames, labels
@@ -71,7 +72,8 @@ class Sightings:
     def uncertain(self, task: str | None = None, limit: int = 100) -> list[Sighting]:
         """Those still to be labelled, the most uncertain first."""
         stored = sa.exists().where(frames.c.digest == _c.frame)
-        waiting = self._listed(_LISTED.where(_c.uncertain, ~_LABELLED, stored), task)
+        wanted = sa.exists().where(tasks.c.name == _c.task)
+        waiting = self._listed(_LISTED.where(_c.uncertain, ~_LABELLED, stored, wanted), task)
         return sorted(waiting, key=lambda each: -doubt(each.score, each.threshold))[:limit]
 
     def dismiss(self, sighting_id: int) -> None:

@@ -20,12 +20,12 @@ from spanwise.federation import tasks
 from spanwise.store import state
 from spanwise.tasks.model import Model
 from spanwise_edge.archive import Archive
-from spanwise_edge.kinds import KINDS, kind_of
+from spanwise_edge.kinds import kind_of
 from spanwise_edge.kinds.kind import Kind
 from spanwise_edge.learning.examples import Case
 from spanwise_edge.learning.learner import Learner
 from spanwise_edge.schema import open_database
-from spanwise_edge.training import PROBLEMS
+from spanwise_edge.training import PROBLEMS, learned_here
 
 log = logging.getLogger(__name__)
 _POLL_S = 1.0
@@ -56,10 +56,12 @@ class Worker:
         """Give each task a turn, and return the seconds until one is due."""
         database = self._archive.database
         with database.read() as db:
-            names = [task.name for task in tasks.every(db) if task.task.model.kind in KINDS]
+            models = {task.name: task.task.model for task in learned_here(db)}
             before = state.get(db, PROBLEMS, {})
-        problems, wait_s = dict(before), math.inf
-        for name in names:
+        # A task may be deleted, and its model changed until it has been seeded.
+        self._learners = {k: v for k, v in self._learners.items() if k in models.items()}
+        problems, wait_s = {k: v for k, v in before.items() if k in models}, math.inf
+        for name in models:
             if time.monotonic() < self._retry_at.get(name, 0):
                 continue
             try:
@@ -79,7 +81,7 @@ class Worker:
         database = self._archive.database
         with database.read() as db:
             task = tasks.get(db, name)
-        key = (name, task.task.model)  # the model may be changed until it has been seeded
+        key = (name, task.task.model)
         if key not in self._learners:
             source = ArchiveSource(self._archive, kind_of(task.task.model), name)
             self._learners[key] = Learner(self._name, database, time.time, source)
