@@ -1,7 +1,11 @@
-"""CSV that spreadsheets open and that `read_record` reads back."""
+"""CSV that spreadsheets open and that `read_record` reads back.
+
+Arrow is imported on first use, since most who import this package only read.
+"""
 
 import csv
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +15,43 @@ from spanwise.signals.types import Record
 UNIX_TIMES_FROM = 1e8  # a smaller start is a clock of the record's own
 
 
-def column_title(name: str, unit: str) -> str:
-    """`deck (m/s2)`, behind an apostrophe where a spreadsheet would run it as a formula."""
-    title = f"{name} ({unit})" if unit or name.endswith((")", "]")) else name
-    return f"'{title}" if title.startswith(("=", "+", "-", "@", "\t", "\r")) else title
-
-
 def write_csv(path: Path, record: Record) -> None:
-    import pyarrow as pa
-    import pyarrow.csv
-
     offsets_s = np.arange(record.samples.shape[1]) / record.rate_hz
     if dated := record.start >= UNIX_TIMES_FROM:
         micros = round(record.start * 1e6) + np.rint(offsets_s * 1e6).astype(np.int64)
-        time = pa.array(np.datetime_as_string(micros.astype("datetime64[us]"), timezone="UTC"))
+        time = micros.astype("datetime64[us]")
     else:
-        time = pa.array(np.round(record.start + offsets_s, 9))
-    columns = [time, *(pa.array(values, from_pandas=True) for values in record.samples)]
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(
-        ["time" if dated else "time (s)", *map(column_title, record.channels, record.units)]
-    )
+        time = np.round(record.start + offsets_s, 9)
+    titles = map(column_title, record.channels, record.units)
     with path.open("wb") as file:
-        file.write(header.getvalue().encode())
-        pyarrow.csv.write_csv(
-            pa.table(columns, names=[str(index) for index in range(len(columns))]),
-            file,
-            pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"),
-        )
+        file.write(csv_header(["time" if dated else "time (s)", *titles]))
+        file.write(csv_rows(time, record.samples))
+
+
+def column_title(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit or name.endswith((")", "]")) else name
+
+
+def csv_header(titles: Iterable[str]) -> bytes:
+    """A title goes behind an apostrophe where a spreadsheet would run it as a formula."""
+    safe = (f"'{t}" if t.startswith(("=", "+", "-", "@", "\t", "\r")) else t for t in titles)
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(safe)
+    return header.getvalue().encode()
+
+
+def csv_rows(time: np.ndarray, columns: Iterable[np.ndarray]) -> bytes:
+    """`time` is seconds, or `datetime64[us]` in UTC. NaN is an empty cell."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
+    first = pa.array(time)
+    if time.dtype.kind == "M":  # Arrow writes a time that has a zone 17 times more slowly
+        first = pc.binary_replace_slice(first.cast(pa.string()), 10, 11, "T")
+        first = pc.binary_join_element_wise(first, "Z", "")
+    arrays = [first, *(pa.array(values, from_pandas=True) for values in columns)]
+    rows = io.BytesIO()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    pyarrow.csv.write_csv(pa.table(arrays, names=[""] * len(arrays)), rows, options)
+    return rows.getvalue()
