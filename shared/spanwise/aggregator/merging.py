@@ -62,11 +62,11 @@ def merge(
     ]
     sites = weighting.site_weights({row.child: updates[row.child] for row in taken}, settings)
     weights = {child: fades[child] * sum(sites[child].values()) for child in sites}
-    state.progress.typical_norm = weighting.typical_peak(row.peak_norm for row in rows)
-    longest = weighting.longest_update((row.peak_norm for row in rows), settings)
+    peak = weighting.typical_length([row.peak_norm for row in rows], updates.values())
+    state.progress.typical_norm, longest = peak, weighting.longest_update(peak, settings)
     inputs = _rule_inputs(db, state, taken, updates, weights, longest)
     if settings.clip_lengths and not settings.algorithm.robust:
-        inputs = suspects.restrain(db, state, inputs, [row.norm for row in taken])
+        inputs = suspects.restrain(db, state, inputs, [row.norm for row in taken], updates)
 
     size, populations = state.layout.trained, weighting.populations(updates, settings)
     change = np.zeros(model.shape, model.dtype)

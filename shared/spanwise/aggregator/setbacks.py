@@ -6,7 +6,6 @@ other children's updates grow again to repair it.
 """
 
 from collections.abc import Sequence
-from statistics import median_low
 
 from pydantic import BaseModel
 
@@ -34,10 +33,12 @@ class _Record(BaseModel):
     """Successive long updates, the first two of them in a setback."""
 
 
-def watch(db: Connection, state: TaskState, slots: Sequence[Slot], norms: Sequence[float]) -> None:
-    if len(slots) < FEWEST or not any(norms):
+def watch(
+    db: Connection, state: TaskState, slots: Sequence[Slot], norms: Sequence[float], typical: float
+) -> None:
+    if len(slots) < FEWEST or not typical:
         return
-    before, typical = _load(db, state), median_low(norms)
+    before = _load(db, state)
     shortest = typical if before.shortest is None else min(typical, before.shortest)
     bar = _SETBACK * state.progress.typical_norm
     is_setback = typical > max(bar, _REGROWTH * shortest)

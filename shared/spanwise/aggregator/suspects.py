@@ -4,17 +4,18 @@ Suspicion alone shuts nobody out: a site whose structure has really changed look
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import median
 from typing import Any
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from spanwise.access import accounts
 from spanwise.aggregator import setbacks
+from spanwise.aggregator.weighting import typical_length
 from spanwise.federation import reports
 from spanwise.federation.tasks import TaskState
+from spanwise.federation.update import Update
 from spanwise.rules.robust import FEWEST
 from spanwise.rules.rule import Slot
 from spanwise.store import state as stored
@@ -36,17 +37,22 @@ class _Finding(BaseModel):
 
 
 def restrain(
-    db: Connection, state: TaskState, slots: Sequence[Slot], norms: Sequence[float]
+    db: Connection,
+    state: TaskState,
+    slots: Sequence[Slot],
+    norms: Sequence[float],
+    updates: Mapping[str, Update],
 ) -> list[Slot]:
     """Cuts a suspect's update to the length that is typical now.
 
     Clipping allows twice the longest updates so far, which would let one site outweigh many as
     they converge. A child that has been caught loses that allowance, but not its say.
     """
-    setbacks.watch(db, state, slots, norms)
+    headers = [updates[slot.child] for slot in slots]
+    setbacks.watch(db, state, slots, norms, typical_length(norms, headers))
     caught = {*stored.get(db, _key(state), {}), *_caught(db, state, slots)}
-    others = [n for slot, n in zip(slots, norms, strict=True) if n and slot.child not in caught]
-    typical = median(others) if others else math.inf
+    trusted = [0.0 if slot.child in caught else n for slot, n in zip(slots, norms, strict=True)]
+    typical = typical_length(trusted, headers) or math.inf
     return [
         replace(slot, scale=min(slot.scale, typical / norm))
         if slot.child in caught and norm

@@ -1,7 +1,9 @@
 """How much each site counts, and how long its update may be."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from statistics import median_low
 
 from spanwise.federation.update import Update
@@ -39,15 +41,21 @@ def fade(age_s: float, settings: Merge) -> float:
     return min(1.0, max(0.0, 2 - age_s / settings.slot_life_s))
 
 
-def longest_update(peak_norms: Iterable[float], settings: Merge) -> float:
+def typical_length(lengths: Iterable[float], updates: Iterable[Update]) -> float:
+    """The median, by examples: a site with a handful takes one short step, and must not make every
+    other look too long. No third of the children can claim more than the next has."""
+    pairs = sorted((n, update.weight) for n, update in zip(lengths, updates, strict=True) if n)
+    if len(pairs) < 2:
+        return pairs[0][0] if pairs else 0.0
+    most = sorted(weight for _, weight in pairs)[-1 - max(1, (len(pairs) - 1) // 3)]
+    sums = list(accumulate(min(weight / most, 1.0) for _, weight in pairs))
+    return pairs[bisect_left(sums, sums[-1] / 2)][0]
+
+
+def longest_update(typical_peak: float, settings: Merge) -> float:
     """Measured against each child's longest update so far, and not its latest: sites that have
     converged send almost nothing, and must not silence one that has found something new."""
-    typical = typical_peak(peak_norms)
-    return settings.clip_lengths * typical or math.inf
-
-
-def typical_peak(peak_norms: Iterable[float]) -> float:
-    return median_low([peak for peak in peak_norms if peak > 0] or [0.0])
+    return settings.clip_lengths * typical_peak or math.inf
 
 
 def clip_scale(norm: float, rounds: int, longest: float) -> float:

@@ -96,7 +96,8 @@ def _seats(state: TaskState, book: Book, entries: Mapping[str, Entry]) -> dict[s
     updates = {name: entry.update for name, entry in entries.items()}
     weights = weighting.site_weights(updates, settings)
     populations = weighting.populations(updates, settings)
-    longest = weighting.longest_update([past.peak_norm for past in pasts.values()], settings)
+    peak = weighting.typical_length([past.peak_norm for past in pasts.values()], updates.values())
+    longest = weighting.longest_update(peak, settings)
     for name, entry in entries.items():
         seats[name] = Seat(
             entry=entry,

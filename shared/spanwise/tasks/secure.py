@@ -45,6 +45,3 @@ class Secure(Settings):
             if getattr(self, name) != field.default:
                 raise ValueError(f"{name} protects nothing by itself: set scheme too")
         return self
-
-    def refuse_unsound(self, task: object) -> None:
-        pass

@@ -49,6 +49,20 @@ def test_the_default_rule_names_the_site_that_it_had_to_clip():
     assert suspected(fleet) == {"e": (2, "its update is 10 times the longest allowed")}
 
 
+def test_sites_with_a_handful_of_examples_do_not_make_the_others_suspects():
+    fleet = tensor_fleet("abcdefg")
+    updates = dict.fromkeys("abcd", (0.1, 2)) | dict.fromkeys("efg", (1, 200))
+    assert play(fleet, updates)[0] == pytest.approx((4 * 2 * 0.1 + 3 * 6) / 26)  # under the cap
+    assert suspected(fleet) == {}
+
+
+@pytest.mark.parametrize("sites", ["ae", "abe", "abcde"])
+def test_a_claim_of_many_examples_does_not_raise_the_clip(sites):
+    fleet = tensor_fleet(sites)
+    play(fleet, dict.fromkeys(sites, (1, 10)) | {"e": (-100, 1e12)})
+    assert list(suspected(fleet)) == ["e"]
+
+
 def late_in_training(*rounds):
     """Updates began at 8 and have fallen to 0.5. Each round is (the others' update, d's)."""
     fleet = tensor_fleet("abcd")
