@@ -15,11 +15,11 @@ _FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.
 
 def by_hash(db: Connection, sha256: str) -> Measurement | None:
     row = db.execute(_FRAMES.where(frames.c.digest == sha256.lower()).limit(1)).first()
-    return _measurement(*row) if row else None
+    return _measurement(row) if row else None
 
 
 def between(db: Connection, structure: str, start: float, end: float) -> list[Measurement]:
-    return [_measurement(*row) for row in db.execute(_between(structure, start, end))]
+    return [_measurement(row) for row in db.execute(_between(structure, start, end))]
 
 
 def index(db: Connection, structure: str, start: float, end: float) -> list[tuple[str, str, float]]:
@@ -33,5 +33,5 @@ def _between(structure: str, start: float, end: float) -> sa.Select[Any]:
     return _FRAMES.where(streams.c.structure == structure, t >= start, t < end).order_by(t)
 
 
-def _measurement(structure: str, sensor: str, t: float, data: bytes) -> Measurement:
-    return Measurement(structure, sensor, Frame(t, data))
+def _measurement(row: Any) -> Measurement:
+    return Measurement(row.structure, row.sensor, Frame(row.end, row.data))
