@@ -21,6 +21,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Names and units may hold characters that the terminal lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (SpanwiseError, OSError) as error:

@@ -50,9 +50,10 @@ def _is_named(part: str, name: str) -> bool:
 
 
 def _holds(part: str, values: np.ndarray) -> bool:
+    """In most rows, since some may be totals."""
     known = values[~np.isnan(values)]
-    whole = part == "second" or not (known % 1).any()
-    return whole and bool(((known >= 0) & (known < _PARTS[part][1])).all())
+    whole = (known % 1 == 0) | (part == "second")
+    return np.count_nonzero(whole & (known >= 0) & (known < _PARTS[part][1])) > 0.8 * len(known)
 
 
 def _leading(found: Mapping[str, int], *parts: str) -> list[str]:

@@ -184,6 +184,11 @@ def test_parts_keep_fractions_of_a_second(log, title, style):
     assert_array_equal(record.samples[0], np.arange(3000) + 0.5)
 
 
+def test_a_row_of_totals_does_not_hide_the_parts(log):
+    path = log([*(f"{t:%Y;%m;%d;%H;%M}" for t in HOURS), "Total;56;185;161;420"], "yr;mo;dy;hr;mn")
+    assert times(path).tolist() == [t.timestamp() for t in HOURS]
+
+
 @pytest.mark.parametrize("measured", [("min", "max"), ("mm", "wind")])
 def test_a_minimum_and_millimetres_are_not_minutes(log, measured):
     rows = (f"2027;4;13;{hour};{hour * 7 % 5};9" for hour in range(20))
