@@ -113,13 +113,13 @@ def _rule_inputs(
             return None
         return partial(read, versions.part_blob(state.name, version_hash))
 
-    total = sum(weights.values())
+    total, allowances = sum(weights.values()), weighting.allowances(updates)
     return [
         Slot(
             child=row.child,
             weight=weights[row.child] / total,
             delta=partial(read, slots.blob(state.name, row.child)),
-            scale=weighting.clip_scale(row.norm, updates[row.child].rounds, longest),
+            scale=weighting.clip_scale(row.norm, longest * allowances[row.child]),
             base=base(row.base_hash),
             fresh=row.fresh_since is not None,
             staleness=state.progress.position - row.base_position,

@@ -5,12 +5,13 @@ tell one such update from an attack. But news is soon learned, while an attack g
 other children's updates grow again to repair it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
-from spanwise.aggregator.weighting import clip_scale
+from spanwise.aggregator.weighting import allowances, typical_length
 from spanwise.federation.tasks import TaskState
+from spanwise.federation.update import Update
 from spanwise.rules.robust import FEWEST
 from spanwise.rules.rule import Slot
 from spanwise.store import state as stored
@@ -34,19 +35,24 @@ class _Record(BaseModel):
 
 
 def watch(
-    db: Connection, state: TaskState, slots: Sequence[Slot], norms: Sequence[float], typical: float
+    db: Connection,
+    state: TaskState,
+    slots: Sequence[Slot],
+    norms: Sequence[float],
+    updates: Mapping[str, Update],
 ) -> None:
+    typical = typical_length(norms, [updates[slot.child] for slot in slots])
     if len(slots) < FEWEST or not typical:
         return
     before = _load(db, state)
     shortest = typical if before.shortest is None else min(typical, before.shortest)
     bar = _SETBACK * state.progress.typical_norm
     is_setback = typical > max(bar, _REGROWTH * shortest)
-    strikes = dict(before.strikes)
+    strikes, allowed = dict(before.strikes), allowances(updates)
     for slot, norm in zip(slots, norms, strict=True):
         if slot.fresh:
             count = strikes.pop(slot.child, 0)
-            is_long = clip_scale(norm, slot.rounds, _LONG * max(typical, bar)) < 1
+            is_long = norm > _LONG * max(typical, bar) * allowed[slot.child]
             if is_long and (is_setback or count == _STRIKES):
                 strikes[slot.child] = min(count + 1, _STRIKES)
     after = _Record(epoch=before.epoch, shortest=shortest, strikes=strikes)

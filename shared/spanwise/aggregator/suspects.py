@@ -48,11 +48,10 @@ def restrain(
     Clipping allows twice the longest updates so far, which would let one site outweigh many as
     they converge. A child that has been caught loses that allowance, but not its say.
     """
-    headers = [updates[slot.child] for slot in slots]
-    setbacks.watch(db, state, slots, norms, typical_length(norms, headers))
+    setbacks.watch(db, state, slots, norms, updates)
     caught = {*stored.get(db, _key(state), {}), *_caught(db, state, slots)}
     trusted = [0.0 if slot.child in caught else n for slot, n in zip(slots, norms, strict=True)]
-    typical = typical_length(trusted, headers) or math.inf
+    typical = typical_length(trusted, [updates[slot.child] for slot in slots]) or math.inf
     return [
         replace(slot, scale=min(slot.scale, typical / norm))
         if slot.child in caught and norm

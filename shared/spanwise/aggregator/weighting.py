@@ -9,7 +9,7 @@ from statistics import median_low
 from spanwise.federation.update import Update
 from spanwise.tasks.merge import Merge
 
-_MOST_ROUNDS_ALLOWED_FOR = 9
+_MOST_ALLOWANCE = 3.0
 
 
 def site_weights(updates: Mapping[str, Update], settings: Merge) -> dict[str, dict[str, float]]:
@@ -58,8 +58,14 @@ def longest_update(typical_peak: float, settings: Merge) -> float:
     return settings.clip_lengths * typical_peak or math.inf
 
 
-def clip_scale(norm: float, rounds: int, longest: float) -> float:
-    allowed = longest * math.sqrt(min(max(rounds, 1), _MOST_ROUNDS_ALLOWED_FOR))
+def allowances(updates: Mapping[str, Update]) -> dict[str, float]:
+    """How many times longer each may be for holding more rounds, or more examples than most."""
+    usual = median_low(update.weight for update in updates.values())
+    work = {child: max(u.rounds, 1) * max(u.weight / usual, 1) for child, u in updates.items()}
+    return {child: min(math.sqrt(done), _MOST_ALLOWANCE) for child, done in work.items()}
+
+
+def clip_scale(norm: float, allowed: float) -> float:
     return allowed / norm if norm > allowed else 1.0
 
 

@@ -97,13 +97,13 @@ def _seats(state: TaskState, book: Book, entries: Mapping[str, Entry]) -> dict[s
     weights = weighting.site_weights(updates, settings)
     populations = weighting.populations(updates, settings)
     peak = weighting.typical_length([past.peak_norm for past in pasts.values()], updates.values())
-    longest = weighting.longest_update(peak, settings)
+    longest, allowances = weighting.longest_update(peak, settings), weighting.allowances(updates)
     for name, entry in entries.items():
         seats[name] = Seat(
             entry=entry,
             weight=weights[name][name],
             population=populations[name],
-            clipped_to=weighting.clip_scale(entry.norm, entry.update.rounds, longest),
+            clipped_to=weighting.clip_scale(entry.norm, longest * allowances[name]),
             news=[pasts[name].stamps.get(n) != stamp for n, stamp in enumerate(entry.stamps)],
         )
     return seats

@@ -49,6 +49,13 @@ def test_the_default_rule_names_the_site_that_it_had_to_clip():
     assert suspected(fleet) == {"e": (2, "its update is 10 times the longest allowed")}
 
 
+def test_a_site_with_most_of_the_data_may_take_longer_steps():
+    fleet = tensor_fleet("abcd")
+    merged = play(fleet, dict.fromkeys("abc", (1, 30)) | {"d": (5.5, 750)})
+    assert merged[0] == pytest.approx((3 * 30 + 90 * 5.5) / 180)  # under the cap
+    assert suspected(fleet) == {}
+
+
 def test_sites_with_a_handful_of_examples_do_not_make_the_others_suspects():
     fleet = tensor_fleet("abcdefg")
     updates = dict.fromkeys("abcd", (0.1, 2)) | dict.fromkeys("efg", (1, 200))

@@ -6,13 +6,13 @@ from scipy.stats import chisquare
 
 from spanwise.access import accounts
 from spanwise.errors import BadInput, Forbidden, Unavailable
-from spanwise.federation import parcel
+from spanwise.federation import deletion, parcel
 from spanwise.federation.model_file import Description, ModelFile
 from spanwise.federation.update import Update
 from spanwise.secure import cohort, masking, messages, offering
 from spanwise.secure.messages import Move, View
 from spanwise.secure.schemes.masks import Masks
-from spanwise.store.tables import blobs
+from spanwise.store.tables import blobs, state
 from spanwise_cli.experiment.cohorts import regions_for
 from spanwise_cli.experiment.fleet import Fleet
 from spanwise_cloud import registry
@@ -223,7 +223,7 @@ def test_only_the_listed_fields_leave_a_gateway():
 def test_one_huge_update_is_clipped_and_one_huge_weight_capped():
     fleet = secure_fleet("abcd", size=1, rule="slots")
     model = play(fleet, {"a": (1, 1), "b": (1, 1), "c": (1, 1), "d": (-(2.0**40), 1e9)})
-    assert model == pytest.approx([(3 * 1 + 3 * -2) / 6])
+    assert model == pytest.approx([(3 * 1 + 3 * -6) / 6])  # a large site may go 3 × 2 lengths
 
 
 def test_a_stale_update_is_pulled_as_in_a_plain_merge():
@@ -346,3 +346,22 @@ def test_a_site_that_is_revoked_in_mid_cohort_does_not_count():
 
     tap(fleet, "d", relay)
     assert play(fleet, updates) == pytest.approx(mean(updates, "abc"), abs=3e-7)
+
+
+def test_erasing_a_task_leaves_nothing_of_a_cohort_under_way():
+    fleet = secure_fleet("abc")
+    play(fleet, random_updates("abc"))
+    tap(fleet, "c", lambda move, parts, send: stall(move) or send(move, parts))
+    with pytest.raises(InterruptedError):
+        play(fleet, random_updates("abc"))
+    for node in (fleet.cloud, gateway(fleet, "a")):
+        with node.database.write() as db:
+            assert any(name.startswith("secure/") for name in db.scalars(sa.select(blobs.c.name)))
+            deletion.erase(db, "t")
+            names = db.scalars(sa.select(blobs.c.name).union(sa.select(state.c.key)))
+            assert not [name for name in names if name.startswith("secure/")]
+
+
+def stall(move):
+    if move.piece is not None:
+        raise InterruptedError
