@@ -8,11 +8,15 @@ from scipy import stats
 
 from spanwise import noise
 from spanwise.errors import BadInput
+from spanwise.federation.tasks import Standing
+from spanwise.federation.update import Base
 from spanwise.tasks.privacy import Privacy
+from spanwise_edge.learning.site import Site
 from spanwise_edge.privacy import accountant as accounting
-from spanwise_edge.privacy import descent
+from spanwise_edge.privacy import descent, units
 from spanwise_edge.privacy.accountant import accountant
-from support.private_sites import Sites, linear_task
+from spanwise_edge.privacy.releases import gain
+from support.private_sites import FEATURES, Sites, linear_task
 
 
 def second_opinion(releases, delta):
@@ -59,11 +63,31 @@ def test_the_noise_that_training_used_passes_a_second_accountant(privacy, monkey
     task = linear_task(privacy={"epsilon": 1, "rounds": 4} | privacy, training={"epochs": 2})
     sites = Sites(task)
     sites.play(6)
-    assert 0.88 < second_opinion(releases, 1e-5) < 1.002
-    assert 0.999 < sites.ledger().epsilon <= 1
+    votes = [(books.noise(0.1 / 5), sites.ledger().votes, 1)]
+    assert 0.88 < second_opinion(releases + votes, 1e-5) / sites.ledger().epsilon < 1.002
+    assert 0.98 < sites.ledger().epsilon <= 1  # one vote of the five is left
     steps = [spread for spread, count, _ in releases if count > 1]
     assert len(steps) == 4
     assert (steps[0] > 1.5 * steps[-1]) == ("schedule" in privacy)
+
+
+def test_one_unit_moves_a_vote_no_further_than_its_budget_allows():
+    """Two models that always disagree: a unit adds its whole ±1, over the noise of its side."""
+    sites = Sites(linear_task(privacy={"epsilon": 1, "rounds": 3}), files=100)
+    task, workshop = sites.fleet.task, sites.workshop
+    database, cases = sites.fleet.gateways[0].database, sites.cases["s0"]
+    data = units.site_data(database, task, workshop.preparer, cases[1::2])  # all of class b
+    site = Site("s0", task, workshop.kind, workshop.network, data)
+    biases = {1: [0, 9], 2: [9, 0]}
+    new, old = (Base(epoch=0, publisher="cloud", number=n, hash="0" * 64) for n in biases)
+
+    def tensors(version):
+        bias = np.float32(biases[version.number])
+        return {"head.weight": np.zeros((2, FEATURES), np.float32), "head.bias": bias}
+
+    spread = dp_accounting.get_sigma_gaussian(1, 1e-5) * 4**0.5  # over four votes
+    expected = (len(data.held_out) + len(data.train) * 0.1**0.5) / spread
+    assert gain(site, Standing(candidate=new, stable=old), tensors) == pytest.approx(expected, 1e-3)
 
 
 def test_noise_is_standard_normal(seeded_noise):

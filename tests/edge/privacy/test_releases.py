@@ -50,7 +50,7 @@ def test_a_spent_budget_stops_sharing_across_restarts_while_the_model_is_still_s
     assert len(sites.sent) == 3
     told = shown(sites)["tasks"]["t"]
     assert (told["updates_left"], told["not_sharing"]) == (0, "its privacy budget is spent")
-    assert 0.999 < told["epsilon_spent"] <= 1
+    assert 0.98 < told["epsilon_spent"] <= 1
     with sites.fleet.cloud.database.write() as db:
         registry.promote(db, "t", "1", False, "test")
     sites.play(1)
@@ -155,7 +155,7 @@ def test_private_votes_keep_a_spoilt_version_from_stable(seeded_noise):
     sites.restart(attackers=1)
     sites.play(5)
     assert sites.accuracy() < 0.2
-    assert sites.accuracy("stable") > 0.7  # noised votes stop a ruined model, not a worse one
+    assert sites.accuracy("stable") > 0.9
 
 
 def test_site_level_noise_at_the_gateway_covers_twice_the_clip(seeded_noise):

@@ -134,7 +134,7 @@ def test_a_budget_is_spent_once_across_a_restart_and_only_listed_fields_leave(
 
     updates = heard.pop("update")
     assert len(set(updates)) == 3
-    assert 7.99 < told()["epsilon_spent"] <= 8
+    assert 7.7 < told()["epsilon_spent"] <= 8
     assert told()["serving"] is None and heard["status"][-1]["counts"] == {}
     assert own["tasks"]["t"]["serving"] and own["counts"]["labels"] == 40
     for update in updates:

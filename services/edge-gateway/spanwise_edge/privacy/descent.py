@@ -16,7 +16,7 @@ from spanwise_edge.learning.site import Site
 from spanwise_edge.learning.trainer import Descent
 from spanwise_edge.privacy import clipping
 from spanwise_edge.privacy.accountant import accountant
-from spanwise_edge.privacy.ledger import Ledger
+from spanwise_edge.privacy.ledger import VOTES_SHARE, Ledger
 
 _COUNT_SHARE = 0.02
 """Of each round's budget, to count the site's units."""
@@ -46,7 +46,7 @@ class PrivateDescent(Descent):
         self._clip = privacy.clip or (_LINEAR_CLIP if is_linear else 1.0)
         self._linear = self._linear_head() if is_linear else None
 
-        books, share = accountant(privacy), ledger.next_share
+        books, share = accountant(privacy), ledger.next_share * (1 - VOTES_SHARE)
         self._noise = books.noise(share * (1 - _COUNT_SHARE), self._steps, self._rate)
         counted = self._count + books.noise(share * _COUNT_SHARE) * noise.gaussian(1)[0]
         self.size = ledger.size + (counted - ledger.size) / min(ledger.updates + 1, _COUNT_MEMORY)

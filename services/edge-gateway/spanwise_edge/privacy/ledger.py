@@ -1,7 +1,7 @@
 """What a gateway has spent of each task's budget. It is written with the release that it pays for,
 and nothing ever lowers it.
 
-Training and held-out data are disjoint, so updates and votes each have the whole budget.
+Training and held-out units are disjoint, so each side has the whole budget.
 """
 
 from pydantic import BaseModel
@@ -13,6 +13,9 @@ from spanwise.store import state as stored
 from spanwise.store.database import Connection
 from spanwise.tasks.privacy import Privacy
 from spanwise.uplink.outbox import Outbox
+
+VOTES_SHARE = 0.1
+"""Of the budget of the units that are trained on. Updates have the rest."""
 
 _LIMIT = "privacy/max_epsilon"
 _MOST_DELTA = 1e-5
@@ -26,7 +29,7 @@ class Ledger(BaseModel):
     updates: int = 0
     votes: int = 0
     spent: float = 0.0
-    """The share of the budget that updates have taken."""
+    """How much of their part of the budget the updates have taken."""
     epsilon: float = 0.0
     pace: float = _FIRST_PACE
     """Of the adaptive schedule: the next update's share, in even shares of what is left."""

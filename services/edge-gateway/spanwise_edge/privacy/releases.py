@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from spanwise import noise
 from spanwise.errors import BadInput
@@ -13,14 +12,16 @@ from spanwise.federation.update import Base, Update
 from spanwise.federation.vote import Vote
 from spanwise.store import blobs
 from spanwise.store.database import Connection
+from spanwise_edge.kinds.classification import Classification
+from spanwise_edge.learning.examples import Examples
 from spanwise_edge.learning.site import Site
 from spanwise_edge.privacy import ledger as ledgers
 from spanwise_edge.privacy.accountant import accountant
 from spanwise_edge.privacy.descent import PrivateDescent
-from spanwise_edge.privacy.ledger import Ledger
+from spanwise_edge.privacy.ledger import VOTES_SHARE, Ledger
 
-_DOUBT = 1.5
-"""A site objects when its noised gain is this many spreads of the noise below zero."""
+_FIRST_CREDIT = 1.5
+"""In spreads of a vote's noise: where there is no `stable` yet, a doubtful one beats none."""
 
 
 def update(
@@ -47,34 +48,49 @@ def update(
 
 
 def gain(site: Site, standing: Standing, tensors: Callable[[Base], Tensors]) -> float:
-    """How much better the candidate is than `stable`: a sum over held-out units, each within ±1."""
-    held = site.data.held_out
-    if not len(held) or standing.candidate is None:
-        return 0.0
-    new = site.outputs(tensors(standing.candidate), held)
-    old = site.outputs(tensors(standing.stable), held) if standing.stable else torch.zeros_like(new)
-    # For a classifier, exp(−loss) is the probability given to the true class.
-    chances = [(-site.kind.losses(o, held.targets)).exp().nan_to_num(0) for o in (new, old)]
-    sums = np.bincount(held.groups, (chances[0] - chances[1]).clamp(-1, 1).numpy())
-    return float((sums / np.bincount(held.groups).clip(min=1)).sum())
+    """How many more units the candidate gets right than `stable`, in spreads of the vote's noise.
+
+    Held-out units are too few to be heard over that noise, so those trained on count too, for less.
+    """
+    privacy, share = site.task.privacy, 1 / (site.task.privacy.rounds + 1)
+    sides = (
+        (site.data.held_out, accountant(privacy, sampled=False).noise(share)),
+        (site.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
+    )
+    new, old = (version and tensors(version) for version in (standing.candidate, standing.stable))
+    gained = sum((_right(site, new, e) - _right(site, old, e)) / noised for e, noised in sides)
+    return gained if standing.stable else gained + _FIRST_CREDIT
 
 
 def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote:
-    """A site with nothing held out votes on the noise alone, since abstaining would say so."""
-    ledger, privacy = ledgers.load(db, state), state.task.privacy
-    if not privacy.by_record or not ledger.may_vote:
+    """A site with no data votes on the noise alone, since abstaining would say so."""
+    ledger = ledgers.load(db, state)
+    if not state.task.privacy.by_record or not ledger.may_vote:
         return Vote(version=version, no_worse=None)
-    spread = accountant(privacy, sampled=False).noise(1 / (privacy.rounds + 1))
     ledger.votes += 1
     _enter(db, state, ledger)
-    return Vote(version=version, no_worse=bool(gained / spread + noise.gaussian(1)[0] > -_DOUBT))
+    return Vote(version=version, no_worse=bool(gained + noise.gaussian(1)[0] > 0))
+
+
+def _right(site: Site, tensors: Tensors | None, examples: Examples) -> float:
+    """Each unit counts for the share of its cases that are right. With no model, that is chance."""
+    assert isinstance(site.kind, Classification)
+    if not len(examples):
+        return 0.0
+    units = examples.groups[np.unique(examples.cases, return_index=True)[1]]
+    if tensors is None:
+        return len(np.unique(units)) / len(site.kind.labels)
+    probabilities, truth = site.kind.by_case(site.outputs(tensors, examples), examples)
+    return float(((probabilities.argmax(axis=1) == truth) / np.bincount(units)[units]).sum())
 
 
 def _enter(db: Connection, state: TaskState, ledger: Ledger) -> None:
-    terms = ledger.terms
-    voted = ledger.votes / (terms.rounds + 1) if terms.by_record else 0.0
+    terms, trained, voted = ledger.terms, ledger.spent, 0.0
+    if terms.by_record:
+        voted = ledger.votes / (terms.rounds + 1)
+        trained = (1 - VOTES_SHARE) * ledger.spent + VOTES_SHARE * voted
     ledger.epsilon = max(
-        accountant(terms).epsilon(ledger.spent), accountant(terms, sampled=False).epsilon(voted)
+        accountant(terms).epsilon(trained), accountant(terms, sampled=False).epsilon(voted)
     )
     ledgers.save(db, state.name, ledger)
 
