@@ -50,7 +50,7 @@ class Site:
     def observe_statistics(self) -> None:
         """Put this site's own moments in the network."""
         if self.standardiser:
-            self.standardiser.observe(self.data.train.inputs)
+            self.standardiser.observe(self.network.observed(self.data.train.inputs))
 
     def load(self, tensors: Tensors) -> None:
         self.network.assign(of_network(tensors))
