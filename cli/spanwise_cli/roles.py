@@ -6,7 +6,7 @@ from pathlib import Path
 from spanwise.errors import BadInput
 from spanwise.settings import load
 from spanwise.store.database import Database, sqlite_path
-from spanwise.web.listening import Listen
+from spanwise.web.address import Listen
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from spanwise.access.accounts import Credential
 from spanwise.settings import LocalPath, Settings
-from spanwise.web.listening import Listen
+from spanwise.web.address import Listen
 
 
 class NodeConfig(Settings):

@@ -9,8 +9,7 @@ from spanwise.federation import reports
 from spanwise.mqtt import Broker
 from spanwise.settings import parse
 from spanwise.web import guard
-from spanwise.web.address import Address
-from spanwise.web.listening import Listen
+from spanwise.web.address import Address, Listen
 from support.served import served_cloud
 
 

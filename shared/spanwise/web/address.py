@@ -1,9 +1,9 @@
-"""Where a service is, and the token for it."""
+"""Where a service is: as its callers know it, with their token, and as it listens."""
 
 from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from spanwise.settings import LocalPath, Secret, Settings, refuse_plaintext
 
@@ -22,4 +22,18 @@ class Address(Settings):
         if parts.port == 0:  # reading it also refuses one that is no number
             raise ValueError("the url's port must be 1 to 65535")
         refuse_plaintext(parts.hostname, parts.scheme == "https", self.plaintext, "use https")
+        return self
+
+
+class Listen(Settings):
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=1, le=65535)
+    cert_file: LocalPath | None = None
+    key_file: LocalPath | None = None
+    plaintext: bool = False
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        secure = self.cert_file is not None
+        refuse_plaintext(self.host, secure, self.plaintext, "set cert_file and key_file")
         return self

@@ -4,30 +4,14 @@ import asyncio
 import signal
 import socket
 import ssl
-from typing import Self
 
 import uvicorn
 from fastapi import FastAPI
-from pydantic import Field, model_validator
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from spanwise.errors import BadInput
-from spanwise.settings import LocalPath, Settings, refuse_plaintext
 from spanwise.web import guard
-
-
-class Listen(Settings):
-    host: str = "127.0.0.1"
-    port: int = Field(8000, ge=1, le=65535)
-    cert_file: LocalPath | None = None
-    key_file: LocalPath | None = None
-    plaintext: bool = False
-
-    @model_validator(mode="after")
-    def _is_safe(self) -> Self:
-        secure = self.cert_file is not None
-        refuse_plaintext(self.host, secure, self.plaintext, "set cert_file and key_file")
-        return self
+from spanwise.web.address import Listen
 
 
 class _Impatient(HttpToolsProtocol):
