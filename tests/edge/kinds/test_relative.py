@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -7,8 +7,9 @@ from spanwise.errors import BadInput
 from spanwise.signals.label import Label
 from spanwise.signals.types import Measurement
 from spanwise_edge.archive import Archive
-from spanwise_edge.kinds.relative.departures import COUNT
+from spanwise_edge.kinds.relative.departures import COUNT, departures
 from spanwise_edge.kinds.relative.reference import Reference
+from spanwise_edge.kinds.relative.resonances import Measured
 from spanwise_edge.kinds.vibration import Vibration
 from spanwise_edge.learning.predictor import Predictor
 from spanwise_edge.learning.worker import ArchiveSource
@@ -53,8 +54,25 @@ def test_features_have_no_unit_of_time_or_amplitude():
 def test_a_record_is_never_measured_against_itself():
     records = healthy()
     reference = Reference.learn(records, 20)
-    inside, outside = reference.features(records[0]), reference.features(record(99))
-    assert (inside[-3], outside[-3]) == pytest.approx((9**-0.5, 10**-0.5))
+    rest = Measured(*(values[1:] for values in astuple(reference.healthy)))
+    first = Measured(*(values[0] for values in astuple(reference.healthy)))
+    assert reference.features(records[0]) == pytest.approx(
+        departures(first, rest, np.ones(3, bool))
+    )
+
+
+def test_the_errors_that_a_spectrum_implies_are_near_the_scatter_of_many_records():
+    structure = deck([30], 4e10, 1e4, [0.15, 0.4, 0.6, 0.75])
+    motion = Motion(structure, Exposure(), 100, np.random.default_rng(0))
+    like = ringing(1, 0, 1, 100, 4)
+    records = [replace(like, samples=motion.block(SECONDS * 100)) for _ in range(40)]
+    found = Reference.learn(records, 40).healthy
+    turns = 1 - np.einsum("rmc,smc->rsm", found.shapes, found.shapes) ** 2
+    for scatter, implied in (
+        (found.log_hz.std(axis=0), found.wobble),
+        (np.sqrt(turns.mean(axis=(0, 1)) / 2), found.blur),
+    ):
+        assert 0.5 < np.median(scatter / np.sqrt(np.mean(implied**2, axis=0))) < 2.5
 
 
 @pytest.mark.parametrize("channels", [1, 2, 12])
@@ -68,7 +86,7 @@ def test_a_dead_channel_does_not_pass_for_a_changed_shape():
     reference, whole = Reference.learn(healthy(channels=4), 20), record(99, channels=4)
     holed = replace(whole, samples=whole.samples * [[1], [np.nan], [1], [1]])
     bent = record(99, channels=4, bend=0.2)
-    turn = [reference.features(one)[9] for one in (whole, holed, bent)]
+    turn = [reference.features(one)[0] for one in (whole, holed, bent)]
     assert max(turn[:2]) < 1.2 < 2 < turn[2]
 
 

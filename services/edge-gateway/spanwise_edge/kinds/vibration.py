@@ -31,6 +31,7 @@ class Vibration(Classification):
         super().__init__(settings)
         self.settings = settings
         self.scored_by_site = self._is_relative = settings.features == "relative"
+        self.width = COUNT if self._is_relative else spectrum.feature_count(settings)
         self._references = references.References(settings.max_hz)
         self._assessed_to: dict[str, float] = {}
 
@@ -44,8 +45,7 @@ class Vibration(Classification):
         )
 
     def network(self, standardise: bool) -> Network:
-        features = COUNT if self._is_relative else spectrum.feature_count(self.settings)
-        return Dense(features, self.settings.hidden, len(self.labels), standardise)
+        return Dense(self.width, self.settings.hidden, len(self.labels), standardise)
 
     def refer(self, cases: Sequence[Case]) -> set[str]:
         if not self._is_relative:

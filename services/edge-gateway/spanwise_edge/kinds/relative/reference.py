@@ -3,10 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 
 import numpy as np
-from scipy.signal.windows import tukey
 
 from spanwise.errors import BadInput
 from spanwise.signals.types import Record
@@ -58,8 +57,11 @@ class Reference:
         if not live.any():
             raise BadInput("it has no sound channel among those of the healthy record")
         found = resonances.measure(lines, self.axis, self.template, self.peaks)
-        others = np.ones(len(self.healthy.misfit), bool)
+        count = len(self.healthy.misfit)
+        others = np.ones(count, bool)
         others[np.flatnonzero(self.healthy.misfit == found.misfit)[:1]] = False
+        if others.all():  # the healthy records fit the template better for having shaped it
+            found = replace(found, misfit=found.misfit * np.sqrt((count - 1) / (count + 1)))
         rest = Measured(*(getattr(self.healthy, name)[others] for name in _MEASURES))
         return departures(found, rest, live)
 
@@ -86,6 +88,8 @@ def sound_channels(record: Record) -> tuple[str, ...]:
 
 
 def lines_of(record: Record, channels: Sequence[str]) -> Lines:
+    from scipy.signal.windows import tukey  # slow to import, and only relative features need it
+
     sound, samples = sound_channels(record), in_si(record).samples
     signals = np.zeros((len(channels), samples.shape[1]))
     for signal, name in zip(signals, channels, strict=True):

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import find_peaks
 
 STEP = 0.004
 """Of the frequency axis, in natural logarithms."""
@@ -22,6 +21,7 @@ _BACKGROUND = 0.25 / STEP
 _LEAST_PROMINENCE = 0.8
 _HALF_WIDTH = 0.02
 _REACH = 0.1
+_LEAST_GRIP = 0.35
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,12 @@ class Measured:
     """One record's resonances. Records stack along a first axis."""
 
     log_hz: np.ndarray
+    wobble: np.ndarray
+    """For each mode: the standard error of `log_hz`."""
     shapes: np.ndarray
     """(modes, channels), of unit length and either sign."""
     blur: np.ndarray
-    """For each mode: how far its shape could be off through noise and other modes."""
+    """For each mode: the standard error of its shape, through noise and other modes."""
     misfit: np.ndarray
     """Of the whole outline, once it is slid into line."""
 
@@ -69,6 +71,8 @@ def template_of(outlines: Sequence[np.ndarray]) -> np.ndarray:
 
 def peaks_of(template: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """The log hertz of the most prominent, in rising order. There is always one."""
+    from scipy.signal import find_peaks  # slow to import, and only relative features need it
+
     places, about = find_peaks(template, prominence=_LEAST_PROMINENCE, distance=0.05 / STEP)
     if not len(places):
         return axis[[template.argmax()]]
@@ -81,8 +85,8 @@ def measure(lines: Lines, axis: np.ndarray, template: np.ndarray, peaks: np.ndar
     gaps = np.diff(peaks, prepend=-np.inf, append=np.inf)
     reaches = np.minimum(_REACH, np.minimum(gaps[:-1], gaps[1:]) / 2)
     found = [_resonance(lines, p + slide * STEP, r) for p, r in zip(peaks, reaches, strict=True)]
-    log_hz, shapes, blur = map(np.array, zip(*found, strict=True))
-    return Measured(log_hz, shapes, blur, np.std(_slid(outline, slide) - template))
+    log_hz, wobble, shapes, blur = map(np.array, zip(*found, strict=True))
+    return Measured(log_hz, wobble, shapes, blur, np.std(_slid(outline, slide) - template))
 
 
 def _slide(outline: np.ndarray, template: np.ndarray) -> int:
@@ -95,7 +99,7 @@ def _slid(outline: np.ndarray, steps: int) -> np.ndarray:
     return outline[np.clip(np.arange(len(outline)) + steps, 0, len(outline) - 1)]
 
 
-def _resonance(lines: Lines, near: float, reach: float) -> tuple[float, np.ndarray, float]:
+def _resonance(lines: Lines, near: float, reach: float) -> tuple[float, float, np.ndarray, float]:
     """Climbs to the centre of the power near a frequency, and takes the shape that rules there."""
     first, last = np.searchsorted(lines.hz, np.exp([near - reach, near + reach]))
     first = min(max(first, 1), len(lines.hz) - 3)
@@ -108,5 +112,12 @@ def _resonance(lines: Lines, near: float, reach: float) -> tuple[float, np.ndarr
         centre = np.average(log_hz, weights=power * closeness**2)
     weighted = values * np.sqrt(closeness)
     shapes, strengths, _ = np.linalg.svd(np.hstack([weighted.real, weighted.imag]), False)
-    rest = np.sum(strengths[1:] ** 2) / (strengths[0] ** 2 + 1e-300)
-    return float(centre), shapes[:, 0], float(np.sqrt(rest / closeness.sum()) + 1e-6)
+    own = closeness * (np.abs(shapes[:, 0] @ values) ** 2 + 1e-300)
+    pulls = own * closeness / (own @ closeness)
+    # The window follows the centre, so the broader the peak, the further a chance pull carries it.
+    grip = max(1 - 4 * pulls @ (1 - closeness), _LEAST_GRIP)
+    wobble = np.linalg.norm(pulls * (log_hz - centre)) / grip
+    # As in weighted least squares, with the power that the shape leaves over as the noise.
+    noise = np.sum(strengths[1:] ** 2) / (2 * closeness.sum())
+    blur = np.sqrt(noise / own.sum() * (own @ closeness) / own.sum())
+    return float(centre), float(wobble), shapes[:, 0], float(blur + 1e-6)
