@@ -39,3 +39,8 @@ def test_losing_the_sensor_that_saw_the_damage_clears_nothing(say):
     say("poor", "poor", "poor")
     assert say(*["good"] * 9, missing=("environment",)) == [("warning", True)]
     assert say(*["good"] * 5) == [("warning", False)]
+
+
+def test_losing_one_gauge_among_others_clears_nothing(say):
+    say("poor", "poor", "poor")
+    assert say(*["good"] * 9, missing=("seepage",)) == [("warning", True)]

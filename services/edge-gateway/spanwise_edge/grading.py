@@ -51,6 +51,8 @@ class Grader:
     ) -> Finding:
         source = f"{said.task} version {said.version}"
         used = [name for name in model.modalities if name not in said.missing]
+        if "environment" in used:
+            used += [gauge.name for gauge in model.environment if gauge.name not in said.missing]
         lacking = f", without {' or '.join(said.missing)}" if said.missing else ""
         score, unit = said.scores[said.label], f"score of {said.label}"
         return Finding(

@@ -34,8 +34,8 @@ class FusedModel(Classifier):
     vibration: VibrationPart | None = None
     environment: tuple[Channel, ...] = Field((), max_length=256)
     images: ImagePart | None = None
-    hidden: int = Field(32, ge=2, le=4096)
-    dropout: float = Field(0.3, ge=0, le=0.5)
+    hidden: int = Field(16, ge=2, le=4096)
+    dropout: float = Field(0.05, ge=0, le=0.5)
     """How often training hides each modality, so that the model can answer without it."""
 
     @property

@@ -2,9 +2,8 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from spanwise.errors import BadInput
 from spanwise.settings import Settings, Text
 from spanwise.signals import units
 
@@ -16,17 +15,10 @@ _STRONG_MS2 = 2.0
 _TRIGGER_SHARE = 0.01
 
 
-def _known(unit: str) -> str:
-    try:
-        return units.require(unit)
-    except BadInput as error:
-        raise ValueError(str(error)) from None
-
-
 class Channel(Settings):
     name: Text
     """`sensor/channel`, or either part alone where that is unambiguous."""
-    unit: Annotated[str, AfterValidator(_known)] = "m/s2"
+    unit: units.KnownUnit = "m/s2"
     """Of its settings and results. Data in another unit of the same quantity is converted."""
 
 

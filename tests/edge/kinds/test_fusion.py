@@ -1,5 +1,6 @@
 import io
 import itertools
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -27,10 +28,10 @@ def settings(**changes):
     return parse(FusedModel, MODEL | changes, "test")
 
 
-def examples(kind, network, seed):
+def examples(kind, network, seed, grade=max):
     rng = np.random.default_rng(seed)
     cases = [
-        Case(n, MODEL["labels"][max(pair)], str(n), "a", partial(signs, *pair, rng))
+        Case(n, MODEL["labels"][grade(*pair)], str(n), "a", partial(signs, *pair, rng))
         for n, pair in enumerate(list(itertools.product(range(3), repeat=2)) * 8)
     ]
     return Examples.join(Preparer(kind, network).prepare(cases))
@@ -75,6 +76,35 @@ def test_a_missing_or_broken_modality_gives_the_answer_that_training_practised(f
     assert torch.allclose(outputs(dead, slow, photo(0, 9))[0], whole[4], atol=1e-5)
     with pytest.raises(BadInput, match="nothing usable"):
         outputs(dead)
+
+
+@pytest.mark.parametrize(("fusion", "learns"), [("early", True), ("hybrid", True), ("late", False)])
+def test_only_a_joint_layer_learns_that_two_modalities_disagree(fusion, learns):
+    torch.manual_seed(0)
+    kind = Fused(settings(fusion=fusion, ordered=False))
+    network = kind.network(True)
+    train, test = (examples(kind, network, seed, operator.ne) for seed in (0, 1))
+    network.statistics["features"].observe(train.inputs)
+    fit(Descent(kind, network, train, replace(kind.recipe(), epochs=30), 0), 0)
+    accuracy = kind.score(outputs_of(network, test.inputs), test).figures["accuracy"]
+    assert (accuracy > 0.95) == learns
+
+
+def test_a_dead_gauge_does_not_condemn_a_sound_structure():
+    """The fleet's mean seepage is that of a poor lining, so it cannot stand in for a reading."""
+    torch.manual_seed(0)
+    kind = Fused(settings(environment=[*MODEL["environment"], {"name": "air", "unit": "degC"}]))
+    network = kind.network(True)
+    train, test = examples(kind, network, 0), examples(kind, network, 1)
+    for rows in (train.inputs, test.inputs):
+        rows[:, -1] = torch.randn(len(rows))
+    network.statistics["features"].observe(train.inputs)
+    for number in range(30):
+        fit(Descent(kind, network, train, kind.recipe(), number), number)
+    test.inputs[:, -2] = torch.nan
+    figures = kind.score(outputs_of(network, test.inputs), test).figures
+    assert figures["false_alarm_rate"] == 0
+    assert kind.situate(signs(0, 0, np.random.default_rng(0)), "a").missing == ("air",)
 
 
 def test_the_worst_of_two_grades_has_the_product_of_their_distributions():

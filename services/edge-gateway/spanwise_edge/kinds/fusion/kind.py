@@ -28,6 +28,7 @@ from spanwise_edge.learning.network import Network
 Raw = Window | Record | Frame | Sequence[Record | Frame]
 
 _WINDOWS_A_LABEL = 8
+_DEAD_GAUGES = 0.1
 _VIBRATION_LAG_S = 60.0
 """Blocks arrive after the time that they cover. Later than this, the model goes on without."""
 
@@ -38,6 +39,7 @@ class Features:
 
     parts: dict[str, Tensor]
     missing: tuple[str, ...]
+    """Modalities, and single gauges."""
 
 
 class Fused(Classification):
@@ -49,9 +51,7 @@ class Fused(Classification):
         if model := settings.vibration_model():
             self._vibration = Vibration(model)
             self.scored_by_site = self._vibration.scored_by_site
-            self._widths["vibration"] = (
-                self._vibration.network(False).get_parameter("head.weight").shape[1]
-            )
+            self._widths["vibration"] = self._vibration.width
         if settings.environment:
             self._widths["environment"] = len(settings.environment)
         if settings.images:
@@ -63,7 +63,7 @@ class Fused(Classification):
 
     def recipe(self) -> Recipe:
         return Recipe(
-            epochs=1, batch_size=16, lr=0.5, weight_decay=1e-4, decay_rounds=20, rounds=50
+            epochs=1, batch_size=16, lr=1.0, weight_decay=1e-4, decay_rounds=20, rounds=60
         )
 
     def network(self, standardise: bool) -> FusedNetwork:
@@ -100,7 +100,11 @@ class Fused(Classification):
                 pixels += [self._images.inputs(frame).flatten(1).float()] if self._images else []
         if pixels:
             parts["images"] = torch.cat(pixels)
-        return Features(parts, tuple(name for name in self._widths if name not in parts))
+        missing = [name for name in self._widths if name not in parts]
+        if "environment" in parts:
+            gauges = zip(self.settings.environment, window.environment, strict=True)
+            missing += [gauge.name for gauge, value in gauges if np.isnan(value)]
+        return Features(parts, tuple(missing))
 
     def inputs(self, value: Features) -> Tensor:
         if not value.parts:
@@ -112,6 +116,16 @@ class Fused(Classification):
 
     def usable(self, value: Features, rows: int) -> float:
         return len(value.parts) / len(self._widths)
+
+    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+        """Hides single readings, or a dead gauge would leave the model to guess."""
+        count, first = len(self.settings.environment), self._widths.get("vibration", 0)
+        if count < 2:
+            return embedded
+        hidden = torch.rand(len(embedded), count, generator=generator) < _DEAD_GAUGES
+        varied = embedded.clone()
+        varied[:, first : first + count].masked_fill_(hidden.to(embedded.device), torch.nan)
+        return varied
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The loss to expect if each modality drops out by chance."""

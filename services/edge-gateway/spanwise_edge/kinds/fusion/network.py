@@ -11,11 +11,17 @@ from spanwise_edge.kinds.images.networks import frozen_features
 from spanwise_edge.kinds.images.resnet import ResNet18
 from spanwise_edge.learning.network import Network, Standardiser
 
-_MOST_SPREADS = 8
-_HEAD_SPREAD = 2.0
-_LONGEST_GRADIENT = 0.5
-_LENGTHS = {"vibration": 1.0, "environment": 3.0, "images": 2.0}
-"""Of each modality's features. A few readings need sharp thresholds, and else learn slowly."""
+_MOST_SPREADS = 16
+_RUNGS = torch.linspace(-3.5, 3.5, 57)
+"""Thresholds on the inverse hyperbolic sine of a reading's distance from the fleet's mean."""
+_RUNG_HEIGHT = 0.9
+_MISSING_MARK = 6
+"""Large, since it must be learned from few examples."""
+_LENGTHS = {"vibration": 1.4, "images": 4.4}
+"""Of the features. They set how fast each modality learns, at one learning rate."""
+_CALM = 0.1
+"""Slows the hidden layer, whose units would die at the rate that suits the linear opinions."""
+_FIRST_ODDS = 2.0
 
 
 def subsets(count: int) -> Tensor:
@@ -48,33 +54,30 @@ class GappyStandardiser(Standardiser):
 
 
 class FusedNetwork(Network):
-    """Gives (rows, subsets, classes): its answer from each of `subsets`, as logits."""
+    """Gives (rows, subsets, classes): its answer from each of `subsets`, as logits.
 
-    head: nn.ModuleDict
+    One linear layer for each modality gives its own opinion, and its part of a joint hidden layer.
+    Late fusion has only the first of these, and early fusion only the second.
+    """
+
+    head: "_Head"
 
     def __init__(self, settings: FusedModel, widths: Mapping[str, int], standardise: bool) -> None:
         super().__init__()
         self._settings, self._widths = settings, dict(widths)
-        hidden, classes = settings.hidden, len(settings.labels)
         if standardise:
             self.statistics["features"] = GappyStandardiser(sum(widths.values()))
         if settings.images:
             self.backbone = ResNet18().requires_grad_(False)
-        self.encoders = nn.ModuleDict({name: _layer(n, hidden) for name, n in widths.items()})
-        experts = [] if settings.fusion == "early" else list(widths)
-        if settings.fusion != "late":
-            experts.append("joint")
-            self.absent = nn.Parameter(torch.zeros(len(widths), hidden))
-        if settings.fusion == "hybrid":
-            self.mixer = _layer(hidden * len(widths), hidden)
-        if settings.fusion != "early":
-            self.priors = nn.Parameter(torch.zeros(len(widths), classes))
-        self.head = nn.ModuleDict({name: nn.Linear(hidden, classes) for name in experts})
-        for name, parameter in self.head.named_parameters():
-            # Wide encoders start near zero, and learn only through a head that does not.
-            nn.init.normal_(parameter, std=_HEAD_SPREAD / hidden**0.5 * name.endswith("weight"))
-        for parameter in self.trained_parameters().values():
-            parameter.register_hook(_clipped)
+        self.head = _Head(settings)
+        first = self.head.absent[0].detach()
+        self.encoders = nn.ModuleDict()
+        for name, width in widths.items():
+            width *= len(_RUNGS) + 1 if name == "environment" else 1
+            self.encoders[name] = layer = nn.Linear(width, len(first))
+            nn.init.normal_(layer.weight, std=0.3)
+            nn.init.zeros_(layer.weight[: self.head.opinions])
+            layer.bias = nn.Parameter(first.clone())
 
     def embed(self, inputs: Tensor) -> Tensor:
         """Replaces the pixels, which come last, by their features."""
@@ -93,33 +96,55 @@ class FusedNetwork(Network):
         has_fleet = "features" in self.statistics
         scaled = self.statistics["features"](embedded) if has_fleet else embedded
         projections = []
-        for name, part in self._parts(scaled.nan_to_num()).items():
-            if has_fleet:
-                part = part * _LENGTHS[name] / part.shape[1] ** 0.5
-            elif name == "environment":
-                part = part.asinh()
+        for name, part in self._parts(scaled).items():
+            if name == "environment":
+                part = _ladder(part)
+            elif has_fleet:
+                part = part.nan_to_num() * (_LENGTHS[name] / part.shape[1] ** 0.5)
             else:
-                part = nn.functional.normalize(part - part.mean(1, keepdim=True))
+                centred = (part - part.mean(1, keepdim=True)).nan_to_num()
+                part = nn.functional.normalize(centred) * _LENGTHS[name]
             projections.append(self.encoders[name](part))
         return torch.cat(projections, dim=1)
 
     def decode(self, features: Tensor, embedded: Tensor) -> Tensor:
         there = torch.stack([part.isfinite().any(1) for part in self._parts(embedded).values()], 1)
-        used = (subsets(len(self._widths)).to(features) * there[:, None]).unsqueeze(-1)
-        projections = features.unflatten(1, (len(self._widths), -1))[:, None]
-        if self._settings.fusion == "early":
-            # The sum of the projections is one layer on all of the features side by side.
-            return self.head["joint"](self.absent.lerp(projections, used).sum(2).relu())
-        hidden = projections.relu()
-        own = [self.head[name](hidden[:, :, index]) for index, name in enumerate(self._widths)]
-        opinions = self.priors.lerp(torch.stack(own, dim=2), used)
-        if self._settings.fusion == "hybrid":
-            mixed = self.mixer(self.absent.lerp(hidden, used).flatten(2)).relu()
-            opinions = torch.cat([opinions, self.head["joint"](mixed)[:, :, None]], dim=2)
-        return worst_of(opinions) if self._settings.ordered else opinions.sum(2)
+        used = subsets(len(self._widths)).to(features) * there[:, None]
+        return self.head(features.unflatten(1, (1, len(self._widths), -1)), used[..., None])
 
     def _parts(self, rows: Tensor) -> dict[str, Tensor]:
         return dict(zip(self._widths, rows.split(list(self._widths.values()), 1), strict=True))
+
+
+class _Head(nn.Module):
+    """Combines the modalities' projections. One that is missing has a learned stand-in."""
+
+    def __init__(self, settings: FusedModel) -> None:
+        super().__init__()
+        self._ordered, classes = settings.ordered, len(settings.labels)
+        self.opinions = 0 if settings.fusion == "early" else classes
+        hidden = 0 if settings.fusion == "late" else settings.hidden
+        absent = torch.zeros(len(settings.modalities), self.opinions + hidden)
+        absent[:, : self.opinions] = _quiet(self.opinions, settings.ordered)
+        self.absent = nn.Parameter(absent)
+        self.joint = nn.Linear(hidden, classes) if hidden else None
+        if self.joint:
+            nn.init.normal_(self.joint.weight, std=4 / hidden**0.5)
+            self.joint.bias = nn.Parameter(_quiet(classes, settings.ordered))
+
+    def forward(self, projections: Tensor, used: Tensor) -> Tensor:
+        opinions, hidden = self.absent.lerp(projections, used).tensor_split([self.opinions], dim=-1)
+        heard = [opinions] if self.opinions else []
+        if self.joint:
+            # The sum of the projections is one layer on all of the features side by side.
+            heard.append(self.joint(_CALM * hidden.sum(-2, keepdim=True).relu()))
+        every = torch.cat(heard, dim=-2)
+        return worst_of(every) if self._ordered else every.sum(-2)
+
+
+def _quiet(classes: int, ordered: bool) -> Tensor:
+    """Logits that say little. With even odds, the worst of several grades would be the worst."""
+    return _FIRST_ODDS * ordered * (torch.arange(classes) == 0)
 
 
 def worst_of(logits: Tensor) -> Tensor:
@@ -129,13 +154,12 @@ def worst_of(logits: Tensor) -> Tensor:
     return at_most + nn.functional.pad(steps, (1, 0))
 
 
-def _clipped(gradient: Tensor) -> Tensor:
-    """A rate that suits the wide, faint features would throw the few strong ones far off."""
-    return gradient * (_LONGEST_GRADIENT / (gradient.norm() + 1e-12)).clamp(max=1)
+def _ladder(readings: Tensor) -> Tensor:
+    """Each reading as the thresholds that it passes, and a mark if it is missing.
 
-
-def _layer(features: int, hidden: int) -> nn.Linear:
-    layer = nn.Linear(features, hidden)
-    nn.init.normal_(layer.weight, std=(2 / hidden) ** 0.5 if features <= 4 * hidden else 0.02)
-    nn.init.uniform_(layer.bias, -0.2, 0.2)
-    return layer
+    A grade turns on a sharp threshold, which a few steps of descent do not find from a bare value.
+    """
+    rungs, spacing = _RUNGS.to(readings), float(_RUNGS[1] - _RUNGS[0])
+    passed = ((readings.asinh()[..., None] - rungs) / spacing).clamp(-1, 1) + rungs.sign()
+    marks = torch.cat([passed.nan_to_num(), _MISSING_MARK * readings.isnan()[..., None]], dim=2)
+    return marks.flatten(1) * (_RUNG_HEIGHT / readings.shape[1] ** 0.5)
