@@ -1,6 +1,7 @@
 import csv
 import html
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from spanwise.datasets import Dataset, Item, load_dataset, write_dataset
 from spanwise.errors import BadInput
 from spanwise.signals.files import write_csv
 from spanwise_cli.experiment import vibration
+from spanwise_cli.experiment.dealing import deal, without_newcomers
 from spanwise_cli.experiment.materials import Materials, for_validation
 from spanwise_cli.experiment.plan import assignment, plan_from
 from spanwise_cli.experiment.run import run
@@ -88,6 +90,13 @@ def test_a_newcomer_with_only_healthy_labels_knows_damage_from_the_fleet(like):
     first = result["newcomers"][0]
     assert result["sites"] == sorted(SITES)[:2]
     assert (first["labels"], first["local"], first["federated"]) == pytest.approx((3, 1 / 3, 1))
+
+
+def test_newcomers_are_the_last_that_the_data_set_lists(like):
+    dataset = load_dataset(like)
+    backwards = replace(dataset, items=dataset.items[::-1])
+    early, late = without_newcomers(backwards, deal(backwards, None, None, 0), 1)
+    assert (set(early), set(late)) == (set(SITES[1:]), {SITES[0]})
 
 
 def test_validation_never_touches_the_test_split(like):

@@ -59,6 +59,19 @@ def deal_by_class(dataset: Dataset, count: int = DEFAULT_SITES) -> Hands:
     return _named(train, hands)
 
 
+def without_newcomers(dataset: Dataset, hands: Hands, count: int) -> tuple[Hands, Hands]:
+    """The sites that take part, and those that come later: the last in the data set's own order.
+
+    The last by name would often be all of one type, or all from one city.
+    """
+    if count >= len(hands):
+        raise BadInput(f"{count} newcomers leave none of the {len(hands)} sites to train")
+    listed = dict.fromkeys(item.site for item in dataset.items if item.site in hands)
+    late = list(listed | dict.fromkeys(hands))[len(hands) - count :]
+    early = {site: items for site, items in hands.items() if site not in late}
+    return early, {site: items for site, items in hands.items() if site in late}
+
+
 def test_hands(dataset: Dataset, hands: Hands) -> Hands:
     """Each site's own part of the test split: that of its structures, or else a share in turn."""
     holders = {item.site: site for site, items in hands.items() for item in items if item.site}

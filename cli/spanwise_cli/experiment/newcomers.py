@@ -49,14 +49,13 @@ def join(
 
 def _arms(study: Study, version: Tensors, rounds: int) -> dict[str, float | None]:
     sites = study.sites
+    fleet = study.score_all(lambda name: choice.from_fleet(sites[name], version, rounds).tensors)
+    tuned = study.score_all(lambda name: choice.fine_tuned(sites[name], version, rounds))
     return {
         "local": headline(study.local(rounds)),
-        "federated": headline(
-            study.score_all(lambda name: choice.from_fleet(sites[name], version, rounds).tensors)
-        ),
-        "fine_tuned": headline(
-            study.score_all(lambda name: choice.fine_tuned(sites[name], version, rounds))
-        ),
+        "federated": headline(fleet),
+        "fine_tuned": headline(tuned),
+        "federated_false_alarms": fleet.get("false_alarm_rate"),
     }
 
 

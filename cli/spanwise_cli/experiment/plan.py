@@ -47,7 +47,7 @@ class Plan(Settings):
     attackers: int = Field(0, ge=0)
     attack: Literal["sign-flip", "scaling", "label-flip", "little"] = "sign-flip"
     newcomers: int = Field(0, ge=0)
-    """The last so many sites take no part, and then join with few labels."""
+    """The data set's last so many sites take no part, and then join with few labels."""
     task: dict[str, Any] = {}
     """Task settings, over those that the data suggests."""
 

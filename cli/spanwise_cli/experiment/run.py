@@ -13,7 +13,7 @@ from spanwise.settings import overlay
 from spanwise.tasks.task import Task
 from spanwise_cli.experiment import attacks, newcomers
 from spanwise_cli.experiment.cohorts import regions_for
-from spanwise_cli.experiment.dealing import Hands, deal
+from spanwise_cli.experiment.dealing import Hands, deal, without_newcomers
 from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
 from spanwise_cli.experiment.materials import Materials
 from spanwise_cli.experiment.outcome import Outcome
@@ -107,9 +107,7 @@ def task_of(plan: Plan, materials: Materials) -> Task:
 def assemble(plan: Plan, materials: Materials, serves: bool = False) -> Trial:
     dataset, task = materials.dataset(plan), task_of(plan, materials)
     hands = deal(dataset, plan.sites, plan.skew, plan.seed)
-    if plan.newcomers >= len(hands):
-        raise BadInput(f"{plan.newcomers} newcomers leave none of the {len(hands)} sites to train")
-    late = {name: hands.pop(name) for name in list(hands)[len(hands) - plan.newcomers :]}
+    hands, late = without_newcomers(dataset, hands, plan.newcomers)
     first = first_model(task)
     study = Study(dataset, task, hands, first, materials.rows(_embedding(plan, first, hands)))
     if not any(len(site.data.train) for site in study.sites.values()):
