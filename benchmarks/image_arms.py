@@ -70,9 +70,10 @@ def models_of(arm, plan, trial):
         sites = [Site("pooled", study.task, study.kind, study.workshop.network, data)]
     for site in sites[:1] if arm == "one-site" else sites:
         site.load(study.workshop.start)
-        site.observe_statistics()
-        parts = site.kind, site.network, site.data.train, site.recipe
-        losses = [fit(Descent(*parts, site.seed(n)), n).loss for n in range(plan.rounds)]
+        parts, losses = (site.kind, site.network, site.data.train, site.recipe), []
+        for number in range(plan.rounds):
+            site.observe_statistics()
+            losses.append(fit(Descent(*parts, site.seed(number)), number).loss)
         yield site.name, site.network.changing(), losses
 
 
@@ -110,10 +111,10 @@ def report(out):
             others = arm["sites"] != name
             print(f"  at the other sites: {right[others].mean():.1%},", end=" ")
             print(f"where federated has {federated['right'][others].mean():.1%}")
-        axes.semilogy(1 + np.arange(len(arm["losses"])), arm["losses"], label=name)
+        axes.plot(1 + np.arange(len(arm["losses"])), arm["losses"], label=name)
     axes.locator_params("x", integer=True)
     axes.legend()
-    figure.savefig(out / "loss.png", dpi=110)
+    figure.savefig(out / "loss.png", dpi=90)
 
 
 if __name__ == "__main__":

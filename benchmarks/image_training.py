@@ -8,6 +8,7 @@ Reading and embedding are in the time, and scoring is not.
 """
 
 import argparse
+import itertools
 import resource
 import time
 from pathlib import Path
@@ -67,8 +68,8 @@ def gateway(dataset, train):
     hands = {"site": [item for item in dataset.items if item.split == "train"]}
     study = Study(dataset, task, hands, first_model(task))
     site = study.sites["site"]
-    site.observe_statistics()
-    for number in range(10**6):
+    for number in itertools.count():
+        site.observe_statistics()
         tensors = site.descend(range(number, number + 1))
         yield lambda tensors=tensors: study.score(tensors)["accuracy"]
 

@@ -24,10 +24,16 @@ class ImageModel(Classifier):
     size_px: int = Field(128, ge=32, le=1024)
     tile_px: int = Field(512, ge=0)
     """A larger frame is cut into tiles of this side, each reduced to `size_px`. 0 never cuts."""
+    shift: float | None = Field(None, ge=0, le=0.25)
+    """Training on pixels moves each image by up to this share of its side."""
 
     @property
     def is_resnet(self) -> bool:
         return self.network in ("se-resnet18", "resnet18")
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.is_resnet and self.weights != FROM_SCRATCH
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:

@@ -10,7 +10,7 @@ from spanwise.settings import Settings
 class Training(Settings):
     epochs: int | None = Field(None, ge=1, le=10_000)
     batch_size: int | None = Field(None, ge=1)
-    optimiser: Literal["sgd", "adamw"] | None = None
+    optimiser: Literal["sgd", "adamw", "relative-adamw"] | None = None
     lr: float | None = Field(None, gt=0)
     momentum: float | None = Field(None, ge=0, lt=1)
     weight_decay: float | None = Field(None, ge=0)

@@ -116,6 +116,10 @@ class Kind(ABC):
         """The rows to train on in this round."""
         return examples
 
+    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+        """A batch, varied anew each time that it is trained on."""
+        return embedded
+
     def row_weights(self, examples: Examples) -> Tensor:
         return torch.ones(len(examples))
 

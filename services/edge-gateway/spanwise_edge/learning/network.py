@@ -29,7 +29,8 @@ class Network(nn.Module):
     def embed(self, inputs: Tensor) -> Tensor:
         return inputs
 
-    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+    def observed(self, embedded: Tensor) -> Tensor:
+        """The features whose moments the fleet shares."""
         return embedded
 
     def encode(self, embedded: Tensor) -> Tensor:
@@ -78,8 +79,9 @@ class Standardiser(nn.Module):
     mean: Tensor
     square: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, least_variance: float = 1e-3) -> None:
         super().__init__()
+        self._least_variance = least_variance
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("square", torch.zeros(size))
 
@@ -94,7 +96,8 @@ class Standardiser(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         variance = (self.square - self.mean.square()).clamp(min=0)
-        floor = 1e-3 * variance.mean() + 1e-12  # a constant feature must not blow up elsewhere
+        # A constant feature must not blow up elsewhere.
+        floor = self._least_variance * variance.mean() + 1e-12
         return (features - self.mean) * torch.rsqrt((variance + floor) * len(self.mean))
 
 

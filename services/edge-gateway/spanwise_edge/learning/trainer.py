@@ -11,6 +11,7 @@ from spanwise_edge.kinds.kind import Kind, Recipe
 from spanwise_edge.learning import device
 from spanwise_edge.learning.examples import Examples
 from spanwise_edge.learning.network import Network
+from spanwise_edge.learning.relative_adamw import relative_adamw
 
 Penalty = Callable[[Tensor, Tensor], Tensor]
 """A term of the loss, from a batch's encoded features and its targets."""
@@ -63,7 +64,7 @@ class Descent:
 
     def gradient(self, rows: Tensor) -> Tensor:
         """Leaves the batch's gradient on the parameters, and returns its loss."""
-        inputs = self.network.augment(self.examples.inputs[rows].to(self.device), self.generator)
+        inputs = self.kind.augment(self.examples.inputs[rows].to(self.device), self.generator)
         targets = self.examples.targets[rows].to(self.device)
         with device.fast_precision(self.device, inputs):
             features = self.network.encode(inputs)
@@ -79,16 +80,17 @@ def fit(descent: Descent, round_number: int, corrections: Sequence[Correction] =
     recipe, network = descent.recipe, descent.network
     lr = recipe.lr / min(1 + round_number / recipe.decay_rounds, _MOST_DECAY)
     optimiser = _optimiser(list(network.trained_parameters().values()), recipe, lr)
+    ramp = _WARM_UP_STEPS if recipe.warm_up else 1  # a fresh optimiser's first steps are wild
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, (step + 1) / ramp))
     network.train()
     losses: list[Tensor] = []
     for rows in descent.batches():
-        if recipe.warm_up:  # a fresh optimiser's first steps are its wildest
-            optimiser.param_groups[0]["lr"] = lr * min(1, (len(losses) + 1) / _WARM_UP_STEPS)
         optimiser.zero_grad()
         losses.append(descent.gradient(rows))
         for correct in corrections:
             correct()
         optimiser.step()
+        schedule.step()
     optimiser.zero_grad()
     return Fit(float(torch.stack(losses).mean()), len(losses), lr)
 
@@ -109,6 +111,8 @@ def outputs_of(network: Network, embedded: Tensor) -> Tensor:
 def _optimiser(
     parameters: list[torch.nn.Parameter], recipe: Recipe, lr: float
 ) -> torch.optim.Optimizer:
+    if recipe.optimiser == "relative-adamw":
+        return relative_adamw(parameters, lr, recipe.weight_decay)
     if recipe.optimiser == "adamw":
         return torch.optim.AdamW(parameters, lr, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.SGD(

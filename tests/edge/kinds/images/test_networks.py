@@ -9,6 +9,7 @@ from spanwise.signals.types import Frame
 from spanwise.tasks.task import Task
 from spanwise_cli.experiment.fleet import Fleet
 from spanwise_cli.experiment.study import FixedSource
+from spanwise_edge.kinds import kind_of
 from spanwise_edge.kinds.images.augmentation import augmented
 from spanwise_edge.kinds.images.resnet import ResNet18, load_pretrained
 from spanwise_edge.learning import device
@@ -38,7 +39,7 @@ def trained(task, images, rounds=1):
     cases = np.repeat(np.arange(len(parts)), list(map(len, parts)))
     examples = Examples(embed(network, torch.cat(parts)), torch.tensor(cases % 2), cases, cases)
     for standardiser in network.statistics.values():
-        standardiser.observe(examples.inputs)
+        standardiser.observe(network.observed(examples.inputs))
     for number in range(rounds):
         fit(Descent(kind, network, examples, kind.recipe(), number), number)
     return predictor
@@ -71,6 +72,26 @@ def test_only_the_chosen_stages_learn_and_travel(weights, train, moving):
     assert "head.weight" in moved and not moved & set(first.description.fixed)
 
 
+@pytest.mark.parametrize("train", ["later", "full"])
+def test_a_tuned_head_sees_features_standardised_over_the_sites_images(weights, train):
+    predictor = Predictor(first_model(task_of(weights=weights, train=train)))
+    network = predictor.network
+    with device.float32():
+        rows = embed(network, torch.cat([predictor.inputs(Frame(0, p)) for p in photos(8)]))
+        network.statistics["features"].observe(network.observed(rows))
+        features = network.encode(rows).detach()
+    assert features.mean(0).abs().max() < 0.01
+    assert 0.9 < features.var(0, correction=0).max() <= 1
+
+
+@pytest.mark.parametrize(("model", "moved"), [({}, False), ({"shift": 0.2}, True)])
+def test_a_crack_at_the_edge_stays_in_a_pretrained_networks_picture(model, moved):
+    images = torch.full((40, 3, 32, 32), 150, dtype=torch.uint8)
+    images[:, :, 0] = 0
+    varied = kind_of(task_of(train="full", **model).model).augment(images, torch.Generator())
+    assert (varied.amin((1, 2, 3)) > 100).any() == moved
+
+
 def test_from_scratch_an_image_scores_the_same_whatever_shares_its_batch():
     network = Predictor(first_model(task_of(weights="none", train="full"))).network.train()
     images = 255 * torch.rand(3, 3, 32, 32)
@@ -93,12 +114,12 @@ def test_a_dark_and_a_bright_site_give_a_finite_model_that_survives_saving(weigh
         gateway.work = Learner(
             name, gateway.database, fleet.clock, FixedSource(cases), workshop
         ).step
-    for _ in range(3):
+    for _ in range(1 + 3):  # the first gathers statistics
         fleet.round()
     latest = fleet.latest()
     (tmp_path / "model").write_bytes(latest.to_bytes())
     held, reloaded = Predictor(latest), Predictor(tmp_path / "model")
-    assert fleet.state().head.number == 3
+    assert fleet.state().progress.rounds == 3
     assert all(np.isfinite(tensor).all() for tensor in latest.tensors.values())
     for light in lights.values():
         frame = Frame(0, photo(99, light=light))
@@ -128,7 +149,7 @@ def test_a_frame_has_the_mean_odds_of_its_tiles():
 
 def test_augmentation_only_mirrors_shifts_and_relights():
     ramp = (100 + torch.arange(32)).to(torch.uint8).view(32, 1).expand(50, 3, 32, 32)
-    varied = augmented(ramp, torch.Generator().manual_seed(0))
+    varied = augmented(ramp, torch.Generator().manual_seed(0), 1 / 16)
     assert (varied[:, :, 3:-2] > varied[:, :, 2:-3]).all()  # up is still up
     assert len(varied.mean((1, 2, 3)).unique()) == 50
     assert 0.78 * 115 < varied.mean((1, 2, 3)).min() < varied.mean((1, 2, 3)).max() < 1.22 * 116

@@ -3,16 +3,15 @@
 import torch
 from torch import Tensor
 
-_SHIFT = 1 / 16
 _BRIGHTNESS = 0.2
 _CONTRAST = 0.2
 
 
-def augmented(pixels: Tensor, generator: torch.Generator) -> Tensor:
-    """Each image is mirrored or not, shifted, and lit anew. Floats from 0 to 255."""
+def augmented(pixels: Tensor, generator: torch.Generator, shift: float) -> Tensor:
+    """Floats from 0 to 255: each image mirrored or not, moved by up to `shift` sides, and relit."""
     count, side = len(pixels), pixels.shape[-1]
     mirror, down, across, brightness, contrast = 2 * torch.rand(5, count, generator=generator) - 1
-    rows, columns = _shifted(down, side), _shifted(across, side)
+    rows, columns = _shifted(down * shift, side), _shifted(across * shift, side)
     columns = torch.where(mirror[:, None] < 0, columns.flip(1), columns)
     places = (torch.arange(count)[:, None, None] * side + rows[:, :, None]) * side
     places = (places + columns[:, None, :]).flatten().to(pixels.device)
@@ -27,5 +26,5 @@ def augmented(pixels: Tensor, generator: torch.Generator) -> Tensor:
 
 def _shifted(share: Tensor, side: int) -> Tensor:
     """Indices reflected at the edges: a black border would look like a crack."""
-    indices = torch.arange(side) + (share[:, None] * _SHIFT * side).round().long()
+    indices = torch.arange(side) + (share[:, None] * side).round().long()
     return side - 1 - (side - 1 - indices.abs()).abs()

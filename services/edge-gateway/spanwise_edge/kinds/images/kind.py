@@ -11,17 +11,19 @@ from torch import Tensor
 from spanwise.federation.layout import Tensors
 from spanwise.signals.frames import WHOLE, Box
 from spanwise.signals.types import Frame, Measurement
-from spanwise.tasks.images import FROM_SCRATCH, ImageModel
+from spanwise.tasks.images import ImageModel
 from spanwise_edge.archive import Archive, StoredLabel
 from spanwise_edge.cameras import regions, threshold
 from spanwise_edge.kinds.classification import Classification, Prediction
 from spanwise_edge.kinds.images import tiling
+from spanwise_edge.kinds.images.augmentation import augmented
 from spanwise_edge.kinds.images.contrast import Contrast, textures
-from spanwise_edge.kinds.images.networks import FrozenResNet, FullResNet, LaterResNet, SmallCnn
+from spanwise_edge.kinds.images.networks import FrozenResNet, SmallCnn
 from spanwise_edge.kinds.images.plugins import OwnNetwork
 from spanwise_edge.kinds.images.practice import telling_tiles
 from spanwise_edge.kinds.images.resnet import load_pretrained
 from spanwise_edge.kinds.images.tiling import Tiles, View
+from spanwise_edge.kinds.images.tuned import FullResNet, LaterResNet, TunedResNet
 from spanwise_edge.kinds.kind import Recipe, Subject
 from spanwise_edge.learning import device
 from spanwise_edge.learning.examples import Case, Examples
@@ -31,11 +33,20 @@ from spanwise_edge.learning.trainer import outputs_of
 _HEAD = Recipe(epochs=1, batch_size=32, lr=2.0, weight_decay=1e-4, decay_rounds=5)
 _SMALL = Recipe(epochs=1, batch_size=16, lr=0.02)
 _FINE_TUNE = Recipe(
-    epochs=1, batch_size=32, lr=3e-4, optimiser="adamw", decay_rounds=5, warm_up=True, rounds=12
+    epochs=1,
+    batch_size=32,
+    lr=2e-4,
+    optimiser="relative-adamw",
+    decay_rounds=5,
+    warm_up=True,
+    rounds=16,
 )
 _FROM_SCRATCH = Recipe(
     epochs=1, batch_size=32, lr=3e-4, optimiser="adamw", decay_rounds=10, warm_up=True
 )
+_SHIFT = 1 / 16
+"""Teaches a new network that place does not matter. A pretrained one is spared it, since a crack
+at the edge leaves the picture and keeps its label."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class Images(Classification):
         settings = self.settings
         if settings.network == "small-cnn":
             return _SMALL
-        if not settings.is_resnet or settings.weights == FROM_SCRATCH:
+        if not settings.is_pretrained:
             return _FROM_SCRATCH
         return _HEAD if settings.train == "head" else _FINE_TUNE
 
@@ -66,13 +77,13 @@ class Images(Classification):
             return FrozenResNet(classes, settings.hidden, standardise)
         gated = settings.network == "se-resnet18"
         if settings.train == "later":
-            return LaterResNet(classes, gated)
-        return FullResNet(classes, gated, settings.weights == FROM_SCRATCH)
+            return LaterResNet(classes, gated, standardise)
+        return FullResNet(classes, gated, not settings.is_pretrained, standardise)
 
     def first_network(self, standardise: bool) -> Network:
-        network, weights = self.network(standardise), self.settings.weights
-        if isinstance(network, FrozenResNet | LaterResNet | FullResNet) and weights != FROM_SCRATCH:
-            load_pretrained(network.backbone, weights)
+        network = self.network(standardise)
+        if isinstance(network, FrozenResNet | TunedResNet) and self.settings.is_pretrained:
+            load_pretrained(network.backbone, self.settings.weights)
         if isinstance(network, FrozenResNet) and isinstance(network.contrast, Contrast):
             with torch.no_grad(), device.float32():
                 network.contrast.observe(network.embed(textures()))
@@ -98,6 +109,14 @@ class Images(Classification):
             examples.cases[rows.numpy()],
             examples.groups[rows.numpy()],
         )
+
+    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+        if self.settings.is_resnet and self.settings.train != "full":
+            return embedded  # these are no longer pixels
+        shift = self.settings.shift
+        if shift is None:
+            shift = 0.0 if self.settings.is_pretrained else _SHIFT
+        return augmented(embedded, generator, shift)
 
     def pool(self, probabilities: np.ndarray) -> np.ndarray:
         """The mean of the tiles' odds: those of a defect in one tile or another, against none.

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from spanwise_edge.kinds.images.augmentation import augmented
 from spanwise_edge.kinds.images.contrast import Contrast
 from spanwise_edge.kinds.images.resnet import WIDTHS, ResNet18, channel_means
 from spanwise_edge.learning import device
@@ -12,13 +11,15 @@ from spanwise_edge.learning.network import Network
 
 _IMAGENET_MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _IMAGENET_SPREAD = 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
-_FIRST_LATER_STAGE = 2
 
 
 def scaled(pixels: Tensor) -> Tensor:
     centred = pixels - _IMAGENET_MEAN.to(pixels.device)
-    centred = centred.div_(_IMAGENET_SPREAD.to(pixels.device))
-    return centred.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # channels last
+    return channels_last(centred.div_(_IMAGENET_SPREAD.to(pixels.device)))
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
 
 
 def pooled(maps: list[Tensor]) -> Tensor:
@@ -53,43 +54,7 @@ class FrozenResNet(Dense):
         return super().encode(self.contrast(embedded))
 
 
-class PixelNetwork(Network):
-    """Has no frozen part, so it trains on the pixels, varied anew each time."""
-
-    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
-        return augmented(embedded, generator)
-
-
-class FullResNet(PixelNetwork):
-    def __init__(self, classes: int, gated: bool, scratch: bool) -> None:
-        super().__init__()
-        self.backbone = ResNet18(range(len(WIDTHS) if gated else 0), scratch)
-        self.head = _zero_head(2 * sum(WIDTHS), classes)
-
-    def encode(self, embedded: Tensor) -> Tensor:
-        return _summary(self.backbone(scaled(embedded)))
-
-
-class LaterResNet(Network):
-    """Trains the last two stages, on what the first two gave once."""
-
-    def __init__(self, classes: int, gated: bool) -> None:
-        super().__init__()
-        self.backbone = ResNet18(range(_FIRST_LATER_STAGE, len(WIDTHS) if gated else 0))
-        for frozen in (self.backbone.conv1, self.backbone.stages[:_FIRST_LATER_STAGE]):
-            frozen.requires_grad_(False)
-        self.head = _zero_head(2 * sum(WIDTHS[_FIRST_LATER_STAGE - 1 :]), classes)
-
-    def embed(self, inputs: Tensor) -> Tensor:
-        with device.fast_precision(inputs.device, inputs):
-            return self.backbone(scaled(inputs), stop=_FIRST_LATER_STAGE)[-1]
-
-    def encode(self, embedded: Tensor) -> Tensor:
-        maps = embedded.float().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
-        return _summary([maps, *self.backbone(maps, start=_FIRST_LATER_STAGE)])
-
-
-class SmallCnn(PixelNetwork):
+class SmallCnn(Network):
     """Needs no download. Group normalisation has no running statistics to merge."""
 
     def __init__(self, classes: int) -> None:
@@ -103,17 +68,3 @@ class SmallCnn(PixelNetwork):
 
     def encode(self, embedded: Tensor) -> Tensor:
         return nn.functional.layer_norm(pooled([self.encoder(scaled(embedded))]), (2 * 64,)) / 4
-
-
-def _summary(maps: list[Tensor]) -> Tensor:
-    """Each stage's means and maxima, scaled within the example, since their sizes differ widely."""
-    pools = [pool for x in maps for pool in pooled([x]).chunk(2, 1)]
-    return torch.cat([nn.functional.layer_norm(pool, pool.shape[1:]) for pool in pools], 1)
-
-
-def _zero_head(features: int, classes: int) -> nn.Linear:
-    """A random head's first gradients would undo what the stages have learned."""
-    head = nn.Linear(features, classes)
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    return head

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from spanwise.errors import BadInput
 from spanwise.tasks.images import ImageModel
-from spanwise_edge.kinds.images.networks import PixelNetwork, scaled
+from spanwise_edge.kinds.images.networks import scaled
+from spanwise_edge.learning.network import Network
 
 GROUP = "spanwise.networks"
 
 
-class OwnNetwork(PixelNetwork):
+class OwnNetwork(Network):
     """The entry point takes the number of classes, and gives a module from images to logits."""
 
     def __init__(self, settings: ImageModel) -> None:
