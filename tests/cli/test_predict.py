@@ -108,3 +108,9 @@ def test_a_fused_model_takes_a_folder_as_one_event_and_says_what_it_lacked(tmp_p
 def test_an_option_that_the_model_cannot_use_is_refused(tmp_path, option):
     with pytest.raises(BadInput, match=option[0]):
         spanwise_json("predict", model_file(tmp_path, **grades.MODEL), tmp_path, *option)
+
+
+def test_a_photo_in_the_models_place_is_named(tmp_path):
+    (tmp_path / "1.jpg").write_bytes(photo(0))
+    with pytest.raises(BadInput, match=r"1\.jpg is not a model"):
+        spanwise_json("predict", tmp_path / "1.jpg", tmp_path)

@@ -55,6 +55,19 @@ def test_a_passing_shadow_dimmer_light_or_an_expected_night_is_no_fault(archive,
     assert incidents.listed() == []
 
 
+def test_blur_shows_on_a_plain_wall_and_a_dark_object_is_not_blur(archive, incidents):
+    cameras, walls = (
+        Cameras((), archive, incidents, tuple),
+        [concrete(n, (256, 256)) for n in range(12)],
+    )
+    blurred = [wall.filter(ImageFilter.GaussianBlur(5)) for wall in walls[6:]]
+    show(cameras, map(saved, walls[:6] + blurred), "fogged")
+    for wall in walls[6:]:
+        wall.paste((0, 0, 0), (20, 20, 60, 60))
+    show(cameras, map(saved, walls), "obstructed")
+    assert [incident.cause for incident in incidents.listed()] == ["camera-blurred:fogged"]
+
+
 def test_real_photographs_in_a_row_are_no_fault(archive, incidents, data):
     cameras = Cameras((), archive, incidents, tuple)
     for name in ("rail", "tunnel-leakage"):

@@ -22,7 +22,8 @@ class Quality:
     brightest: float
     """The 1st and 99th percentiles of grey, from 0 to 255."""
     sharpness: float
-    """Fine detail over contrast, so that dimmer light does not change it."""
+    """Fine detail over the geometric mean of brightness and contrast, so that dimmer light does not
+    change it. Contrast alone would hide blur on a plain wall, whose contrast is all detail."""
     sample: np.ndarray
     """Single pixels from all over the frame, with the sensor's noise still in them."""
 
@@ -52,8 +53,10 @@ def measure(data: bytes, region: Box) -> Quality:
         left, top, right, bottom = *map(math.floor, area[:2]), *map(math.ceil, area[2:])
         factor = math.ceil(max(right - left, bottom - top) / _STUDIED_PX)
         fine = grey.reduce(factor, (left, top, right, bottom)).convert("F")
-    darkest, brightest = np.percentile(np.asarray(fine), [1, 99]).tolist()
-    sharpness = _detail(fine.reduce(2)) / (brightest - darkest + 1)
+    grey_levels = np.asarray(fine)
+    darkest, brightest = np.percentile(grey_levels, [1, 99]).tolist()
+    light = math.sqrt((grey_levels.mean() + 1) * (brightest - darkest + 1))
+    sharpness = _detail(fine.reduce(2)) / light
     return Quality(darkest, brightest, sharpness, sample)
 
 

@@ -30,8 +30,8 @@ class Predictor:
         Unless `exact`, convolutions run in bfloat16 where the hardware has it.
         """
         if isinstance(model, Path | str):
-            model = Path(model).read_bytes()
-        if isinstance(model, bytes):
+            model = _read_model(Path(model))
+        elif isinstance(model, bytes):
             model = ModelFile.from_bytes(model)
         self.description = model.description
         self.kind, self.network = network_of(model)
@@ -63,3 +63,10 @@ class Predictor:
         )
         indices = kind.labels.index(label), kind.labels.index(rival)
         return heat_map(self.network, kind.tiles(frame), answer.tiles, *indices)
+
+
+def _read_model(path: Path) -> ModelFile:
+    try:
+        return ModelFile.from_bytes(path.read_bytes())
+    except BadInput as error:
+        raise BadInput(f"{path} is not a model from `spanwise model fetch`: {error}") from None
