@@ -13,11 +13,15 @@ from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise.signals.types import Frame, Measurement, Record
 from spanwise.tasks.fusion import FusedModel
+from spanwise.tasks.task import Task
 from spanwise_edge.archive import Archive
 from spanwise_edge.kinds.fusion import Fused
 from spanwise_edge.kinds.fusion.alignment import from_archive
 from spanwise_edge.kinds.fusion.network import GappyStandardiser, worst_of
 from spanwise_edge.learning.examples import Case, Examples, Preparer, embed
+from spanwise_edge.learning.methods.adversarial import Adversarial
+from spanwise_edge.learning.methods.alignment import SUMS
+from spanwise_edge.learning.models import first_model, network_of
 from spanwise_edge.learning.trainer import Descent, fit, outputs_of
 from spanwise_edge.schema import open_database
 from support.grades import MODEL, signs
@@ -155,3 +159,20 @@ def test_a_slow_channel_in_the_wrong_quantity_is_refused():
     wrong = Record(0, 1, ("seepage",), ("mm",), np.ones((1, 2)))
     with pytest.raises(BadInput, match="seepage is in mm"):
         Fused(settings()).situate((wrong,), "a")
+
+
+def test_a_live_gauge_in_the_wrong_unit_is_named_and_the_rest_still_answer(caplog):
+    archive, kind = Archive(open_database(None)), Fused(settings())
+    arrived = archive.add([reading(1, 1, "seepage", "mm"), block(0, tone(9, 2))])
+    (subject,) = kind.subjects(archive, arrived)
+    assert kind.situate(subject.value, "bridge").missing == ("environment",)
+    assert "must be like L/min" in caplog.text
+
+
+@pytest.mark.parametrize("fusion", ["late", "hybrid"])
+def test_fused_features_can_be_aligned(fusion):
+    task = {"name": "t", "model": MODEL | {"fusion": fusion}, "method": {"align": "adversarial"}}
+    model = first_model(parse(Task, task, "test"))
+    kind, network = network_of(model)
+    features = network.encode(examples(kind, network, 0).inputs)
+    assert model.tensors[SUMS].shape[1] == Adversarial.summary(features).shape[1]

@@ -14,6 +14,7 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.kinds import spectrum
 from spanwise_edge.kinds.classification import Classification
 from spanwise_edge.kinds.kind import Recipe, Subject
+from spanwise_edge.kinds.ranges import labelled_cases
 from spanwise_edge.kinds.relative import references
 from spanwise_edge.kinds.relative.departures import COUNT
 from spanwise_edge.kinds.relative.references import Situated
@@ -74,19 +75,8 @@ class Vibration(Classification):
         return rows / len(spectrum.window_starts(value, self.settings)[0])
 
     def cases(self, archive: Archive, task: str) -> list[Case]:
-        return [
-            Case(
-                (stored.id, start),
-                stored.label.label,
-                f"{stored.structure}/{stored.label.group or stored.id}",
-                stored.structure,
-                partial(self._record, archive, stored.structure, start, end),
-                stored.id,
-            )
-            for stored in archive.labels(task)
-            if stored.label.start is not None and stored.label.end is not None
-            for start, end in self._pieces(stored.label.start, stored.label.end)
-        ]
+        read = partial(self._record, archive)
+        return labelled_cases(archive, task, self._pieces, read)
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
         """The latest whole window of each structure, once a window's time has passed."""

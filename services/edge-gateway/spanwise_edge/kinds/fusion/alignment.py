@@ -1,7 +1,9 @@
 """What each modality has to say of one window of time."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from spanwise.tasks.fusion import FusedModel
 from spanwise_edge import channels
 from spanwise_edge.archive import Archive
 
+_warn_once = lru_cache(logging.getLogger(__name__).warning)
 _MOST_CAMERAS = 16
 _FEWEST_SAMPLES = 64
 _SLOWEST_HZ = 5
@@ -68,9 +71,13 @@ def _environment(
     means = np.full(len(settings.environment), np.nan)
     for index, channel in enumerate(settings.environment):
         times, values = archive.readings(structure, channel.name, start - settings.hold_s, end)
-        if len(times):
-            recent = values[times >= min(start, times[-1])]
+        if not len(times):
+            continue
+        recent = values[times >= min(start, times[-1])]
+        try:
             means[index] = channels.converted(recent, units[channel.name] or "", channel).mean()
+        except BadInput as error:  # one miswired gauge must not silence the other sensors
+            _warn_once(f"{structure} counts a gauge as missing: {error}")
     return means
 
 

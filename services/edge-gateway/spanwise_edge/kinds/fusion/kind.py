@@ -21,6 +21,7 @@ from spanwise_edge.kinds.fusion.network import FusedNetwork, subsets
 from spanwise_edge.kinds.images import Images
 from spanwise_edge.kinds.images.resnet import WIDTHS, load_pretrained
 from spanwise_edge.kinds.kind import Recipe, Score, Subject
+from spanwise_edge.kinds.ranges import labelled_cases
 from spanwise_edge.kinds.vibration import Vibration
 from spanwise_edge.learning.examples import Case, Examples
 from spanwise_edge.learning.network import Network
@@ -157,19 +158,8 @@ class Fused(Classification):
         return replace(score, figures=score.figures | {"without": without})
 
     def cases(self, archive: Archive, task: str) -> list[Case]:
-        return [
-            Case(
-                (stored.id, start),
-                label.label,
-                f"{stored.structure}/{label.group or stored.id}",
-                stored.structure,
-                partial(from_archive, archive, self.settings, stored.structure, start, end),
-                stored.id,
-            )
-            for stored in archive.labels(task)
-            if (label := stored.label).start is not None and label.end is not None
-            for start, end in self._pieces(label.start, label.end)
-        ]
+        read = partial(from_archive, archive, self.settings)
+        return labelled_cases(archive, task, self._pieces, read)
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
         """Vibration sets the pace. Without it, the other sensors do."""

@@ -126,7 +126,7 @@ class _Head(nn.Module):
         hidden = 0 if settings.fusion == "late" else settings.hidden
         absent = torch.zeros(len(settings.modalities), self.opinions + hidden)
         absent[:, : self.opinions] = _quiet(self.opinions, settings.ordered)
-        self.absent = nn.Parameter(absent)
+        self.absent, self.in_features = nn.Parameter(absent), absent.numel()
         self.joint = nn.Linear(hidden, classes) if hidden else None
         if self.joint:
             nn.init.normal_(self.joint.weight, std=4 / hidden**0.5)

@@ -5,6 +5,7 @@ means leave a site, and none of a class that has too few recordings to hide one 
 """
 
 from abc import ABC, abstractmethod
+from typing import cast
 
 import numpy as np
 import torch
@@ -35,8 +36,8 @@ class Alignment(Method, ABC):
     @classmethod
     def first_statistics(cls, task: Task, network: Network) -> Tensors:
         classes = len(getattr(task.model, "labels", [None]))
-        head = next(part for part in network.head.modules() if isinstance(part, torch.nn.Linear))
-        size = cls.summary(torch.zeros(1, head.in_features)).shape[1]
+        width = next(m.in_features for m in network.head.modules() if hasattr(m, "in_features"))
+        size = cls.summary(torch.zeros(1, cast(int, width))).shape[1]
         return {SUMS: np.zeros((classes, size), np.float32), SHARES: np.zeros(classes, np.float32)}
 
     @staticmethod
