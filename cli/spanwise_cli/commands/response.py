@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli import file_options
 from spanwise_cli.connection import connected
+from spanwise_cli.file_options import reads_files
 from spanwise_cli.output import AsJson, emit, table
 
 if TYPE_CHECKING:
     from spanwise.client import Client
+    from spanwise.signals.files import Options
 
 app = typer.Typer()
 response = typer.Typer(help="Response tasks, at a gateway (--node).", no_args_is_help=True)
@@ -23,15 +24,16 @@ Structure = Annotated[str | None, typer.Option(help="Needed if the gateway has s
 
 @response.command("what-if")
 @connected
+@reads_files
 def what_if(
     client: "Client",
+    options: "Options",
     task: str,
     file: Annotated[Path, typer.Argument(help="Ground motion or load, as any logger file.")],
     structure: Structure = None,
     scale: Annotated[float, typer.Option(help="Multiply the motion by this.")] = 1.0,
     unit: Annotated[str | None, typer.Option(help="For a file that names none.")] = None,
     channel: Annotated[str | None, typer.Option(help="Use only this one of the file's.")] = None,
-    rate: file_options.Rate = None,
     out: Annotated[Path | None, typer.Option(help="Write the response to this CSV file.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -41,7 +43,7 @@ def what_if(
     from spanwise.signals.files import write_csv
     from spanwise.signals.types import Record
 
-    body = _motion(file, rate, unit, channel)
+    body = _motion(file, options, unit, channel)
     body |= {"structure": structure, "scale": scale, "waveform": out is not None}
     answer = _ask(client, "POST", "what-if", task, json=body)
     if out:
@@ -97,23 +99,23 @@ def use(
 
 
 def _ask(client: "Client", method: str, what: str, task: str, **options: Any) -> dict[str, Any]:
-    from spanwise.errors import NotFound
+    from spanwise.errors import Unavailable
 
     try:
         return client.request(method, f"/v1/tasks/{{}}/{what}", task, **options)
-    except NotFound as error:
-        raise NotFound(f"{error} (these commands call a gateway: name it with --node)") from None
+    except Unavailable as error:  # the cloud has no such route
+        raise Unavailable(f"{error} (these commands call a gateway: name it with --node)") from None
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _motion(file: Path, rate: float | None, unit: str | None, only: str | None) -> dict[str, Any]:
+def _motion(file: Path, options: "Options", unit: str | None, only: str | None) -> dict[str, Any]:
     from spanwise.errors import BadInput
     from spanwise.signals.files import read_record
 
-    record = read_record(file, rate)
+    record = read_record(file, options=options)
     if only is not None and only not in record.channels:
         raise BadInput(f"{file} has no channel {only!r}: it has {', '.join(record.channels)}")
     units, channels = {}, {}

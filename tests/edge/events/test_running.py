@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from spanwise.errors import BadInput, Conflict, NotFound
+from spanwise.errors import BadInput, Conflict, NotFound, Unavailable
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.files import read_record, write_csv
@@ -92,6 +92,11 @@ def test_an_engineer_asks_what_a_motion_would_do(stack, tmp_path):
     write_csv(file, Record(0, shaking.RATE_HZ, ("east",), ("mm",), ground[None]))
     with pytest.raises(BadInput, match="ground is in mm"):
         spanwise("response", "what-if", "sway", file, *stack.options)
+
+
+def test_asking_the_cloud_says_to_name_a_gateway(stack):
+    with pytest.raises(Unavailable, match="name it with --node"):
+        spanwise("response", "events", "sway", *stack.options[:2])
 
 
 def test_a_weakened_structure_in_a_strong_earthquake_reaches_the_cloud(stack):

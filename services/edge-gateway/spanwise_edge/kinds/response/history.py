@@ -119,11 +119,12 @@ class _Trials:
     def worth(self, prior: Prior) -> np.ndarray:
         if not len(self._chosen):
             return np.empty(0)
-        error = np.square(self.misfits(prior)).mean()
-        if len(self._inputs) == 1:
-            return np.array([1 - error])
-        others = (np.delete(self._inputs, index) for index in self._inputs)
-        return np.array([np.square(self.misfits(prior, kept)).mean() - error for kept in others])
+        whole = self._r2(prior, self._inputs)
+        return np.array([whole - self._r2(prior, np.delete(self._inputs, i)) for i in self._inputs])
+
+    def _r2(self, prior: Prior, kept: np.ndarray) -> float:
+        """Never below that of predicting nothing, so no input adds more than there is."""
+        return 1 - np.square(self.misfits(prior, kept).clip(max=1)).mean() if len(kept) else 0.0
 
 
 def _best_prior(error: Callable[[Prior], float], taps: int, events: int) -> Prior:
