@@ -25,11 +25,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "SCAFFOLD, no balance": {"method": {"scaffold": True}, "training": {"balance": False}},
     "logit adjustment": {"method": {"adjust_logits": True}},
     "FedNova": {"merge": {"rule": "fednova"}},
-    "server momentum": {
-        "merge": {
-            "server_optimiser": "momentum",
-        }
-    },
+    "server momentum": {"merge": {"server_optimiser": "momentum"}},
     "server Adam": {"merge": {"server_optimiser": "adam", "server_lr": 0.1}},
     "MAML": {"method": {"meta_lr": 0.5}},
     "hidden layer": HIDDEN,

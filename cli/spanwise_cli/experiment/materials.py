@@ -1,6 +1,5 @@
 """What the runs of one experiment share, so that files are made, read and embedded once."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +12,7 @@ from spanwise.errors import BadInput
 from spanwise.settings import overlay, parse
 from spanwise.tasks.task import Task
 from spanwise_cli.experiment.plan import Plan
-from spanwise_cli.experiment.suggest import task_for
+from spanwise_cli.experiment.suggest import as_name, task_for
 from spanwise_edge.learning.examples import RowCache
 
 _VALIDATE_EVERY = 4
@@ -76,13 +75,8 @@ def for_validation(dataset: Dataset) -> Dataset:
 
 
 def _well_named(dataset: Dataset) -> Dataset:
-    """Sites become gateways and structures, whose names are part of topics and URLs."""
-
-    def name(text: str) -> str:
-        return re.sub(r"[/\\+#]", "-", text).strip()
-
     sites = {item.site for item in dataset.items if item.site}
-    if len(set(map(name, sites))) < len(sites):
+    if len(set(map(as_name, sites))) < len(sites):
         raise BadInput(f"two sites of {dataset.name} differ only by / \\ + or #: rename one")
-    items = (replace(item, site=item.site and name(item.site)) for item in dataset.items)
-    return replace(dataset, name=name(dataset.name), items=tuple(items))
+    items = (replace(item, site=item.site and as_name(item.site)) for item in dataset.items)
+    return replace(dataset, name=as_name(dataset.name), items=tuple(items))

@@ -1,5 +1,6 @@
 """The task that suits a data set."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,9 +22,13 @@ _PROBED_EVENTS_A_SITE = 6
 
 
 def task_for(dataset: Dataset, changes: Mapping[str, Any]) -> Task:
-    name = "".join("-" if c in "/\\+#" else c for c in dataset.name).strip()
-    suggested = {"name": name, "model": {"kind": dataset.kind} | _MODELS[dataset.kind](dataset)}
-    return parse(Task, overlay(suggested, changes), "task")
+    model = {"kind": dataset.kind} | _MODELS[dataset.kind](dataset)
+    return parse(Task, overlay({"name": as_name(dataset.name), "model": model}, changes), "task")
+
+
+def as_name(text: str) -> str:
+    """Names of tasks, gateways and structures are part of topics and URLs."""
+    return re.sub(r"[/\\+#]", "-", text).strip()
 
 
 def _classes(dataset: Dataset) -> dict[str, Any]:
