@@ -57,7 +57,7 @@ def gain(site: Site, standing: Standing, tensors: Callable[[Base], Tensors]) -> 
         (site.data.held_out, accountant(privacy, sampled=False).noise(share)),
         (site.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
     )
-    new, old = (version and tensors(version) for version in (standing.candidate, standing.stable))
+    new, old = (tensors(v) if v else None for v in (standing.candidate, standing.stable))
     gained = sum((_right(site, new, e) - _right(site, old, e)) / noised for e, noised in sides)
     return gained if standing.stable else gained + _FIRST_CREDIT
 
