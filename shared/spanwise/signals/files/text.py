@@ -8,7 +8,7 @@ from charset_normalizer import from_bytes
 
 from spanwise.signals.files.source import Source
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what loggers and spreadsheets save
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what loggers and spreadsheets save, strictest first
 HEAD_LINES = 400
 MAX_LINE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 23
@@ -21,9 +21,11 @@ def open_text(source: Source) -> TextIO:
 def _encoding(source: Source) -> str:
     with source.path.open("rb") as file:
         head = file.read(1 << 20).rstrip(bytes(range(128, 256)))  # not half a character
-    if (match := from_bytes(head, cp_isolation=ENCODINGS, threshold=99).best()) is None:
+    if not (fitting := from_bytes(head, cp_isolation=ENCODINGS, threshold=99)):
         raise source.error("it is no logger file, nor text in a known encoding: give --encoding")
-    return match.encoding.replace("utf_8", "utf_8_sig")
+    # The library's own favourite may be Windows-1252 for valid UTF-8.
+    strictest = min((match.encoding for match in fitting), key=ENCODINGS.index)
+    return strictest.replace("utf_8", "utf_8_sig")
 
 
 def head_lines(source: Source) -> list[str]:

@@ -57,6 +57,13 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
     assert_array_equal(record.samples, VALUES)
 
 
+@pytest.mark.parametrize("name", ["橋 #3", "Träger", "µε", "мост", "é"])
+@pytest.mark.parametrize("rows", [2, 500])
+def test_valid_utf8_is_never_taken_for_another_encoding(read, name, rows):
+    record = read(f"time,{name}\n" + "".join(f"{row},−1.5\n" for row in range(rows)))
+    assert (record.channels, record.samples[0, 0]) == ((name,), -1.5)
+
+
 @pytest.mark.parametrize("mark", ["", "NaN", "n/a", "#DIV/0!", "inf", "-9999"])
 def test_marks_for_no_value_are_missing(read, mark):
     record = read(CLEAN.replace("1234.5", mark), missing=-9999)
