@@ -70,9 +70,11 @@ def decimal_mark(cells: Iterable[str], delimiter: str, source: Source) -> str | 
         return source.options.decimal
     votes = {".": 0, ",": 0}
     unsure = ""
-    for cell in map(tidy, cells):
+    # A sheet's own numbers come with an exponent, and say nothing of those that were typed as text.
+    typed = (cell for cell in cells if not cell.isdigit() and (delimiter or "e" not in cell))
+    for cell in map(tidy, typed):
         marks = [mark for mark in cell if mark in votes]
-        if not marks or not _NUMBER.fullmatch(cell) or (not delimiter and "e" in cell):
+        if not marks or not _NUMBER.fullmatch(cell):
             continue
         if _EITHER.fullmatch(cell):
             unsure = cell
