@@ -60,6 +60,27 @@ def test_a_file_is_not_removed_until_the_commit_that_frees_it_is_on_disk(tmp_pat
     assert flushed == [("node.db-wal", True)] and not file.exists()
 
 
+def test_nor_is_a_file_swept_before_that_commit_is_on_disk(tmp_path, monkeypatch):
+    with closing(Database(tmp_path / "node.db")) as killed:
+        with killed.write() as db:
+            blobs.put(db, "x", bytes(blobs.FILE_BYTES))
+        [file], flushed = tmp_path.glob("node.db-blobs/*"), []
+        with killed.write(durable=False) as db:
+            db.exec_driver_sql("DELETE FROM blobs")
+        monkeypatch.setattr(files, "sync", lambda path: flushed.append((path.name, file.exists())))
+        Database(tmp_path / "node.db").close()
+    assert flushed == [("node.db-wal", True)] and not file.exists()
+
+
+def test_a_database_that_is_a_link_to_another_disk_frees_its_files(tmp_path):
+    (tmp_path / "node.db").symlink_to(tmp_path / "elsewhere.db")
+    with closing(Database(tmp_path / "node.db")) as database:
+        for size in (blobs.FILE_BYTES, 1):
+            with database.write(durable=False) as db:
+                blobs.put(db, "x", bytes(size))
+    assert not list(tmp_path.glob("node.db-blobs/*"))
+
+
 def test_a_failed_transaction_leaves_nothing(database):
     with pytest.raises(ZeroDivisionError), database.write() as db:
         blobs.put(db, "x", b"abc")

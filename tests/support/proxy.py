@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import re
 import socket
 import threading
 import time
@@ -28,7 +29,7 @@ class Call:
 
     @property
     def is_upload(self):
-        return self.method in ("PUT", "PATCH") and "/updates/" in self.path
+        return self.method in ("PUT", "PATCH") and bool(re.search("/(updates|models)/", self.path))
 
     @property
     def is_download(self):

@@ -6,7 +6,6 @@ from spanwise.access import audit
 from spanwise.aggregator import publishing
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.merging import Merged
-from spanwise.errors import BadInput, Conflict
 from spanwise.federation import tasks, versions
 from spanwise.federation.layout import digest
 from spanwise.federation.model_file import ModelFile
@@ -23,29 +22,15 @@ class Cloud(Aggregator):
         super().__init__(CLOUD, database, clock)
         self.keep_records = keep_records
 
-    def seed(self, task: str, model_file: bytes, by: str) -> None:
-        first = ModelFile.from_bytes(model_file)
-        layout, weights = first.shared()
-        fixed = first.fixed_bytes()
-        if not layout.trained:
-            raise BadInput("the model has no float tensors to train")
-        with self.database.write() as db:
-            state = tasks.lock(db, task)
-            if state.progress.head:
-                raise Conflict(f"task {task!r} already has its first model")
-            if first.description.model != state.task.model and state.task.model.kind != "tensors":
-                raise BadInput("the file's model settings differ from the task's")
-            state.definition = Definition(
-                task=state.task,
-                shapes=layout.shapes,
-                fixed_hash=digest(fixed),
-                fixed_bytes=len(fixed),
-            )
-            blobs.put(db, versions.part_blob(task, versions.FIXED), fixed)
-            publishing.publish(db, state, CLOUD, 0, weights, {"created": self.clock()})
-            tasks.define(db, state)
-            audit.record(db, by, "seed", task)
-        self.wake()
+    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
+        (layout, weights), fixed = first.shared(), first.fixed_bytes()
+        state.definition = Definition(
+            task=state.task, shapes=layout.shapes, fixed_hash=digest(fixed), fixed_bytes=len(fixed)
+        )
+        blobs.put(db, versions.part_blob(state.name, versions.FIXED), fixed)
+        publishing.publish(db, state, CLOUD, 0, weights, {"created": self.clock()})
+        tasks.define(db, state)
+        audit.record(db, by, "seed", state.name)
 
     def _deliver(
         self, db: Connection, state: TaskState, model: np.ndarray, merged: Merged, settings: Merge

@@ -15,13 +15,16 @@ from pydantic import BaseModel
 from spanwise.aggregator import publishing, rounds, slots
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.merging import Merged
+from spanwise.errors import Conflict
 from spanwise.federation import versions
+from spanwise.federation.model_file import ModelFile
 from spanwise.federation.tasks import TaskState
 from spanwise.federation.update import Base, Update
 from spanwise.store import blobs
 from spanwise.store import state as stored
 from spanwise.store.database import Clock, Connection, Database
 from spanwise.tasks.merge import Merge
+from spanwise.uplink import seeding
 from spanwise.uplink.outbox import Outbox
 from spanwise.uplink.parent import Parent
 from spanwise.uplink.uplink import Uplink
@@ -55,13 +58,17 @@ class Region(Aggregator):
         self.has_news()
         return due
 
-    def seed(self, task: str, model_file: bytes, by: str) -> None:
-        self.uplink.parent.seed(task, model_file)
-
     def waiting_for(self, db: Connection, state: TaskState) -> str:
         if self._held_until(db, state) > self.clock():
             return "the cloud's answer to its last update"
+        if seeding.is_waiting(db, state):
+            return "its first model to reach the cloud"
         return super().waiting_for(db, state)
+
+    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
+        if seeding.is_waiting(db, state):
+            raise Conflict(f"task {state.name!r} already has a first model on its way to the cloud")
+        blobs.put(db, seeding.seed_blob(state.name), first.to_bytes())
 
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
         if state.progress.idle == rounds.has_trainers(db, state, now):

@@ -1,4 +1,8 @@
-"""The aggregator that the cloud and every region run. They differ in where a merge goes."""
+"""The aggregator that the cloud and every region run. They differ in where a merge goes.
+
+So that replicas cannot deadlock, locks are taken on tasks, then on accounts, each by name, and last
+on the revision.
+"""
 
 import logging
 import math
@@ -11,7 +15,7 @@ import numpy as np
 
 from spanwise.access import accounts
 from spanwise.access.accounts import Account
-from spanwise.aggregator import intake, merging, quarantine, rounds, slots, uploads
+from spanwise.aggregator import first_model, intake, merging, quarantine, rounds, slots, uploads
 from spanwise.aggregator.merging import Merged
 from spanwise.aggregator.slots import Arrival
 from spanwise.aggregator.visit import Visit, has_returned
@@ -26,6 +30,7 @@ from spanwise.errors import (
 )
 from spanwise.federation import reports, revision, tasks, versions
 from spanwise.federation.layout import digest
+from spanwise.federation.model_file import ModelFile
 from spanwise.federation.parcel import Bytes
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.tasks import TaskState
@@ -74,8 +79,10 @@ class Aggregator(ABC):
                     answers.append(refusal)
         if to_note := [visit for visit in visits if visit.has_news]:
             with self.database.write() as db:
-                for visit in sorted(to_note, key=lambda visit: visit.child.name):  # locks in order
+                for visit in sorted(to_note, key=lambda visit: visit.child.name):
                     visit.note(db)
+                if any(visit.toggled for visit in to_note):
+                    revision.advance(db)
         if any(visit.may_move_a_round for visit in visits):
             self.wake()
         return answers
@@ -110,15 +117,42 @@ class Aggregator(ABC):
                     except (BadInput, Conflict, Forbidden, NotFound) as refusal:
                         answers[index] = refusal  # which comes before anything is written
                     uploads.discard(db, task, child.name)
-                    if has_returned(child, now):
-                        accounts.mark_seen(db, child.name, now)
+                senders = [deliveries[index].child for index in arrivals]
+                for name in sorted({child.name for child in senders if has_returned(child, now)}):
+                    accounts.mark_seen(db, name, now)
             self.wake()
         return [answers[index] for index in range(len(deliveries))]
 
+    def seed(self, task: str, model_file: Bytes, by: str) -> None:
+        """Give a task its first model. The first one wins."""
+        first = ModelFile.from_bytes(model_file)
+        with self.database.write() as db:
+            state = tasks.lock(db, task)
+            first_model.check(state, first)
+            self._begin(db, state, first, by)
+            uploads.discard_all(db, task)
+        self.wake()
+
+    def accept_seed(self, delivery: Delivery) -> None:
+        """A first model, which may come in pieces as an update does."""
+        child, task = delivery.child.name, delivery.task
+        try:
+            self.seed(task, self._whole(delivery)[1], child)
+        except (BadInput, Conflict) as refusal:
+            if not isinstance(refusal, Restart):
+                with self.database.write() as db:
+                    uploads.discard(db, task, child)
+            raise
+
     def _unpack(self, delivery: Delivery) -> Arrival:
+        state, payload, actual_id = self._whole(delivery)
+        return intake.unpack(delivery.child, actual_id, payload, state.layout)
+
+    def _whole(self, delivery: Delivery) -> tuple[TaskState, Bytes, str]:
+        """The task, all of the upload's bytes, and their SHA-256."""
         child, task, payload, update_id, offset = delivery
         with self.database.read() as db:
-            layout = tasks.get(db, task).layout
+            state = tasks.get(db, task)
             if offset:
                 payload = uploads.read(db, task, child.name, update_id, offset) + payload
         actual_id = digest(payload)
@@ -126,7 +160,7 @@ class Aggregator(ABC):
             with self.database.write() as db:
                 uploads.discard(db, task, child.name)
             raise Restart("the upload does not match its SHA-256: send it again from the start")
-        return intake.unpack(child, actual_id, payload, layout)
+        return state, payload, actual_id
 
     def tick(self) -> float:
         """Do whatever is due. Returns when the next deadline falls."""
@@ -173,8 +207,8 @@ class Aggregator(ABC):
         return opened.waiting_for(db, state, now) or rounds.current(db, state, now).describe(now)
 
     @abstractmethod
-    def seed(self, task: str, model_file: bytes, by: str) -> None:
-        """Give a task its first model. The first one wins."""
+    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
+        """Take a first model that has passed its checks."""
 
     @abstractmethod
     def _deliver(

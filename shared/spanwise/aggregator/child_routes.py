@@ -7,14 +7,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.concurrency import run_in_threadpool
 
 from spanwise.access.accounts import Account
-from spanwise.aggregator import uploads
+from spanwise.aggregator import first_model, uploads
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.bell import Bell
 from spanwise.aggregator.crowd import Crowd
-from spanwise.aggregator.receiving import Receiver, chunks
+from spanwise.aggregator.receiving import Receiver, Upload
 from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import versions
 from spanwise.federation.sync import Answer, Call
@@ -24,7 +23,6 @@ from spanwise.store import blobs
 from spanwise.store.database import Database
 from spanwise.web.auth import Node, Seeder
 
-MAX_MODEL_BYTES = 1 << 30
 BINARY = "application/octet-stream"
 _LINGER_S = 0.1
 _PIECE_BYTES = 1 << 18
@@ -37,7 +35,7 @@ Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["nodes"])
     # These bodies are limited by the task's own model, as they are read.
-    large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * MAX_MODEL_BYTES + (4 << 20))
+    large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * first_model.MAX_BYTES + (4 << 20))
     # Each download holds a piece in memory, and a piece of a Postgres row costs the whole row.
     piece_bytes = _PIECE_BYTES if aggregator.database.is_sqlite else blobs.CHUNK_BYTES
     database, receiver = aggregator.database, Receiver(aggregator)
@@ -63,14 +61,14 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
     @large.post("/updates")
     async def post_update(task: Name, request: Request, who: Node) -> Receipt:
         """The body is a safetensors file of changes. The receipt means that it is on disk."""
-        return await receiver.receive(request, who, task)
+        return await receiver.receive(request, Upload(who, task))
 
     @large.put("/updates/{update}")
     async def put_update(
         task: Name, update: Hash, request: Request, reply: Response, who: Node, offset: Offset = 0
     ) -> Receipt:
         """The resumable form: `update` is its SHA-256, and the body is all from `offset` on."""
-        receipt = await receiver.receive(request, who, task, update, offset)
+        receipt = await receiver.receive(request, Upload(who, task, update, offset))
         work_s = time.monotonic() - request.state.body_ended
         reply.headers["Server-Timing"] = f"store;dur={1e3 * work_s:.0f}"
         return receipt
@@ -80,7 +78,7 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
         task: Name, update: Hash, request: Request, who: Node, offset: Offset = 0
     ) -> dict[str, int]:
         """A piece from `offset` on that is not the last."""
-        return {"offset": await receiver.receive_piece(request, who, task, update, offset)}
+        return {"offset": await receiver.receive_piece(request, Upload(who, task, update, offset))}
 
     @routes.get("/tasks/{task}/updates/{update}")
     def upload_offset(task: Name, update: Hash, who: Node) -> dict[str, int]:
@@ -88,10 +86,12 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
             return {"offset": uploads.size(db, task, who.name, update)}
 
     @large.put("/models/0", status_code=201)
-    async def seed(task: Name, request: Request, who: Seeder) -> dict[str, int]:
-        """The body is the task's first model, as a safetensors file."""
-        body = b"".join([chunk async for chunk in chunks(request, MAX_MODEL_BYTES)])
-        await run_in_threadpool(aggregator.seed, task, body, who.name)
+    async def seed(
+        task: Name, request: Request, who: Seeder, sha256: Hash | None = None, offset: Offset = 0
+    ) -> dict[str, int]:
+        """The body is the task's first model, as a safetensors file. With its `sha256`, it resumes
+        as an update does."""
+        await receiver.receive_seed(request, Upload(who, task, sha256 or "", offset))
         return {"version": 0}
 
     @routes.get("/tasks/{task}/parts/{part}", response_class=Response)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from spanwise.errors import Unavailable
+
 Question = TypeVar("Question")
 Reply = TypeVar("Reply")
 
@@ -29,12 +31,18 @@ class Crowd(Generic[Question, Reply]):
         while crowd := self._waiting[:_MOST]:
             del self._waiting[: len(crowd)]
             questions, futures = zip(*crowd, strict=True)
-            try:
-                replies = await asyncio.to_thread(self._serve, questions)
-            except Exception as failure:  # each request raises it
-                replies = [failure] * len(crowd)
+            replies = await asyncio.to_thread(self._replies, questions)
             for future, reply in zip(futures, replies, strict=True):
                 if isinstance(reply, Exception):
                     future.set_exception(reply)
                 else:
                     future.set_result(reply)
+
+    def _replies(self, questions: Sequence[Question]) -> Sequence[Reply | Exception]:
+        """Unless the database is at fault, a failure may be one question's: each is tried alone."""
+        try:
+            return self._serve(questions)
+        except Exception as failure:
+            if len(questions) == 1 or isinstance(failure, Unavailable):
+                return [failure] * len(questions)
+        return [reply for question in questions for reply in self._replies([question])]

@@ -1,24 +1,27 @@
-"""Takes an update's bytes off the network, in bounded memory, keeping them if the link is cut."""
+"""Takes an upload's bytes off the network, in bounded memory, keeping them if the link is cut."""
 
 import asyncio
 import mmap
 import tempfile
 import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from spanwise.access.accounts import Account
-from spanwise.aggregator import intake, uploads
+from spanwise.aggregator import first_model, intake, uploads
 from spanwise.aggregator.aggregator import Aggregator, Delivery
 from spanwise.aggregator.crowd import Crowd
 from spanwise.errors import TooLarge, Unavailable
 from spanwise.federation import tasks
+from spanwise.federation.layout import Layout
 from spanwise.federation.parcel import Bytes
+from spanwise.federation.tasks import TaskState
 from spanwise.federation.update import Receipt
 
 _IN_MEMORY_BYTES = 1 << 20
@@ -41,85 +44,99 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         raise Unavailable("the body stopped before its end") from None
 
 
+class Upload(NamedTuple):
+    """With an `id`, a request's body goes on from `offset`, and what arrives of it is kept."""
+
+    child: Account
+    task: str
+    id: str = ""
+    offset: int = 0
+
+    def ending_with(self, rest: Bytes) -> Delivery:
+        return Delivery(self.child, self.task, rest, self.id, self.offset)
+
+
 class Receiver:
     def __init__(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
-        self._limits: dict[str, int] = {}
+        self._layouts: dict[str, Layout] = {}
         # Large updates wait on disk for their turn, so memory does not grow with the fleet.
         self._turn = asyncio.Semaphore(2)
         self._small: Crowd[Delivery, Receipt] = Crowd(aggregator.accept_all)
 
-    async def receive(
-        self, request: Request, child: Account, task: str, update_id: str = "", offset: int = 0
-    ) -> Receipt:
-        """With `update_id` the body continues that upload, and what arrives of it is kept."""
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
-            offset = await self._spool(request, child, task, update_id, offset, spool)
+    async def receive(self, request: Request, upload: Upload) -> Receipt:
+        layout = await self._layout(request, upload)
+        async with self._spooled(request, upload, intake.max_bytes(layout)) as (upload, spool):
             request.state.body_ended = time.monotonic()
-            if spool.tell() + offset <= _IN_MEMORY_BYTES:
-                delivery = Delivery(child, task, _drain(spool), update_id, offset)
-                return await self._small.join(delivery)
+            # A crowd is decoded all at once, and a small payload may hold a large model's update.
+            if max(upload.offset + spool.tell(), 4 * layout.size) <= _IN_MEMORY_BYTES:
+                return await self._small.join(upload.ending_with(_drain(spool)))
+            accept = partial(self._aggregator.accept, upload.child, upload.task)
             async with self._turn:
-                return await run_in_threadpool(self._accept, child, task, update_id, offset, spool)
+                return await run_in_threadpool(
+                    lambda: accept(_mapped(spool), upload.id, upload.offset)
+                )
 
-    async def receive_piece(
-        self, request: Request, child: Account, task: str, update_id: str, offset: int
-    ) -> int:
+    async def receive_piece(self, request: Request, upload: Upload) -> int:
         """Returns how much of the upload is now held."""
+        limit = intake.max_bytes(await self._layout(request, upload))
+        async with self._spooled(request, upload, limit) as (upload, spool):
+            return (await run_in_threadpool(self._save, upload, spool)).offset
+
+    async def receive_seed(self, request: Request, upload: Upload) -> None:
+        first_model.refuse_another(await run_in_threadpool(self._task, upload.task))
+        async with self._spooled(request, upload, first_model.MAX_BYTES) as (upload, spool):
+            accept = self._aggregator.accept_seed
+            async with self._turn:
+                await run_in_threadpool(lambda: accept(upload.ending_with(_mapped(spool))))
+
+    async def _layout(self, request: Request, upload: Upload) -> Layout:
+        """It changes only if the task is lost and made again, so it is seldom looked up."""
+        known = self._layouts.get(upload.task)
+        if known is None or upload.offset + _declared_bytes(request) > intake.max_bytes(known):
+            state = await run_in_threadpool(self._task, upload.task)
+            known = self._layouts[upload.task] = state.layout
+        return known
+
+    @asynccontextmanager
+    async def _spooled(
+        self, request: Request, upload: Upload, limit: int
+    ) -> AsyncIterator[tuple[Upload, IO[bytes]]]:
+        """Reads the body. Gives the upload as far as it is saved, and the bytes after that."""
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
-            offset = await self._spool(request, child, task, update_id, offset, spool)
-            return await run_in_threadpool(self._save, child, task, update_id, offset, spool)
+            save_at = time.monotonic() + _SAVE_EVERY_S
+            if _declared_bytes(request) > _IN_MEMORY_BYTES:
+                spool.fileno()  # which moves it to disk
+            try:
+                async for chunk in chunks(request, limit - upload.offset):
+                    spool.write(chunk)
+                    if upload.id and time.monotonic() > save_at:
+                        upload = await run_in_threadpool(self._save, upload, spool)
+                        save_at = time.monotonic() + _SAVE_EVERY_S
+            except Unavailable:
+                if upload.id:
+                    await run_in_threadpool(self._save, upload, spool)
+                raise
+            yield upload, spool
 
-    async def _spool(
-        self,
-        request: Request,
-        child: Account,
-        task: str,
-        update_id: str,
-        offset: int,
-        spool: IO[bytes],
-    ) -> int:
-        """Returns the offset at which the bytes left in `spool` begin."""
-        if task not in self._limits:  # a task's layout never changes
-            self._limits[task] = await run_in_threadpool(self._limit, task)
-        save = partial(self._save, child, task, update_id)
-        save_at = time.monotonic() + _SAVE_EVERY_S
-        if _declared_bytes(request) > _IN_MEMORY_BYTES:
-            spool.fileno()  # which moves it to disk
-        try:
-            async for chunk in chunks(request, self._limits[task] - offset):
-                spool.write(chunk)
-                if update_id and time.monotonic() > save_at:
-                    offset = await run_in_threadpool(save, offset, spool)
-                    save_at = time.monotonic() + _SAVE_EVERY_S
-        except Unavailable:
-            if update_id:
-                await run_in_threadpool(save, offset, spool)
-            raise
-        return offset
-
-    def _limit(self, task: str) -> int:
+    def _task(self, name: str) -> TaskState:
         with self._aggregator.database.read() as db:
-            return intake.max_bytes(tasks.get(db, task).layout)
+            return tasks.get(db, name)
 
-    def _save(
-        self, child: Account, task: str, update_id: str, offset: int, spool: IO[bytes]
-    ) -> int:
+    def _save(self, upload: Upload, spool: IO[bytes]) -> Upload:
         data = _drain(spool)
         with self._aggregator.database.write() as db:
-            tasks.lock(db, task)
-            uploads.extend(db, task, child.name, update_id, offset, data)
-        return offset + len(data)
+            tasks.lock(db, upload.task)
+            uploads.extend(db, upload.task, upload.child.name, upload.id, upload.offset, data)
+        return upload._replace(offset=upload.offset + len(data))
 
-    def _accept(
-        self, child: Account, task: str, update_id: str, offset: int, spool: IO[bytes]
-    ) -> Receipt:
-        rest: Bytes = b""
-        if spool.tell():
-            descriptor = spool.fileno()  # which moves it to disk, if it was still in memory
-            spool.flush()
-            rest = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
-        return self._aggregator.accept(child, task, rest, update_id, offset)
+
+def _mapped(spool: IO[bytes]) -> Bytes:
+    if not spool.tell():
+        return b""
+    descriptor = spool.fileno()  # which moves it to disk, if it was still in memory
+    spool.flush()
+    return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
 
 
 def _declared_bytes(request: Request) -> int:

@@ -126,6 +126,8 @@ def least_allowance_bytes(db: Connection, task: str) -> float | None:
 
 
 def forget(db: Connection, child: str) -> None:
+    """Waits for any call of the child's that is being stored."""
+    db.execute(sa.select(accounts.c.name).where(accounts.c.name == child).with_for_update())
     db.execute(interests.delete().where(interests.c.child == child))
 
 

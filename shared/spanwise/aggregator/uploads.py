@@ -1,4 +1,4 @@
-"""The part of a child's update that has arrived so far. A newer upload replaces an older one."""
+"""What has arrived so far of a child's update or first model. A newer upload replaces it."""
 
 import sqlalchemy as sa
 
@@ -34,6 +34,11 @@ def read(db: Connection, task: str, child: str, update_id: str, stop: int) -> by
 def discard(db: Connection, task: str, child: str) -> None:
     if db.execute(_DELETE, {"of": task, "by": child}).rowcount:
         blobs.delete(db, _blob(task, child))
+
+
+def discard_all(db: Connection, task: str) -> None:
+    for child in db.scalars(sa.select(uploads.c.child).where(uploads.c.task == task)).all():
+        discard(db, task, child)
 
 
 def _at_least(db: Connection, task: str, child: str, update_id: str, offset: int) -> int:

@@ -39,7 +39,8 @@ class Visit:
         known = rounds.interests_of(db, child.name)
         told = {state.name: self._interest(state) for state in self._states}
         self._changed = {task: new for task, new in told.items() if new != known.get(task)}
-        self._toggled = any(new.idle != known.get(t, Interest()).idle for t, new in told.items())
+        self.toggled = any(new.idle != known.get(t, Interest()).idle for t, new in told.items())
+        """The child has fallen idle or woken, which is news for the others."""
 
     @property
     def has_news(self) -> bool:
@@ -47,7 +48,7 @@ class Visit:
 
     @property
     def may_move_a_round(self) -> bool:
-        return bool(self._call.reports) or self._toggled
+        return bool(self._call.reports) or self.toggled
 
     def note(self, db: Connection) -> None:
         child, now = self.child, self._now
@@ -55,11 +56,9 @@ class Visit:
         reports.receive(db, child.name, self._call.reports, now)
         for task, interest in self._changed.items():
             rounds.note_interest(db, task, child.name, interest)
-        if self._toggled or has_returned(child, now):  # either changes who a round waits for
+        if self.toggled or has_returned(child, now):  # either changes who a round waits for
             for state in self._states:
                 self.answer.offers[state.name].invited = rounds.is_invited(db, state, child, now)
-        if self._toggled:
-            revision.advance(db)
 
     def _offer(self, db: Connection, state: TaskState) -> Offer:
         holding = self._call.holdings.get(state.name)

@@ -29,7 +29,7 @@ class ModelFile:
     tensors: Tensors
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "ModelFile":
+    def from_bytes(cls, data: parcel.Bytes) -> "ModelFile":
         """Any safetensors file will do: its float tensors are then shared, and the rest fixed."""
         text = parcel.header_text(data)
         tensors = parcel.read_tensors(data)

@@ -18,6 +18,8 @@ from spanwise.settings import Name, Settings, Text
 from spanwise.store.database import Connection, upsert
 
 MAX_BODY_BYTES = 64_000
+DEEPEST = 32
+"""Of nesting in a body. Far deeper, a region could store a report and never pass it on."""
 BATCH = 100
 URGENT = "incident"
 STATUS = "status"
@@ -35,6 +37,8 @@ class Posted(Settings):
     @field_validator("body")
     @classmethod
     def _is_small_json(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if _is_too_deep(body):
+            raise ValueError(f"a report's body may nest {DEEPEST} levels at most")
         if len(json.dumps(body, allow_nan=False, ensure_ascii=False).encode()) > MAX_BODY_BYTES:
             raise ValueError(f"a report's body may be {MAX_BODY_BYTES} bytes at most")
         return body
@@ -114,6 +118,13 @@ def forget(db: Connection, kind: str, child: str) -> None:
     """Drop a child's reports of one kind, and those that it relayed."""
     theirs = (reports.c.origin == child) | reports.c.origin.startswith(f"{child}/", autoescape=True)
     db.execute(reports.delete().where(reports.c.kind == kind, theirs))
+
+
+def _is_too_deep(value: Any, levels: int = DEEPEST) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inside = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_too_deep(inner, levels - 1) for inner in inside)
 
 
 def _key(kind: str, origin: str, key: str) -> dict[str, Any]:

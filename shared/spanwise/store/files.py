@@ -19,7 +19,7 @@ class Files:
 
     def __init__(self, database: Path) -> None:
         self.folder = database.with_name(f"{database.name}-blobs")
-        self._log = database.with_name(f"{database.name}-wal")
+        self._log = Path(f"{database.resolve()}-wal")
         self.freed: list[str] = []
         self._written: list[str] = []
 
@@ -52,16 +52,18 @@ class Files:
         """At a transaction's end. None is a commit that failed, and may yet have taken effect."""
         unnamed = [] if committed is None else self.freed if committed else self._written
         self.freed, self._written = [], []
-        if unnamed and not durable:  # or a power cut could bring back a row without its file
-            sync(self._log)
-        for name in unnamed:
-            (self.folder / name).unlink(missing_ok=True)
+        self._remove(unnamed, durable)
 
     def sweep(self, named: Collection[str]) -> None:
         """Remove what a crash left behind."""
-        for path in self.folder.glob("*"):
-            if path.name not in named:
-                path.unlink(missing_ok=True)
+        unnamed = [path.name for path in self.folder.glob("*") if path.name not in named]
+        self._remove(unnamed, durable=False)
+
+    def _remove(self, names: list[str], durable: bool) -> None:
+        if names and not durable:  # or a power cut could bring back a row without its file
+            sync(self._log)
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from spanwise.access import accounts
 from spanwise.aggregator import uploads
-from spanwise.aggregator.aggregator import Aggregator
+from spanwise.aggregator.aggregator import Aggregator, Delivery
 from spanwise.errors import NotFound, Unavailable
 from spanwise.federation import versions
 from spanwise.federation.sync import Answer, Call
@@ -43,8 +43,9 @@ class DirectParent:
             raise NotFound(f"no such part of {task!r}")
         yield data
 
-    def seed(self, task: str, model_file: bytes) -> None:
-        self.aggregator.seed(task, model_file, self.connect().name)
+    def seed(self, task: str, model_id: str, model_file: bytes, offset: int) -> None:
+        rest = model_file[offset:]
+        self.aggregator.accept_seed(Delivery(self.connect(), task, rest, model_id, offset))
 
     def confer(self, task: str, move: bytes) -> bytes:
         aggregator = self.aggregator

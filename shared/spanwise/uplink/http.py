@@ -84,12 +84,12 @@ class HttpParent:
             finally:
                 self.meter.down.note(size, arrived - started)
 
-    def seed(self, task: str, model_file: bytes) -> None:
+    def seed(self, task: str, model_id: str, model_file: bytes, offset: int) -> None:
         self._call(
             "PUT",
-            path("/v1/tasks/{}/models/0", task),
-            content=self._pieces(model_file, 0, len(model_file)),
-            headers={"Content-Length": str(len(model_file))},
+            path("/v1/tasks/{}/models/0?sha256={}&offset={}", task, model_id, offset),
+            content=self._pieces(model_file, offset, len(model_file)),
+            headers={"Content-Length": str(len(model_file) - offset)},
         )
 
     def confer(self, task: str, move: bytes) -> bytes:

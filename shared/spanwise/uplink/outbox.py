@@ -61,6 +61,10 @@ class Outbox:
     def unsent(self) -> list[Update]:
         return [update for update in (self.state.sealed, self.state.waiting) if update]
 
+    @property
+    def has_remainder(self) -> bool:
+        return (self.state.remainder, self.state.inherited) != (None, None)
+
     def put(self, update: Update, vector: np.ndarray) -> None:
         """Queue an update in place of any that is still waiting."""
         if self._task.task.secure.scheme and not update.sites:  # a region's is a sum already
@@ -119,10 +123,19 @@ class Outbox:
             self._save()
         if slot is None:
             return
+        if self.was_sealed(slot):
+            self.seal(Compression(codec="none"))
+            if self.state.sealed_id != slot.id:  # a restore, and the parent would not take this
+                self.abandon()
         self.acknowledge(slot)
         if slot.sequence > self.state.sequence:  # this node was restored from a backup
             self.state.sequence = slot.sequence
             self._save()
+
+    def was_sealed(self, slot: Receipt | None) -> bool:
+        """Whether the parent has the waiting update: a power cut may undo a lossless sealing."""
+        waiting = self.state.waiting
+        return slot is not None and waiting is not None and slot.sequence == waiting.sequence
 
     def is_forgotten(self, slot: Receipt | None) -> bool:
         """A restore, a revocation or a quarantine empties a slot, or puts it back."""

@@ -16,7 +16,7 @@ class Parent(Protocol):
     def sync(self, call: Call) -> Answer: ...
 
     def uploaded(self, task: str, update_id: str) -> int:
-        """How many bytes of this update the parent holds."""
+        """How many bytes of this update, or first model, the parent holds."""
 
     def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
         """Send `payload` from `offset` on."""
@@ -24,7 +24,8 @@ class Parent(Protocol):
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:
         """From `offset` on. It ends early if the meter's limit is reached."""
 
-    def seed(self, task: str, model_file: bytes) -> None: ...
+    def seed(self, task: str, model_id: str, model_file: bytes, offset: int) -> None:
+        """Likewise a task's first model."""
 
     def confer(self, task: str, move: bytes) -> bytes:
         """One move in a secure task's cohort, and the aggregator's answer."""

@@ -1,8 +1,9 @@
-"""A first model that a gateway has made, on its way to a task that has none."""
+"""A first model that a gateway has made, or a region was given, on its way up."""
 
 import logging
 
-from spanwise.errors import BadInput, Conflict, Forbidden, TooLarge
+from spanwise.errors import BadInput, Conflict, Forbidden, Restart, TooLarge
+from spanwise.federation.layout import digest
 from spanwise.federation.sync import Offer
 from spanwise.federation.tasks import TaskState
 from spanwise.store import blobs
@@ -28,8 +29,11 @@ def hand_over(database: Database, parent: Parent, state: TaskState, offer: Offer
     if not first_model:
         return
     if offer.standing.head is None:
+        model_id = digest(first_model)
         try:
-            parent.seed(state.name, first_model)
+            parent.seed(state.name, model_id, first_model, parent.uploaded(state.name, model_id))
+        except Restart:
+            raise
         except (BadInput, Conflict, Forbidden, TooLarge) as refusal:
             log.info("the first model of %s was not taken: %s", state.name, refusal)
     with database.write() as db:

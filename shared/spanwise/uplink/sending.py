@@ -33,25 +33,34 @@ class Sender:
         with self._database.read() as db:
             box = Outbox(db, self._task)
         is_ahead = slot and slot.sequence > box.state.sequence
-        if (slot and box.state.sealed) or is_ahead or box.is_forgotten(slot):
+        if (
+            (slot and box.state.sealed)
+            or is_ahead
+            or box.was_sealed(slot)
+            or box.is_forgotten(slot)
+        ):
             self._after(lambda box: box.observe(slot))
 
     def send(self, allowance_bytes: float | None) -> bool:
         """Returns whether anything was due."""
-        with self._database.read() as db:
-            unsent = Outbox(db, self._task).unsent
-        more = was_due = bool(unsent) and self._pace.may_send(self._task.name)
+        more, was_due = True, False
         with suppress(BudgetSpent):
             while more and self._pace.may_send(self._task.name):
+                with self._database.read() as db:
+                    box = Outbox(db, self._task)
+                if not box.unsent:
+                    break
+                compression, was_due = self._compression(box.unsent[-1], allowance_bytes), True
+                # With no remainder to lose or count twice, a power cut may undo the sealing.
+                durable = compression.codec != "none" or box.has_remainder
                 with self._pace.budgeted():
-                    more = self._send_next(self._compression(unsent[-1], allowance_bytes))
+                    more = self._send_next(compression, durable)
         return was_due
 
-    def _send_next(self, compression: Compression) -> bool:
+    def _send_next(self, compression: Compression, durable: bool) -> bool:
         """Returns whether there is more to send at once."""
         name = self._task.name
-        # A lossless update seals to the same bytes again, so a power cut may undo its sealing.
-        with self._database.write(durable=compression.codec != "none") as db:
+        with self._database.write(durable) as db:
             box = Outbox(db, self._task)
             resuming, newer = box.state.sealed is not None, box.state.waiting
             if not box.unsent:
@@ -66,11 +75,11 @@ class Sender:
             receipt = self._parent.upload(name, update_id, payload, offset)
         except Restart:
             raise
-        except (BadInput, Forbidden, NotFound, Retrain, TooLarge) as refusal:
+        except (BadInput, Forbidden, Retrain, TooLarge) as refusal:
             log.warning("an update of %s was refused: %s", name, refusal)
             cause = None if isinstance(refusal, Retrain) else str(refusal)[:300]
             return self._after(partial(Outbox.abandon, refusal=cause))
-        except Conflict:  # the task has just stopped, and will want this update if it resumes
+        except (Conflict, NotFound):  # the task has just been stopped or lost, and may come back
             return False
         self._after(lambda box: box.acknowledge(receipt))
         return resuming and newer is not None

@@ -83,6 +83,18 @@ def test_an_update_for_a_task_that_the_parent_has_forgotten_causes_no_calls():
     assert not gateway(fleet, "a").uplink.has_news()
 
 
+def test_an_update_sent_unasked_waits_if_the_parent_has_lost_its_task(tmp_path):
+    fleet = tensor_fleet("a")
+    backup.back_up(fleet.cloud.database, tmp_path / "backup", "cloud")
+    queue(fleet, "a", 3)
+    with fleet.cloud.database.write() as db:
+        deletion.erase(db, "t")
+    gateway(fleet, "a").uplink.exchange(is_current=True)
+    assert not gateway(fleet, "a").uplink.has_news()
+    backup.restore(tmp_path / "backup", fleet.cloud.database, "cloud", [], replace=True)
+    assert play(fleet, {}).tolist() == [3] * 4
+
+
 def test_a_refusal_is_remembered_until_an_update_gets_through(monkeypatch):
     def refuse(*_):
         raise TooLarge("a proxy answered 413")

@@ -10,8 +10,9 @@ import safetensors.numpy
 
 from spanwise import Client
 from spanwise.errors import Unavailable
-from spanwise.federation import parcel, reports, tasks
+from spanwise.federation import deletion, parcel, reports, tasks
 from spanwise.federation.update import Update
+from spanwise.store.database import Database
 from spanwise.tasks.merge import DAY_S
 from spanwise.uplink.link import Link, ParentSettings
 from spanwise.uplink.outbox import Outbox
@@ -234,3 +235,16 @@ def test_an_incident_goes_before_an_update_even_when_the_parent_has_no_news(join
         reports.post(db, reports.URGENT, "tilt", {})
     joined.uplink.exchange(is_current=True)
     assert b"tilt" in joined.proxy.calls[0].body and joined.proxy.calls[1].is_upload
+
+
+def test_a_lost_task_that_is_made_again_may_have_larger_updates(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(parcel, "MAX_HEADER_BYTES", 2000)
+    for size in (4, SIZE):
+        with closing(Database(tmp_path / "cloud.db")) as cloud, cloud.write() as db:
+            deletion.erase(db, "t")
+        pair.create(size=size)
+        pair.uplink.exchange()
+        pair.queue(NOISE[:size])
+        pair.uplink.exchange()
+        assert pair.uplink.refusals() == {}
+        assert np.array_equal(pair.merged(), 2 * NOISE[:size])
