@@ -57,8 +57,8 @@ def delete(db: Connection, name: str, by: str, now: float) -> None:
         raise Conflict(f"task {name!r} is running: stop it first")
     if state.progress.head and state.task.privacy.epsilon:
         raise Conflict(f"task {name!r} holds the record of the privacy that it spent, so it stays")
-    deletion.announce(db, name, now)
     deletion.erase(db, name)
+    deletion.announce(db, name, now)
     audit.record(db, by, "delete", name)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -16,6 +17,7 @@ from spanwise.aggregator.crowd import Crowd
 from spanwise.federation import parcel, tasks, versions
 from spanwise.federation.reports import DEEPEST
 from spanwise.federation.sync import Call, Holding
+from spanwise.federation.tasks import Progress
 from spanwise.federation.update import Update
 from spanwise.store.database import Database
 from spanwise.tasks.compression import Compression
@@ -88,7 +90,16 @@ def revoke(cloud, children):
             accounts.revoke(db, child.name)
 
 
-@pytest.mark.parametrize(("other", "names"), [(turn_idle, "b"), (deliver, "ba"), (revoke, "a")])
+def delete_task(cloud, _):
+    time.sleep(0.35)
+    with cloud.database.write() as db:
+        tasks.save(db, replace(tasks.lock(db, "t"), progress=Progress()))  # as if never begun
+        registry.delete(db, "t", "ann", 0.0)
+
+
+@pytest.mark.parametrize(
+    ("other", "names"), [(turn_idle, "b"), (deliver, "ba"), (revoke, "a"), (delete_task, "")]
+)
 def test_replicas_take_their_locks_in_one_order(postgres, monkeypatch, other, names):
     mark_seen = accounts.mark_seen
 
@@ -103,6 +114,7 @@ def test_replicas_take_their_locks_in_one_order(postgres, monkeypatch, other, na
             tokens = {name: accounts.create(db, name, "gateway", 0.0) for name in "ab"}
             child = {name: accounts.authenticate(db, token) for name, token in tokens.items()}
         cloud.seed("t", zeros().to_bytes(), "ann")
+        cloud.sync(child["a"], Call())
         monkeypatch.setattr(accounts, "mark_seen", slowly)
         with ThreadPoolExecutor(2) as pool:
             start = partial(pool.submit, lambda act, who: act(cloud, [child[n] for n in who]))
