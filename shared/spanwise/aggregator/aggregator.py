@@ -8,28 +8,23 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from spanwise.access import accounts
 from spanwise.access.accounts import Account
-from spanwise.aggregator import first_model, intake, merging, quarantine, rounds, slots, uploads
+from spanwise.aggregator import deliveries, first_model, merging, quarantine, rounds, slots, uploads
+from spanwise.aggregator.deliveries import Delivery
 from spanwise.aggregator.merging import Merged
-from spanwise.aggregator.slots import Arrival
-from spanwise.aggregator.visit import Visit, has_returned
+from spanwise.aggregator.visit import Visit
 from spanwise.errors import (
     BadInput,
     Conflict,
-    Forbidden,
-    NotFound,
     Restart,
     SpanwiseError,
     Unavailable,
 )
 from spanwise.federation import reports, revision, tasks, versions
-from spanwise.federation.layout import digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.parcel import Bytes
 from spanwise.federation.sync import Answer, Call
@@ -42,14 +37,6 @@ from spanwise.tasks.merge import Merge
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-class Delivery(NamedTuple):
-    child: Account
-    task: str
-    payload: Bytes
-    update_id: str = ""
-    offset: int = 0
 
 
 class Aggregator(ABC):
@@ -66,7 +53,7 @@ class Aggregator(ABC):
         return _only(self.sync_all([(child, call)]))
 
     def sync_all(self, calls: Sequence[tuple[Account, Call]]) -> list[Answer | SpanwiseError]:
-        """In one commit, so that a crowd waits for the disk once. A refusal affects no other."""
+        """In one commit. A refusal affects no other."""
         answers: list[Answer | SpanwiseError] = []
         visits, now = [], self.clock()
         with self.database.read() as db:
@@ -93,35 +80,10 @@ class Aggregator(ABC):
         """Store an update durably. With `update_id`, `payload` is that upload from `offset` on."""
         return _only(self.accept_all([Delivery(child, task, payload, update_id, offset)]))
 
-    def accept_all(self, deliveries: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
-        """Likewise in one commit."""
-        answers: dict[int, Receipt | SpanwiseError] = {}
-        arrivals = {}
-        for index, delivery in enumerate(deliveries):
-            try:
-                arrivals[index] = self._unpack(delivery)
-            except SpanwiseError as refusal:
-                answers[index] = refusal
-        if arrivals:
-            with self.database.write() as db:
-                names = sorted({deliveries[index].task for index in arrivals})
-                states, now = {}, self.clock()
-                for name in names:
-                    with suppress(NotFound):  # deleted just now, which the loop below reports
-                        states[name] = tasks.lock(db, name)
-                for index, arrival in arrivals.items():
-                    child, task = deliveries[index][:2]
-                    try:
-                        state = states.get(task) or tasks.lock(db, task)
-                        answers[index] = intake.store(db, state, child.name, arrival, now)
-                    except (BadInput, Conflict, Forbidden, NotFound) as refusal:
-                        answers[index] = refusal  # which comes before anything is written
-                    uploads.discard(db, task, child.name)
-                senders = [deliveries[index].child for index in arrivals]
-                for name in sorted({child.name for child in senders if has_returned(child, now)}):
-                    accounts.mark_seen(db, name, now)
-            self.wake()
-        return [answers[index] for index in range(len(deliveries))]
+    def accept_all(self, crowd: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
+        answers = deliveries.store(self.database, crowd, self.clock)
+        self.wake()
+        return answers
 
     def seed(self, task: str, model_file: Bytes, by: str) -> None:
         """Give a task its first model. The first one wins."""
@@ -137,30 +99,12 @@ class Aggregator(ABC):
         """A first model, which may come in pieces as an update does."""
         child, task = delivery.child.name, delivery.task
         try:
-            self.seed(task, self._whole(delivery)[1], child)
+            self.seed(task, deliveries.whole(self.database, delivery)[1], child)
         except (BadInput, Conflict) as refusal:
             if not isinstance(refusal, Restart):
                 with self.database.write() as db:
                     uploads.discard(db, task, child)
             raise
-
-    def _unpack(self, delivery: Delivery) -> Arrival:
-        state, payload, actual_id = self._whole(delivery)
-        return intake.unpack(delivery.child, actual_id, payload, state.layout)
-
-    def _whole(self, delivery: Delivery) -> tuple[TaskState, Bytes, str]:
-        """The task, all of the upload's bytes, and their SHA-256."""
-        child, task, payload, update_id, offset = delivery
-        with self.database.read() as db:
-            state = tasks.get(db, task)
-            if offset:
-                payload = uploads.read(db, task, child.name, update_id, offset) + payload
-        actual_id = digest(payload)
-        if update_id and update_id != actual_id:
-            with self.database.write() as db:
-                uploads.discard(db, task, child.name)
-            raise Restart("the upload does not match its SHA-256: send it again from the start")
-        return state, payload, actual_id
 
     def tick(self) -> float:
         """Do whatever is due. Returns when the next deadline falls."""

@@ -15,8 +15,9 @@ from starlette.requests import ClientDisconnect
 
 from spanwise.access.accounts import Account
 from spanwise.aggregator import first_model, intake, uploads
-from spanwise.aggregator.aggregator import Aggregator, Delivery
+from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.crowd import Crowd
+from spanwise.aggregator.deliveries import Delivery
 from spanwise.errors import TooLarge, Unavailable
 from spanwise.federation import tasks
 from spanwise.federation.layout import Layout

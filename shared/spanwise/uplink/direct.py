@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from spanwise.access import accounts
 from spanwise.aggregator import uploads
-from spanwise.aggregator.aggregator import Aggregator, Delivery
+from spanwise.aggregator.aggregator import Aggregator
+from spanwise.aggregator.deliveries import Delivery
 from spanwise.errors import NotFound, Unavailable
 from spanwise.federation import versions
 from spanwise.federation.sync import Answer, Call

@@ -12,8 +12,9 @@ import pytest
 import safetensors.numpy
 
 from spanwise.access import accounts
-from spanwise.aggregator.aggregator import Aggregator, Delivery
+from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.crowd import Crowd
+from spanwise.aggregator.deliveries import Delivery
 from spanwise.federation import parcel, tasks, versions
 from spanwise.federation.reports import DEEPEST
 from spanwise.federation.sync import Call, Holding
