@@ -34,8 +34,8 @@ def test_a_bare_file_is_placed_by_its_options_and_exported_in_si(spanwise, tmp_p
     assert [(result["start"], result["new_samples"]) for result in results] == [(T0, 3), (T0, 0)]
     assert spanwise("export", "--from 2027-01-15T08:00:00.01").splitlines() == [
         "time,deck/z (m/s2)",
-        "2027-01-15 08:00:00.010000Z,-0.25",
-        "2027-01-15 08:00:00.020000Z,1",
+        "2027-01-15T08:00:00.010000Z,-0.25",
+        "2027-01-15T08:00:00.020000Z,1",
     ]
 
 

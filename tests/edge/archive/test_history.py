@@ -82,9 +82,9 @@ def test_an_export_invents_no_value_and_no_formula(archive):
     text = b"".join(export.as_csv(archive, "bridge")).decode()
     assert list(csv.reader(io.StringIO(text))) == [
         ["time", "'=deck/x (m/s2)", "'=deck/y (m/s2)"],
-        ["2027-01-15 08:00:00.000000Z", "1", "4"],
-        ["2027-01-15 08:00:00.010000Z", "", "5"],
-        ["2027-01-15 08:00:00.020000Z", "3", "6"],
+        ["2027-01-15T08:00:00.000000Z", "1", "4"],
+        ["2027-01-15T08:00:00.010000Z", "", "5"],
+        ["2027-01-15T08:00:00.020000Z", "3", "6"],
     ]
     with pytest.raises(NotFound, match="the structures are: bridge"):
         export.as_csv(archive, "brigde")

@@ -1,7 +1,5 @@
 """Stored data as CSV, a piece at a time, in a form that `spanwise import` reads back."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,10 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from spanwise.errors import BadInput, NotFound
+from spanwise.signals.files.writing import csv_header, csv_rows
 from spanwise.signals.types import Frame
 from spanwise.signals.values import unix_seconds
 from spanwise_edge.archive import align, series, streams
@@ -146,18 +143,7 @@ def _readings(archive: Archive, chosen: list[Sensor], start: float, end: float) 
 
 
 def _lines(names: list[str], pieces: Iterable[Piece]) -> Iterator[bytes]:
-    header = io.StringIO()
-    # A spreadsheet would run a name that starts like a formula.
-    safe = ["'" + name if name[0] in "=+-@" else name for name in names]
-    csv.writer(header, lineterminator="\n").writerow(["time", *safe])
-    yield header.getvalue().encode()
+    yield csv_header(["time", *names])
     for t, columns in pieces:
-        times = pa.array(np.rint(t * 1e6).astype(np.int64), pa.timestamp("us", "UTC"))
-        values = [
-            pa.array(columns[name], from_pandas=True) if name in columns else pa.nulls(len(t))
-            for name in names
-        ]
-        sink = io.BytesIO()
-        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
-        pyarrow.csv.write_csv(pa.table([times, *values], ["time", *names]), sink, options)
-        yield sink.getvalue()
+        times, absent = np.rint(t * 1e6).astype("datetime64[us]"), np.full(len(t), np.nan)
+        yield csv_rows(times, [columns.get(name, absent) for name in names])
