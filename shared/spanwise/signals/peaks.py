@@ -84,11 +84,16 @@ def peaks_of(spectrum: Spectrum) -> list[Peak]:
     # An average of k periodograms is gamma distributed: chance may raise a bin and lower its base.
     k = spectrum.averages
     chance = gammainccinv(k, FALSE_PEAK_CHANCE / len(power)) / gammaincinv(k, 1 / reaches)
+    ratios = np.maximum(chance, 10 ** (MIN_PROMINENCE_DB / 10))
+    # No valley is lower than the lowest bin in reach, which rules out nearly all at once.
+    edges = np.c_[np.maximum(index - reaches, 1), index, index + 1 + reaches].clip(max=len(power))
+    lowest = np.minimum.reduceat(np.append(power, np.inf), edges.ravel()).reshape(-1, 3)
+    may = power[index] / lowest[:, :2].max(axis=1) > ratios
     peaks = []
-    for at, reach, ratio in zip(index, reaches, chance, strict=True):
+    for at, reach, ratio in zip(index[may], reaches[may], ratios[may], strict=True):
         sides = power[max(at - reach, 1) : at][::-1], power[at + 1 : at + 1 + reach]
         base = max(_valley(side, power[at]) for side in sides)
-        if power[at] / base > max(ratio, 10 ** (MIN_PROMINENCE_DB / 10)):
+        if power[at] / base > ratio:
             peaks.append(_measured(spectrum, int(at), base))
     return peaks
 
