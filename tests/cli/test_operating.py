@@ -1,6 +1,8 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import safetensors.numpy
 from spanwise import Client, errors
 from spanwise.federation.sync import Call
 from spanwise.settings import load
+from spanwise.store.database import Database
 from spanwise_cli import certificates, enrolment
 from spanwise_cloud import service as cloud_service
 from spanwise_cloud.config import CloudConfig
@@ -16,7 +19,8 @@ from spanwise_edge.config import GatewayConfig
 from spanwise_region.config import RegionConfig
 from spanwise_sim.config import SimulatorConfig
 from support.command import spanwise, spanwise_json
-from support.served import serving
+from support.reporting import report
+from support.served import served_cloud, serving
 from support.servers import eventually, free_port
 from support.stack import running_stack
 
@@ -175,3 +179,12 @@ def test_help_imports_nothing_heavy():
         "import sys, spanwise_cli.main; print(*{'numpy', 'pydantic', 'httpx'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == ""
+
+
+def test_one_gateways_bare_report_does_not_stop_the_fleets_lists(tmp_path):
+    with served_cloud(tmp_path) as cloud:
+        with closing(Database(tmp_path / "cloud.db")) as database, database.write() as db:
+            for kind in ("structure", "incident"):
+                report(db, "a", kind, "bare", {}, time.time())
+        for kind in ("structure", "incident"):
+            assert "bare" in spanwise(kind, "list", "--url", cloud.url, "--token", "admin")

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from fastapi.testclient import TestClient
 
@@ -8,8 +10,8 @@ from spanwise.web.server import create_app
 from spanwise_cloud import incidents
 
 
-def received(kind, bodies):
-    database = Database(None)
+def received(kind, bodies, location=None):
+    database = Database(location)
     with database.write() as db:
         for at, (key, body) in enumerate(bodies.items()):
             posted = reports.Posted(origin="gateway", kind=kind, key=key, revision=1, body=body)
@@ -27,6 +29,16 @@ def test_a_closed_incident_is_current_while_its_cause_remains():
         current = incidents.incidents(db, current=True)
         assert [row["id"] for row in incidents.incidents(db, status="closed")] == ["b", "a"]
     assert [(row["id"], row["gateway"]) for row in current] == [(k, "north/gateway") for k in "cb"]
+
+
+def test_a_structures_incidents_are_found_whatever_its_name(database_url):
+    names = ["pier 1", "pier 10", "50%_", 'Brücke "橋"']
+    bodies = {str(n): {"structure": name, "summary": "pier 1"} for n, name in enumerate(names * 2)}
+    with closing(received("incident", bodies, database_url)) as database, database.read() as db:
+        for n, name in enumerate(names):
+            found = incidents.incidents(db, structure=name)
+            assert [row["id"] for row in found] == [str(n + 4), str(n)]
+        assert [row["id"] for row in incidents.incidents(db, limit=3)] == ["7", "6", "5"]
 
 
 def test_a_structure_not_heard_from_loses_a_good_grade_and_keeps_a_bad_one():

@@ -36,7 +36,7 @@ def list_incidents(
     params = {key: value for key, value in asked.items() if value is not None}
     found = client.request("GET", "/v1/incidents", params=params)
     rows = [
-        [i["id"], _when(i["opened"]), i["structure"], i["kind"], _stage(i), i["summary"]]
+        [i["id"], _opened(i), i.get("structure"), i.get("kind"), _stage(i), i.get("summary")]
         for i in found["incidents"]
     ]
     header = ["id", "opened", "structure", "kind", "status", "why"]
@@ -169,16 +169,19 @@ def retire(
 
 
 def _structures(found: list[dict[str, Any]]) -> str:
-    rows = [
-        [s["structure"], s["state"], s["grade"] or "unknown", s["incidents"], s["condition_class"]]
-        for s in found
-    ]
+    """The cloud passes on what each gateway reported, so any field may be absent."""
+    keys = ("structure", "state", "grade", "incidents", "condition_class")
+    rows = [list(map((s | {"grade": s.get("grade") or "unknown"}).get, keys)) for s in found]
     return table(["structure", "state", "grade", "incidents", "condition class"], rows)
 
 
+def _opened(found: dict[str, Any]) -> str:
+    return _when(found.get("opened") or found["received"])
+
+
 def _stage(found: dict[str, Any]) -> str:
-    verdict = f" as {found['verdict']}" if found["verdict"] else ""
-    return f"{found['status']}{verdict} (cause {'present' if found['active'] else 'gone'})"
+    verdict = f" as {found['verdict']}" if found.get("verdict") else ""
+    return f"{found.get('status')}{verdict} (cause {'present' if found.get('active') else 'gone'})"
 
 
 def _time(text: str | None) -> float | None:

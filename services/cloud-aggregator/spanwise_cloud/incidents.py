@@ -1,7 +1,10 @@
 """The fleet's incidents and structures, as gateways last reported them."""
 
+import json
 import time
+from collections.abc import Callable
 from dataclasses import fields
+from itertools import islice
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -22,23 +25,31 @@ STALE_S = 2 * DAY_S
 """Gateways sync daily on a good link. After two days, what one last said is not the present."""
 
 
-def incidents(db: Connection, key: str | None = None, **where: Any) -> list[dict[str, Any]]:
-    """The most recently changed first."""
+def incidents(
+    db: Connection,
+    key: str | None = None,
+    sees: Callable[[str], bool] = lambda origin: True,
+    limit: int | None = None,
+    **where: Any,
+) -> list[dict[str, Any]]:
+    """Of the gateways that `sees` allows, the most recently changed first."""
     query = sa.select(*(stored.c[field.name] for field in fields(reports.Report)))
     query = query.filter_by(kind=reports.URGENT).order_by(stored.c.received.desc())
     if key is not None:
         query = query.filter_by(key=key)
+    # The database passes by those that are long over, or another structure's. It looks at the text
+    # because Postgres's JSON operators would fail the whole query on one body with a NUL in it.
+    text = sa.cast(stored.c.body, sa.Text)
     if where.get("current"):
-        # Nearly all are long over, so the database passes them by. It looks at the text because
-        # Postgres's JSON operators would fail the whole query on one body with a NUL in it.
-        text = sa.cast(stored.c.body, sa.Text)
         query = query.where(~text.contains('"status": "closed", "active": false'))
-    found = (reports.Report(*row) for row in db.execute(query))
-    rows = (
-        _shown(report) | {"id": report.key, "current": _is_current(report.body)} for report in found
-    )
+    if (structure := where.get("structure")) is not None:
+        query = query.where(text.contains(json.dumps(structure), autoescape=True))
     wanted = {name: value for name, value in where.items() if value is not None}
-    return [row for row in rows if all(row.get(name) == value for name, value in wanted.items())]
+    with db.execute(query) as result:  # bodies are parsed only until there are enough
+        found = (reports.Report(*row) for row in result if sees(row.origin))
+        rows = (_shown(r) | {"id": r.key, "current": _is_current(r.body)} for r in found)
+        fitting = (row for row in rows if all(row.get(k) == v for k, v in wanted.items()))
+        return list(islice(fitting, limit))
 
 
 def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
@@ -104,18 +115,19 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
         status: Status | None = None,
         current: bool | None = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-        offset: Annotated[int, Query(ge=0)] = 0,
+        offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     ) -> dict[str, Any]:
         """Summaries. An incident is acknowledged and closed at its gateway."""
+        where = {"structure": structure, "kind": kind, "status": status, "current": current}
         with database.read() as db:
-            rows = incidents(db, structure=structure, kind=kind, status=status, current=current)
-            rows = _for(db, who, rows)
-        return {"incidents": rows[offset : offset + limit]}
+            rows = incidents(db, None, owners.visible(db, who), offset + limit, **where)
+        return {"incidents": rows[offset:]}
 
     @routes.get("/incidents/{incident}")
     def get_incident(who: Viewer, incident: str) -> dict[str, Any]:
         with database.read() as db:
-            rows = _for(db, who, incidents(db, incident)) if incident.isprintable() else []
+            sees = owners.visible(db, who)
+            rows = incidents(db, incident, sees) if incident.isprintable() else []
         if not rows:
             raise NotFound(f"no gateway has reported an incident {incident[:40]!r}")
         return rows[0]
