@@ -2,50 +2,35 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Option
 
 from spanwise_cli.shared_options import with_options_of
 
 if TYPE_CHECKING:
     from spanwise.signals.files import Options
 
-Rate = Annotated[
-    float | None,
-    typer.Option("--rate", metavar="HZ", help="Sampling rate, for a file with no time column."),
-]
-DateOrder = Annotated[
-    str | None,
-    typer.Option("--date-order", metavar="dmy|mdy|ymd", help="How to read 03/04/2027."),
-]
-TimeZone = Annotated[
-    str | None,
-    typer.Option(
-        "--time-zone", metavar="NAME", help="Zone of times with no offset, such as Europe/Berlin."
-    ),
-]
-Sheet = Annotated[
-    str | None, typer.Option("--sheet", metavar="NAME", help="The sheet of a workbook to read.")
-]
-Decimal = Annotated[
-    str | None, typer.Option("--decimal", metavar=".|,", help="The decimal mark in 1,234.")
-]
-Encoding = Annotated[
-    str | None, typer.Option("--encoding", metavar="NAME", help="Text encoding, such as gbk.")
-]
-Missing = Annotated[
-    float | None,
-    typer.Option("--missing", metavar="NUMBER", help="What the logger writes for no value."),
-]
-
 
 def _options(
-    rate: Rate = None,
-    date_order: DateOrder = None,
-    time_zone: TimeZone = None,
-    sheet: Sheet = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    missing: Missing = None,
+    rate: Annotated[
+        float | None, Option(metavar="HZ", help="Sampling rate, for a file with no time column.")
+    ] = None,
+    date_order: Annotated[
+        str | None, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/2027.")
+    ] = None,
+    time_zone: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Zone of times with no offset, such as Europe/Berlin."),
+    ] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")
+    ] = None,
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark in 1,234.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Text encoding, such as gbk.")
+    ] = None,
+    missing: Annotated[
+        float | None, Option(metavar="NUMBER", help="What the logger writes for no value.")
+    ] = None,
 ) -> "Options":
     from spanwise.signals.files import Options
 

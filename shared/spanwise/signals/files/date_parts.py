@@ -53,7 +53,8 @@ def _holds(part: str, values: np.ndarray) -> bool:
     """In most rows, since some may be totals."""
     known = values[~np.isnan(values)]
     whole = (known % 1 == 0) | (part == "second")
-    return np.count_nonzero(whole & (known >= 0) & (known < _PARTS[part][1])) > 0.8 * len(known)
+    fits = whole & (known >= 0) & (known < _PARTS[part][1])
+    return int(fits.sum()) > 0.8 * len(known)
 
 
 def _leading(found: Mapping[str, int], *parts: str) -> list[str]:
