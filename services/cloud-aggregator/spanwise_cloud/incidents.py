@@ -15,7 +15,7 @@ from spanwise.access.accounts import Account
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.tables import reports as stored
-from spanwise.monitoring import CLIMATE, Kind, Status
+from spanwise.monitoring import CLIMATE, IncidentQuery
 from spanwise.settings import Text
 from spanwise.store.database import Clock, Connection, Database
 from spanwise.tasks.merge import DAY_S
@@ -108,20 +108,13 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["fleet"])
 
     @routes.get("/incidents")
-    def list_incidents(
-        who: Viewer,
-        structure: str | None = None,
-        kind: Kind | None = None,
-        status: Status | None = None,
-        current: bool | None = None,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-        offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
-    ) -> dict[str, Any]:
+    def list_incidents(who: Viewer, asked: Annotated[IncidentQuery, Query()]) -> dict[str, Any]:
         """Summaries. An incident is acknowledged and closed at its gateway."""
-        where = {"structure": structure, "kind": kind, "status": status, "current": current}
         with database.read() as db:
-            rows = incidents(db, None, owners.visible(db, who), offset + limit, **where)
-        return {"incidents": rows[offset:]}
+            rows = incidents(
+                db, None, owners.visible(db, who), asked.offset + asked.limit, **asked.where
+            )
+        return {"incidents": rows[asked.offset :]}
 
     @routes.get("/incidents/{incident}")
     def get_incident(who: Viewer, incident: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from spanwise.monitoring import Kind, Status
+from spanwise.monitoring import IncidentQuery
 from spanwise.settings import Settings
 from spanwise.web.auth import Admin, Reader
 from spanwise_edge.incidents.book import Incidents
@@ -20,17 +20,10 @@ def router(incidents: Incidents) -> APIRouter:
 
     @routes.get("")
     def list_incidents(
-        who: Reader,
-        structure: str | None = None,
-        kind: Kind | None = None,
-        status: Status | None = None,
-        current: bool | None = None,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-        offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+        who: Reader, asked: Annotated[IncidentQuery, Query()]
     ) -> dict[str, list[Incident]]:
         """Newest first. `current` ones are not closed, or their cause is still there."""
-        where = {"structure": structure, "kind": kind, "status": status, "current": current}
-        return {"incidents": incidents.listed(limit, offset, **where)}
+        return {"incidents": incidents.listed(asked.limit, asked.offset, **asked.where)}
 
     @routes.get("/{incident}")
     def get_incident(who: Reader, incident: str) -> Incident:
