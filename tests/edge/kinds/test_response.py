@@ -78,6 +78,19 @@ def test_inputs_are_ranked_by_the_variance_that_they_explain():
     assert kind.history("a").worth == pytest.approx([0, 4 / 5, 1 / 5], abs=0.15)
 
 
+def test_no_input_adds_more_than_all_of_the_variance():
+    """Without the ground, the bystander predicts each event from one in which it had the other
+    sign, and so does worse than predicting nothing. That must not count for the ground."""
+
+    def event(seed):
+        ground = burst(seed)
+        samples = np.stack([ground, (-1) ** seed * ground, oscillator(ground)])
+        return Record(0, RATE_HZ, ("a", "b", "roof"), ("m/s2",) * 3, samples)
+
+    kind = learned([event(seed) for seed in range(4)], inputs=list("ab"), memory_s=2)
+    assert 0.9 < kind.history("a").worth[0] <= 1
+
+
 def test_moving_the_poles_matches_a_first_order_recursion():
     rng = np.random.default_rng(0)
     pole, x = -0.3 + 0.5j, rng.standard_normal(700)
