@@ -19,3 +19,5 @@ class Assessment:
     """The end of the record that starts at `t`, for vibration."""
     missing: tuple[str, ...] = ()
     """The modalities that a fused model had to do without."""
+    heard: tuple[str, ...] = ()
+    """Each channel, gauge and camera that a fused model did use, as `modality:name`."""

@@ -132,10 +132,10 @@ class Assessor:
                 listener(said)
 
     def _judge(self, state: TaskState, loaded: Loaded, subject: "Subject") -> Assessment | None:
-        predictor, value, missing = loaded.predictor, subject.value, ()
+        predictor, value, missing, heard = loaded.predictor, subject.value, (), ()
         if isinstance(state.task.model, FusedModel):
             value = predictor.kind.situate(value, subject.structure)
-            missing = value.missing
+            missing, heard = value.missing, value.heard
         answer = predictor.predict(value, subject.structure)
         said = Assessment(
             subject.structure,
@@ -149,6 +149,7 @@ class Assessor:
             subject.frame,
             subject.end,
             missing,
+            heard,
         )
         return self._review(said, subject, answer, predictor) if subject.frame else said
 

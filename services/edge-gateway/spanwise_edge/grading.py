@@ -1,21 +1,31 @@
 """A fused model's assessments as a safety grade, and an incident while that is not the best."""
 
+import logging
 from collections import defaultdict, deque
 from functools import partial
 
+from spanwise.store import state
 from spanwise.store.database import Database
 from spanwise.tasks.fusion import FusedModel
 from spanwise_edge.assessment import Assessment
 from spanwise_edge.incidents import ledger
 from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.incidents.finding import Evidence, Finding
+from spanwise_edge.incidents.incident import Incident
+from spanwise_edge.monitoring.live import history
 from spanwise_edge.monitoring.settings import Grades
 
+log = logging.getLogger(__name__)
 _KEPT, _TO_RAISE = 5, 3
+_DISMISSED = ("false-alarm", "sensor-fault")
 
 
 class Grader:
-    """The grade is the worst that three of the last five assessments reach."""
+    """The grade is the worst that three of the last five assessments reach.
+
+    An incident's witnesses are the sensors behind every assessment that found it not normal. They
+    are stored, and it clears only with all of them: silence must not make a structure look sound.
+    """
 
     def __init__(self, database: Database, incidents: Incidents, grades: Grades) -> None:
         self._database = database
@@ -24,20 +34,31 @@ class Grader:
         self._recent: dict[tuple[str, str], deque[Assessment]] = defaultdict(
             partial(deque, maxlen=_KEPT)
         )
+        self._awaited: dict[str, set[str]] = {}
 
     def add(self, model: FusedModel, said: Assessment) -> None:
         recent, cause = self._recent[said.task, said.structure], f"grade:{said.task}"
         recent.append(said)
         odd = [one for one in recent if not one.normal]
-        if 0 < len(odd) < _TO_RAISE or (not odd and len(recent) < _KEPT):
-            return
+        key = f"witnesses/{said.structure}/{cause}"
         with self._database.read() as db:
             before = ledger.latest(db, said.structure, cause)
+            raised = before if before and before.active else None
+            baselines = len(history.acts_of(db, said.structure, "baseline"))
+            kept = state.get(db, key) if raised else None
+        # A new baseline is a person's word that the sensors now silent are gone for good.
+        witnesses = set(kept["sensors"] if kept and kept["baselines"] == baselines else ())
         if not odd:
-            # A camera that saw the damage and then died must not make the structure look sound.
-            needed = set(before.channels if before else ())
-            if not any(needed & set(one.missing) for one in recent):
-                self._incidents.clear_cause(said.structure, cause, said.end)
+            if raised and len(recent) == _KEPT:
+                self._clear_if_heard(raised, witnesses, recent)
+            return
+        if not raised and len(odd) < _TO_RAISE:
+            return
+        grown = witnesses.union(*(one.heard for one in odd))
+        if grown != witnesses:  # stored first, so that no crash leaves an incident without them
+            with self._database.write() as db:
+                state.put(db, key, {"sensors": sorted(grown), "baselines": baselines})
+        if len(odd) < _TO_RAISE:
             return
         place = {label: rank for rank, label in enumerate(model.labels)}
         graded = odd[-1]
@@ -45,6 +66,19 @@ class Grader:
             graded = sorted(odd, key=lambda one: place[one.label])[-_TO_RAISE]
         worse = model.ordered and before and place[graded.label] > place.get(before.label or "", 0)
         self._incidents.raise_cause(self._finding(model, cause, graded, odd, bool(worse)))
+
+    def _clear_if_heard(
+        self, incident: Incident, witnesses: set[str], recent: deque[Assessment]
+    ) -> None:
+        silent = {name for one in recent for name in witnesses.difference(one.heard)}
+        # A dismissed incident that stayed raised would keep the next one from opening.
+        if not silent or incident.verdict in _DISMISSED:
+            self._awaited.pop(incident.id, None)
+            self._incidents.clear_cause(incident.structure, incident.cause, recent[-1].end)
+        elif silent != self._awaited.get(incident.id):
+            self._awaited[incident.id] = silent
+            where = f"{incident.cause} of {incident.structure}"
+            log.warning("%s cannot clear without %s", where, ", ".join(sorted(silent)))
 
     def _finding(
         self, model: FusedModel, cause: str, said: Assessment, odd: list[Assessment], worse: bool

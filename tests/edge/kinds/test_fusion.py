@@ -43,7 +43,7 @@ def examples(kind, network, seed, grade=max):
 
 def photo(t, shade):
     data = io.BytesIO()
-    Image.new("RGB", (40, 40), (shade, 0, 0)).save(data, "PNG")
+    Image.new("RGB", (40, 40), (shade, 128, 0)).save(data, "PNG")
     return Frame(t, data.getvalue())
 
 
@@ -137,7 +137,7 @@ def test_a_window_takes_its_own_readings_or_the_last_before_it_and_nothing_later
         return from_archive(archive, model, "bridge", T0 + start_s, T0 + start_s + 2)
 
     assert window(10).environment == pytest.approx([2])
-    assert window(10).frames == (frames[1],)
+    assert window(10).frames == {"camera": frames[1]}
     assert window(40).environment == pytest.approx([50])
     assert np.isnan(window(75).environment).all()
     assert window(100) is None
@@ -176,3 +176,33 @@ def test_fused_features_can_be_aligned(fusion):
     kind, network = network_of(model)
     features = network.encode(examples(kind, network, 0).inputs)
     assert model.tensors[SUMS].shape[1] == Adversarial.summary(features).shape[1]
+
+
+@pytest.mark.parametrize("broken", [np.nan, 0.0])
+def test_only_the_sensors_that_reach_the_model_are_heard(broken):
+    archive, kind = Archive(open_database(None)), Fused(settings(images={"size_px": 32}))
+    gappy = tone(9, 2)
+    gappy[100:110] = np.nan
+    frames = {"crown": photo(T0, 9), "wall": photo(T0 - 1000, 8), "floor": photo(T0, 7)}
+    cameras = [Measurement("bridge", name, frame) for name, frame in frames.items()]
+    shaking = block(0, [tone(9, 2), np.full(200, broken), gappy])
+    arrived = archive.add([reading(1, 1, "seepage", "L/min"), *cameras, shaking])
+    (subject,) = kind.subjects(archive, arrived)
+    window = replace(subject.value, frames=subject.value.frames | {"floor": Frame(T0, b"cut")})
+    heard = kind.situate(window, "bridge").heard
+    assert heard == ("vibration:deck/x", "environment:seepage", "images:crown")
+
+
+def test_the_camera_with_the_worst_grade_decides_and_not_the_surest():
+    surely_poor, critical = [0.0, 0.9, 0.1], [0.1, 0.1, 0.8]
+    assert Fused(settings()).pool(np.array([surely_poor, critical])).tolist() == critical
+    unsure, poor = [0.4, 0.3, 0.3], [0.45, 0.55, 0.0]
+    assert Fused(settings(ordered=False)).pool(np.array([unsure, poor])).tolist() == poor
+
+
+@pytest.mark.parametrize("grey", [0, 255])
+def test_a_dark_or_glaring_frame_is_missing(grey):
+    data = io.BytesIO()
+    Image.new("L", (40, 40), grey).save(data, "PNG")
+    parts = *signs(0, 0, np.random.default_rng(0)), Frame(0, data.getvalue())
+    assert Fused(settings(images={"size_px": 32})).situate(parts, "a").missing == ("images",)

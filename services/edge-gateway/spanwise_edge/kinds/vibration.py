@@ -17,6 +17,7 @@ from spanwise_edge.kinds.kind import Recipe, Subject
 from spanwise_edge.kinds.ranges import labelled_cases
 from spanwise_edge.kinds.relative import references
 from spanwise_edge.kinds.relative.departures import COUNT
+from spanwise_edge.kinds.relative.reference import sound_channels
 from spanwise_edge.kinds.relative.references import Situated
 from spanwise_edge.learning.dense import Dense
 from spanwise_edge.learning.examples import Case
@@ -73,6 +74,14 @@ class Vibration(Classification):
         if isinstance(value, Situated):
             return float(np.isfinite(value.record.samples).mean())
         return rows / len(spectrum.window_starts(value, self.settings)[0])
+
+    def heard(self, value: Record | Situated) -> list[str]:
+        """The channels of one window that reach its features."""
+        if isinstance(value, Situated):
+            known = references.find(self.private, value.structure).channels
+            return [name for name in sound_channels(value.record) if name in known]
+        spans = np.ptp(value.samples, axis=1)  # NaN with a gap, which leaves no spectrum
+        return [name for name, span in zip(value.channels, spans, strict=True) if 0 < span < np.inf]
 
     def cases(self, archive: Archive, task: str) -> list[Case]:
         read = partial(self._record, archive)

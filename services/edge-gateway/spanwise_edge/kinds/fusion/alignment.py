@@ -24,7 +24,8 @@ class Window:
     vibration: Record | None
     environment: np.ndarray
     """The mean of each channel, in its own unit; NaN if it is missing."""
-    frames: tuple[Frame, ...]
+    frames: dict[str, Frame]
+    """By camera."""
 
 
 def is_vibration(record: Record) -> bool:
@@ -43,7 +44,7 @@ def from_files(parts: Sequence[Record | Frame], settings: FusedModel) -> Window:
             fast.append(record)
     if settings.vibration and len(fast) > 1:
         raise BadInput("it has several vibration files: put their channels in one")
-    frames = tuple(part for part in parts if isinstance(part, Frame))
+    frames = {str(place): part for place, part in enumerate(parts) if isinstance(part, Frame)}
     return Window(fast[0] if fast else None, environment, frames)
 
 
@@ -57,7 +58,7 @@ def from_archive(
     window = Window(
         record,
         _environment(archive, settings, structure, start, end),
-        _frames(archive, settings, structure, start, end) if settings.images else (),
+        _frames(archive, settings, structure, start, end) if settings.images else {},
     )
     return window if record or window.frames or np.isfinite(window.environment).any() else None
 
@@ -83,10 +84,16 @@ def _environment(
 
 def _frames(
     archive: Archive, settings: FusedModel, structure: str, start: float, end: float
-) -> tuple[Frame, ...]:
+) -> dict[str, Frame]:
     """The last of each camera."""
     index = archive.frame_index(structure, start - settings.hold_s, end)
     watched = settings.sensors
     last = {camera: sha256 for camera, sha256, _ in index if not watched or camera in watched}
-    found = (archive.frame(last[camera]) for camera in sorted(last)[:_MOST_CAMERAS])
-    return tuple(item.value for item in found if item and isinstance(item.value, Frame))
+    if len(last) > _MOST_CAMERAS:
+        _warn_once(f"{structure} fuses only {_MOST_CAMERAS} cameras: choose them with `sensors`")
+    found = {camera: archive.frame(last[camera]) for camera in sorted(last)[:_MOST_CAMERAS]}
+    return {
+        camera: item.value
+        for camera, item in found.items()
+        if item and isinstance(item.value, Frame)
+    }

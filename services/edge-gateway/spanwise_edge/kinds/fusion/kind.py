@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from spanwise.errors import BadInput
+from spanwise.signals.frames import WHOLE
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 from spanwise.tasks.fusion import FusedModel
 from spanwise.tasks.images import ImageModel
 from spanwise_edge.archive import Archive
+from spanwise_edge.cameras import quality
 from spanwise_edge.kinds.classification import Classification, Prediction
 from spanwise_edge.kinds.fusion.alignment import Window, from_archive, from_files
 from spanwise_edge.kinds.fusion.network import FusedNetwork, subsets
@@ -41,6 +43,8 @@ class Features:
     parts: dict[str, Tensor]
     missing: tuple[str, ...]
     """Modalities, and single gauges."""
+    heard: tuple[str, ...]
+    """Each channel, gauge and camera behind `parts`, as `modality:name`."""
 
 
 class Fused(Classification):
@@ -88,24 +92,31 @@ class Fused(Classification):
         if isinstance(value, Features):
             return value
         window, parts = self._window(value), {}
+        heard: list[str] = []
         if self._vibration and window.vibration:
             self._vibration.private = self.private
             with suppress(BadInput):  # a dead or broken record is a missing modality
                 record = self._vibration.situate(window.vibration, structure)
                 parts["vibration"] = self._vibration.inputs(record).mean(0, keepdim=True)
-        if np.isfinite(window.environment).any():
+                heard += [f"vibration:{name}" for name in self._vibration.heard(record)]
+        gauges = dict(zip(self.settings.environment, np.isfinite(window.environment), strict=True))
+        heard += [f"environment:{gauge.name}" for gauge, works in gauges.items() if works]
+        if any(gauges.values()):
             parts["environment"] = torch.from_numpy(window.environment).float()[None]
         pixels = []
-        for frame in window.frames:
-            with suppress(BadInput):
-                pixels += [self._images.inputs(frame).flatten(1).float()] if self._images else []
+        if self._images:
+            for camera, frame in window.frames.items():
+                with suppress(BadInput):
+                    if quality.measure(frame.data, WHOLE).is_blank:
+                        continue
+                    pixels.append(self._images.inputs(frame).flatten(1).float())
+                    heard.append(f"images:{camera}")
         if pixels:
             parts["images"] = torch.cat(pixels)
         missing = [name for name in self._widths if name not in parts]
         if "environment" in parts:
-            gauges = zip(self.settings.environment, window.environment, strict=True)
-            missing += [gauge.name for gauge, value in gauges if np.isnan(value)]
-        return Features(parts, tuple(missing))
+            missing += [gauge.name for gauge, works in gauges.items() if not works]
+        return Features(parts, tuple(missing), tuple(heard))
 
     def inputs(self, value: Features) -> Tensor:
         if not value.parts:
@@ -141,7 +152,9 @@ class Fused(Classification):
         """As bad as the worst camera makes it."""
         if self.normal is None:
             return super().pool(probabilities)
-        return probabilities[probabilities[:, self.labels.index(self.normal)].argmin()]
+        normal, said = self.labels.index(self.normal), probabilities.argmax(axis=1)
+        badness = said if self.settings.ordered else said != normal
+        return probabilities[np.lexsort((-probabilities[:, normal], badness))[-1]]
 
     def answer(self, outputs: Tensor) -> Prediction:
         return super().answer(outputs[:, 0])
