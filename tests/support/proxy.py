@@ -25,7 +25,7 @@ class Call:
     sent: int = 0
     status: int | None = None
     reply: bytes = b""
-    """As much of it as reached the caller."""
+    """As much of it as is passed to the caller."""
 
     @property
     def is_upload(self):
@@ -151,6 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(call, response, len(reply), _spoil(reply, "download", fault, share))
 
     def _answer(self, call, response, length, reply):
+        call.status, call.reply = response.status, reply  # before the caller can look
         self.send_response(response.status)
         for name, value in response.getheaders():
             if name.lower() not in _NOT_PASSED:
@@ -159,7 +160,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in self.server.pieces(reply):
             self.wfile.write(piece)
-        call.status, call.reply = response.status, reply
         self.close_connection = len(reply) < length
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
