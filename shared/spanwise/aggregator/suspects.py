@@ -48,6 +48,8 @@ def restrain(
     Clipping allows twice the longest updates so far, which would let one site outweigh many as
     they converge. A child that has been caught loses that allowance, but not its say.
     """
+    if state.task.method.scaffold:  # its corrections are long by design, and cancel only if whole
+        return list(slots)
     setbacks.watch(db, state, slots, norms, updates)
     caught = {*stored.get(db, _key(state), {}), *_caught(db, state, slots)}
     trusted = [0.0 if slot.child in caught else n for slot, n in zip(slots, norms, strict=True)]

@@ -49,6 +49,14 @@ def test_the_default_rule_names_the_site_that_it_had_to_clip():
     assert suspected(fleet) == {"e": (2, "its update is 10 times the longest allowed")}
 
 
+@pytest.mark.parametrize(("scaffold", "counted"), [(False, -1), (True, -2)])
+def test_a_suspect_is_cut_to_the_typical_length_but_under_scaffold_only_clipped(scaffold, counted):
+    fleet = tensor_fleet(SITES, method={"scaffold": scaffold})
+    merged = play(fleet, dict.fromkeys("abcd", (1,)) | {"e": (-10,)})
+    assert merged[0] == pytest.approx((4 + counted) / 5)
+    assert list(suspected(fleet)) == ["e"]
+
+
 def test_a_site_with_most_of_the_data_may_take_longer_steps():
     fleet = tensor_fleet("abcd")
     merged = play(fleet, dict.fromkeys("abc", (1, 30)) | {"d": (5.5, 750)})
