@@ -58,7 +58,7 @@ def rules(sites: str) -> None:
         "trimmed_mean_s": lambda: aggregate.aggregate_trimmed_avg(results, work.TRIM),
         "krum_s": lambda: aggregate.aggregate_krum(results, int(work.TRIM * int(sites)), 0),
     }
-    repeats = 3 if int(sites) <= work.RULE_SITES else 1
+    repeats = 7 if int(sites) <= work.RULE_SITES else 1
     print(json.dumps({name: work.median_s(job, repeats) for name, job in jobs.items()}))
 
 

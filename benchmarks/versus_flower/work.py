@@ -32,7 +32,7 @@ def random_tensors(size: str, seed: int, scale: float = 1.0) -> list[np.ndarray]
     return [scale * random.standard_normal(shape, np.float32) for shape in shapes(size)]
 
 
-def median_s(job: Callable[[], object], repeats: int = 3) -> float:
+def median_s(job: Callable[[], object], repeats: int = 7) -> float:
     durations = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from spanwise.tasks.merge import Merge
 
 _IN_CACHE = 450_000
+"""Also just under the size at which OpenBLAS would start threads of its own beside these."""
 _SHORTEST_BLOCK = 8192
 _FEW = 16
 """Up to so many rows, a product for each beats the matrix product, which first repacks them.

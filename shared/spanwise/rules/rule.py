@@ -82,14 +82,16 @@ def combine(
     """Σ gainᵢ · (Δᵢ + pullᵢ · (baseᵢ − model)), in the order given."""
     amounts = [gain * pull for gain, pull in zip(gains, pulls, strict=True)]
     step = towards_bases(slots, model, amounts)
+    is_zero = not any(slot.base and amount for slot, amount in zip(slots, amounts, strict=True))
+    terms = [(s.delta, np.float32(g * s.scale)) for s, g in zip(slots, gains, strict=True) if g]
 
     def add(start: int, stop: int) -> None:
         part, term = step[start:stop], np.empty(stop - start, model.dtype)
-        for slot, gain in zip(slots, gains, strict=True):
-            if gain:
-                part += np.multiply(
-                    slot.delta(start, stop), np.float32(gain * slot.scale), out=term
-                )
+        for index, (read, factor) in enumerate(terms):
+            if is_zero and index == 0:  # which saves a pass over new memory
+                np.multiply(read(start, stop), factor, out=part)
+            else:
+                part += np.multiply(read(start, stop), factor, out=term)
 
     in_threads(add, len(model))
     return Outcome(step, gains)
