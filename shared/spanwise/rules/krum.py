@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from spanwise.rules import robust
 from spanwise.rules import slots as slot_rule
@@ -17,12 +18,11 @@ from spanwise.rules.rule import Outcome, Reader, Slot, combine, in_threads
 if TYPE_CHECKING:
     from spanwise.tasks.merge import Merge
 
-_IN_CACHE = 450_000
-"""Also just under the size at which OpenBLAS would start threads of its own beside these."""
+_BLAS = ThreadpoolController().select(user_api="blas")
+_IN_CACHE = 1_400_000
 _SHORTEST_BLOCK = 8192
 _FEW = 16
-"""Up to so many rows, a product for each beats the matrix product, which first repacks them.
-That one has threads of its own."""
+"""Up to so many rows, a product for each beats the matrix product, which first repacks them."""
 
 
 def least(settings: "Merge") -> int:
@@ -41,7 +41,7 @@ def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
     """From a Gram matrix. Each block is centred first, or float32 would lose the small distances
     between like updates; and on its row of middling length, which no minority can make huge."""
     count = len(readers)
-    block = max(_SHORTEST_BLOCK, _IN_CACHE // count)
+    block = min(size, max(_SHORTEST_BLOCK, _IN_CACHE // count))
 
     def upper_gram(start: int, stop: int) -> np.ndarray:
         gram, room = np.zeros((count, count)), np.empty(count * block, np.float32)
@@ -58,9 +58,9 @@ def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
                     gram[index, index:] += np.dot(centred[index:], row)
         return gram
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        parts = [upper_gram(0, size)] if count > _FEW else in_threads(upper_gram, size)
-        upper = np.sum(parts, axis=0)
+    # BLAS's own threads would only get in the way of these.
+    with _BLAS.limit(limits=1), np.errstate(over="ignore", invalid="ignore"):
+        upper = np.sum(in_threads(upper_gram, size), axis=0)
         squares = upper.diagonal()[:, None] + upper.diagonal() - 2 * (upper + np.triu(upper, 1).T)
     return np.nan_to_num(squares, nan=1e300, posinf=1e300, neginf=1e300).clip(min=0)
 
