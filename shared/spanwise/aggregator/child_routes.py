@@ -1,8 +1,6 @@
 """The routes that a child's uplink calls."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -13,21 +11,20 @@ from spanwise.aggregator import first_model, uploads
 from spanwise.aggregator.aggregator import Aggregator
 from spanwise.aggregator.bell import Bell
 from spanwise.aggregator.crowd import Crowd
+from spanwise.aggregator.downloads import Downloads
 from spanwise.aggregator.receiving import Receiver, Upload
-from spanwise.errors import NotFound, SpanwiseError
+from spanwise.errors import NotFound
 from spanwise.federation import versions
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.update import Hash, Receipt
 from spanwise.settings import Name
 from spanwise.store import blobs
-from spanwise.store.database import Database
 from spanwise.web.auth import Node, Seeder
 
 BINARY = "application/octet-stream"
 _LINGER_S = 0.1
-_PIECE_BYTES = 1 << 18
 
-Piece = tuple[str, int, int]
+
 Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 
@@ -36,11 +33,9 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["nodes"])
     # These bodies are limited by the task's own model, as they are read.
     large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * first_model.MAX_BYTES + (4 << 20))
-    # Each download holds a piece in memory, and a piece of a Postgres row costs the whole row.
-    piece_bytes = _PIECE_BYTES if aggregator.database.is_sqlite else blobs.CHUNK_BYTES
     database, receiver = aggregator.database, Receiver(aggregator)
+    downloads = Downloads(database)
     callers: Crowd[tuple[Account, Call], Answer] = Crowd(aggregator.sync_all)
-    readers: Crowd[Piece, bytes] = Crowd(partial(_read_pieces, database))
 
     @routes.post("/sync", response_model=Answer)
     async def sync(call: Call, who: Node) -> Response:
@@ -105,26 +100,12 @@ def router(aggregator: Aggregator, bell: Bell) -> APIRouter:
             if offset >= size:
                 raise NotFound(f"task {task!r} has no such part, or it ends before that offset")
             stop = min(size, offset + most)
-            if stop - offset <= piece_bytes:
+            if stop - offset <= downloads.piece_bytes:
                 return Response(blobs.read(db, name, offset, stop), media_type=BINARY)
         length = {"Content-Length": str(stop - offset)}
-        return StreamingResponse(pieces(name, offset, stop), headers=length, media_type=BINARY)
-
-    async def pieces(name: str, offset: int, size: int) -> AsyncIterator[bytes]:
-        for start in range(offset, size, piece_bytes):
-            yield await readers.join((name, start, min(start + piece_bytes, size)))
+        return StreamingResponse(
+            downloads.pieces(name, offset, stop), headers=length, media_type=BINARY
+        )
 
     routes.include_router(large)
     return routes
-
-
-def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[bytes | Exception]:
-    """In one short transaction: none stays open for a slow link."""
-    read: list[bytes | Exception] = []
-    with database.read() as db:
-        for piece in pieces:
-            try:
-                read.append(blobs.read(db, *piece))
-            except SpanwiseError as pruned:
-                read.append(pruned)
-    return read
