@@ -131,7 +131,7 @@ def main(flower_python: str, *chosen: str) -> None:
     jobs: dict[str, Callable[[], dict]] = {
         row: partial(rounds, flower, row, *settings)
         for row, settings in {
-            "round_large_s": ("round_s", "large", 5, 5),
+            "round_large_s": ("round_s", "large", 5, 10),
             "round_small_s": ("round_s", "small", 5, 100),
             "round_slow_link_s": ("round_s", "large", 5, 5),
             "server_rss_mb": ("rss_mb", "large", 10, 3),
