@@ -24,7 +24,6 @@ from spanwise.web.auth import Node, Seeder
 BINARY = "application/octet-stream"
 _LINGER_S = 0.1
 
-
 Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 

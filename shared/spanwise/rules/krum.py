@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 _IN_CACHE = 1_400_000
-_SHORTEST_BLOCK = 8192
 _FEW = 16
 """Up to so many rows, a product for each beats the matrix product, which first repacks them."""
 
@@ -41,7 +40,7 @@ def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
     """From a Gram matrix. Each block is centred first, or float32 would lose the small distances
     between like updates; and on its row of middling length, which no minority can make huge."""
     count = len(readers)
-    block = min(size, max(_SHORTEST_BLOCK, _IN_CACHE // count))
+    block = min(size, robust.block_size(count, _IN_CACHE))
 
     def upper_gram(start: int, stop: int) -> np.ndarray:
         gram, room = np.zeros((count, count)), np.empty(count * block, np.float32)

@@ -18,7 +18,13 @@ FEWEST = 3
 """Two children cannot outvote each other."""
 
 _IN_MEMORY = 16 * WINDOW
+_SHORTEST_BLOCK = 8192
 _FAR = 3.0
+
+
+def block_size(rows: int, in_cache: int) -> int:
+    """So that `rows` of this length hold `in_cache` values in all."""
+    return max(_SHORTEST_BLOCK, in_cache // rows // 64 * 64)
 
 
 def blocks(

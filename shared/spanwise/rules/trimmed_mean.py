@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from spanwise.tasks.merge import Merge
 
 _IN_CACHE = 200_000
-_SHORTEST_BLOCK = 8192
 _SAMPLED = 1 << 16
 """About this many coordinates, from all over the model, show who is far from the rest."""
 
@@ -42,7 +41,7 @@ def trimmed(slots: Sequence[Slot], model: np.ndarray, settings: "Merge", trim: i
 def of(readers: Sequence[Reader], size: int, trim: int) -> tuple[np.ndarray, np.ndarray]:
     """The trimmed mean of some vectors, and a measure of each one's distance from it."""
     count, mean = len(readers), np.empty(size, np.float32)
-    block = max(_SHORTEST_BLOCK, _IN_CACHE // (count + 1) // 64 * 64)
+    block = robust.block_size(count + 1, _IN_CACHE)
     spare = np.empty((count + 1, min(size, block)), np.float32)
     squares = np.zeros(count)
     for span, rows in robust.blocks(readers, 0, size, block):
