@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from spanwise.codecs import CODECS
-from spanwise.federation import parcel
+from spanwise.federation import payload
+from spanwise.federation.codecs import CODECS
 from spanwise.federation.layout import Layout
-from spanwise.tasks.compression import Compression
-from spanwise.tasks.images import ImageModel
-from spanwise_cli.experiment.materials import Materials
-from spanwise_cli.experiment.plan import Plan
-from spanwise_cli.experiment.run import run
-from spanwise_edge.kinds import kind_of
+from spanwise.federation.tasks.compression import Compression
+from spanwise.federation.tasks.images import ImageModel
+from spanwise_edge.learning.models.kinds import kind_of
+from spanwise_lab.experiment.plan import Plan
+from spanwise_lab.experiment.run import run
+from spanwise_lab.experiment.study import ExperimentCache
 
 
 def speeds():
@@ -29,18 +29,18 @@ def speeds():
         times = []
         for _ in range(3):
             started = time.process_time()
-            arrays = parcel.encode(vector, layout, Compression(codec=codec))
+            arrays = payload.encode(vector, layout, Compression(codec=codec))
             encoded = time.process_time()
-            parcel.decode(codec, arrays, layout)
+            payload.decode(codec, arrays, layout)
             times.append((encoded - started, time.process_time() - encoded))
-        ratio = vector.nbytes / len(parcel.pack(parcel.Encoded(), arrays))
+        ratio = vector.nbytes / len(payload.pack(payload.Encoded(), arrays))
         print(
             "| {} | {:.1f} | {:.0f} | {:.0f} |".format(codec, ratio, *1e3 * np.min(times, axis=0))
         )
 
 
 def training(options):
-    materials, model = Materials(), {"train": "full", "size_px": options.size_px}
+    materials, model = ExperimentCache(), {"train": "full", "size_px": options.size_px}
     for seed in range(options.seeds):
         for codec in options.codecs:
             task = {"model": model, "compression": {"codec": codec}, "gate": {"enabled": False}}

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from spanwise.signals.files import Options, read_blocks
-from spanwise_cli.inspection import inspect_blocks
+from spanwise.signals.inspection import inspect_blocks
 
 ROWS = 200_000
 STYLES = ("bare", "seconds", "iso", "german")

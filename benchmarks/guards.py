@@ -13,9 +13,9 @@ import numpy as np
 from outages import Bench, cell
 
 from spanwise.federation import versions
-from spanwise.federation.vote import Vote
-from spanwise_cli.experiment.dealing import deal
-from spanwise_edge.learning.sharing import Sharing
+from spanwise.federation.reports import Vote
+from spanwise_edge.learning.training.sharing import Sharing
+from spanwise_lab.experiment.partition import deal
 
 ROUNDS, HONEST_ROUNDS = 20, 5
 ATTACKS = {

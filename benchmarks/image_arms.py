@@ -17,20 +17,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binomtest
 
-from spanwise_cli.experiment import run
-from spanwise_cli.experiment.materials import Materials
-from spanwise_cli.experiment.outcome import Outcome
-from spanwise_cli.experiment.plan import assignment, plan_from
-from spanwise_edge.kinds import kind_of
-from spanwise_edge.learning.examples import Examples, SiteData
-from spanwise_edge.learning.site import Site
-from spanwise_edge.learning.trainer import Descent, fit
+from spanwise_edge.learning.models.examples import Examples, SiteData
+from spanwise_edge.learning.models.kinds import kind_of
+from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.trainer import Descent, fit
+from spanwise_lab.experiment import run
+from spanwise_lab.experiment.outcome import Outcome
+from spanwise_lab.experiment.plan import assignment, plan_from
+from spanwise_lab.experiment.study import ExperimentCache
 
 
 def measure(arm, source, options, out):
     options = options | ({"task.model.network": "resnet18"} if arm == "no-se" else {})
     plan, started = plan_from(source, options), time.process_time()
-    with closing(Materials()) as materials:
+    with closing(ExperimentCache()) as materials:
         if "rounds" not in plan.model_fields_set:
             rounds = kind_of(run.task_of(plan, materials).model).recipe().rounds
             plan = plan.model_copy(update={"rounds": rounds})
@@ -67,7 +67,7 @@ def models_of(arm, plan, trial):
     sites = list(study.sites.values())
     if arm == "pooled":
         data = SiteData(Examples.chain([site.data.train for site in sites]), Examples.join([]))
-        sites = [Site("pooled", study.task, study.kind, study.workshop.network, data)]
+        sites = [SiteModel("pooled", study.task, study.kind, study.workshop.network, data)]
     for site in sites[:1] if arm == "one-site" else sites:
         site.load(study.workshop.start)
         parts, losses = (site.kind, site.network, site.data.train, site.recipe), []

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from spanwise_cli.experiment import run
-from spanwise_cli.experiment.materials import Materials
-from spanwise_cli.experiment.outcome import Outcome
-from spanwise_cli.experiment.plan import Plan
+from spanwise_lab.experiment import run
+from spanwise_lab.experiment.outcome import Outcome
+from spanwise_lab.experiment.plan import Plan
+from spanwise_lab.experiment.study import ExperimentCache
 
 
-class Fold(Materials):
+class Fold(ExperimentCache):
     """The head's backbone is frozen, so every fold can share its features."""
 
     def __init__(self):

@@ -12,14 +12,13 @@ from pathlib import Path
 from PIL import Image
 
 from spanwise.datasets import load_dataset
+from spanwise.federation.tasks.images import READY
+from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
 from spanwise.signals import frames
 from spanwise.signals.types import Frame
-from spanwise.tasks.images import READY
-from spanwise.tasks.task import Task
-from spanwise_edge.cameras import quality
-from spanwise_edge.learning.models import first_model
 from spanwise_edge.learning.predictor import Predictor
+from spanwise_edge.learning.training.first_model import first_model
 
 
 def mosaic(items, width, height):
@@ -46,6 +45,6 @@ if __name__ == "__main__":
         frame = mosaic(dataset.items, *size)
         print(f"{size[0]} × {size[1]}, {len(frame.data) // 1000} kB")
         timed("check", frames.check_image, frame.data)
-        timed("camera faults", quality.measure, frame.data, frames.WHOLE)
+        timed("camera faults", frames.measure_quality, frame.data, frames.WHOLE)
         answer = timed("assessment", predictor.predict, frame)
         timed(f"heat map ({len(answer.tiles)} tiles)", predictor.heat_map, frame, answer, "crack")

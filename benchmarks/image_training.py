@@ -18,13 +18,12 @@ import torch
 from PIL import Image
 
 from spanwise.datasets import load_dataset
-from spanwise.tasks.images import ImageModel
-from spanwise_cli.experiment.materials import for_validation
-from spanwise_cli.experiment.study import Study
-from spanwise_cli.experiment.suggest import task_for
-from spanwise_edge.kinds.images.networks import scaled
-from spanwise_edge.kinds.images.resnet import published_weights
-from spanwise_edge.learning.models import first_model
+from spanwise.federation.tasks.images import ImageModel
+from spanwise_edge.learning.models.images.networks import scaled
+from spanwise_edge.learning.models.images.resnet import published_weights
+from spanwise_edge.learning.training.first_model import first_model
+from spanwise_lab.experiment.study import Study, for_validation
+from spanwise_lab.experiment.suggest import task_for
 from support.plain_resnet import PlainResNet
 
 SIDE_PX = 128

@@ -10,9 +10,9 @@ from statistics import mean, stdev
 from typing import Any
 
 from spanwise.settings import overlay
-from spanwise_cli.experiment.materials import Materials
-from spanwise_cli.experiment.plan import Plan
-from spanwise_cli.experiment.run import run
+from spanwise_lab.experiment.plan import Plan
+from spanwise_lab.experiment.run import run
+from spanwise_lab.experiment.study import ExperimentCache
 
 # Regions and votes add time, and leave the latest version as it is.
 LEAN = {"skew": 0.3, "rounds": 30, "regions": 0, "task": {"gate": {"enabled": False}}}
@@ -49,7 +49,7 @@ def main() -> None:
         "bridges": {"simulate": "bridges", "sites": 10},
     }
     for name in _chosen(sets, options.only):
-        with closing(Materials()) as materials:
+        with closing(ExperimentCache()) as materials:
             for method in _chosen(METHODS, options.only):
                 settings = LEAN | {
                     "validation": options.validation,

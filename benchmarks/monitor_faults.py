@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from scipy import signal
 
+from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise_edge.monitoring.replay import watch_in_memory
-from spanwise_edge.monitoring.settings import MonitorSettings
-from spanwise_edge.monitoring.watch import Watch
 from spanwise_sim.fleets.seasons import bridge_years
 from spanwise_sim.physics.weather import DAY_S, YEAR_S, Climate
 
@@ -36,7 +36,7 @@ def new_watch():
 
 def fork(watch):
     memory = copy.deepcopy(watch.memory)
-    return Watch("bridge", MonitorSettings(), len, None, memory, watch.baselines)
+    return Monitor("bridge", MonitorSettings(), len, None, memory, watch.baselines)
 
 
 def bridge_hours(watch, bridge, hours, thermometer=float):

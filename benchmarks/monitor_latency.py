@@ -15,8 +15,8 @@ import numpy as np
 
 from spanwise.mqtt import Broker, Publisher, new_client
 from spanwise.signals import wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading
+from spanwise.signals.values import Label
 from spanwise_sim.camera import Camera
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

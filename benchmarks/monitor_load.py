@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from scipy import signal
 
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.types import Measurement, Record
 from spanwise_edge.archive import Archive
-from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.settings import IncidentSettings
-from spanwise_edge.monitoring.live import Monitor
-from spanwise_edge.monitoring.settings import MonitorSettings
+from spanwise_edge.incidents.notifier import IncidentSettings
+from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.schema import open_database
 
 CHANNELS, RATE_HZ, START = 256, 200, 1_800_000_000
@@ -37,7 +37,7 @@ def main(sensors, folder):
     archive = Archive(open_database(Path(folder, "gateway.db")), lambda: now)
     limits = [{"unit": "g", "peak": 5}]
     settings = MonitorSettings(learn_s=60 * LEARN_MINUTES, survey_s=300, limits=limits)
-    monitor = Monitor(settings, archive, Incidents("bench", IncidentSettings(), archive))
+    monitor = MonitoringService(settings, archive, Incidents("bench", IncidentSettings(), archive))
     names, units = tuple(f"c{i:03}" for i in range(width)), ("m/s2",) * width
     for minute in range(LEARN_MINUTES + WATCH_MINUTES):
         arrival_s = rest_s = 0.0

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.signal import resample_poly
 
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.files import Options, read_record, write_csv
 from spanwise_edge.monitoring.replay import replay
-from spanwise_edge.monitoring.settings import MonitorSettings
 
 
 def incidents(record, samples, baseline_s, record_s=60):

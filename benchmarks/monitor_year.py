@@ -9,13 +9,13 @@ from collections import Counter
 
 import numpy as np
 
+from spanwise.monitoring import baseline
+from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.findings import Finding
+from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise_cloud.climate import pool
-from spanwise_edge.incidents.finding import Finding
-from spanwise_edge.monitoring import fleet
-from spanwise_edge.monitoring.baseline import MODES
 from spanwise_edge.monitoring.replay import watch_in_memory
-from spanwise_edge.monitoring.settings import MonitorSettings
-from spanwise_edge.monitoring.watch import Watch
 from spanwise_sim.fleets.seasons import bridge_years
 
 HOURS, MONTH_H = 8760, 730
@@ -53,7 +53,7 @@ def run(bridge, learn, watched, prior, rng, drop, seen_only=False):
     for hour in watched:
         if hour in onsets and not watch.memory.recent[MODES].raised:
             memory = copy.deepcopy(watch.memory)
-            fork = Watch(bridge.name, MonitorSettings(), len, None, memory, watch.baselines)
+            fork = Monitor(bridge.name, MonitorSettings(), len, None, memory, watch.baselines)
             fork.use_fleet(prior)
             day = range(hour, hour + 24)
             counts["caught"] += any(feed(fork, bridge, h, 1 - drop, seen_c)[0] for h in day)
@@ -71,7 +71,9 @@ def main():
     bridges = bridge_years(arguments.bridges, arguments.seed)
     rng = np.random.default_rng(arguments.seed)
     told = [
-        fleet.behaviour(learned(bridge, range(HOURS)).history(MODES, -np.inf, np.inf))
+        baseline.temperature_behaviour(
+            learned(bridge, range(HOURS)).history(MODES, -np.inf, np.inf)
+        )
         for bridge in bridges
     ]
     winter = range(HOURS // 2), range(HOURS // 2, HOURS)
@@ -86,7 +88,7 @@ def main():
         totals = {"all": Counter(), "atypical": Counter()}
         for index, bridge in enumerate(bridges):
             others = told[:index] + told[index + 1 :]
-            prior = fleet.prior(pool(others)) if kind == "fleet" else {}
+            prior = baseline.fleet_prior(pool(others)) if kind == "fleet" else {}
             counts = run(bridge, learn, watched, prior, rng, arguments.drop, kind == "seen")
             for which in ("all", "atypical")[: 1 + bridge.atypical]:
                 totals[which].update(counts)

@@ -15,15 +15,14 @@ import numpy as np
 
 from spanwise.datasets import load_dataset
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay
-from spanwise.tasks.task import Task
-from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
-from spanwise_cli.experiment.materials import for_validation
-from spanwise_cli.experiment.study import FixedSource, Study
-from spanwise_cli.experiment.suggest import task_for
-from spanwise_edge.learning.learner import Learner
-from spanwise_edge.learning.models import first_model
-from spanwise_edge.learning.sharing import Sharing
+from spanwise_edge.learning.training.first_model import first_model
+from spanwise_edge.learning.training.learner import Learner
+from spanwise_edge.learning.training.sharing import Sharing
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
+from spanwise_lab.experiment.study import FixedSource, Study, for_validation
+from spanwise_lab.experiment.suggest import task_for
 
 WEEK = 7
 

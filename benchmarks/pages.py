@@ -9,13 +9,14 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
-from spanwise.access.accounts import hash_token
 from spanwise.federation import reports
-from spanwise.store.database import Connection
+from spanwise.federation.tasks import merge
+from spanwise.node.access.accounts import hash_token
+from spanwise.node.store.database import Connection
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.pages import history
-from spanwise_cloud.pages.tables import tones
+from spanwise_cloud.pages.history import tones
 
 PATHS = ("/", "/structures/span-0", "/trends?period=five-years", "/incidents", "/nodes", "/metrics")
 INCIDENTS_EACH, CHANGES_EACH, SENSORS_EACH, REPEATS = 20, 60, 8, 3
@@ -36,7 +37,7 @@ def fill(db: Connection, structures: int, now: float) -> None:
                 "structure": name,
                 "kind": "structure",
                 "summary": "mode 1 is 3 Hz, expected 3.1",
-                "opened": now - 90 * n * history.DAY_S,
+                "opened": now - 90 * n * merge.DAY_S,
                 "status": "open" if current else "closed",
                 "active": current,
                 "verdict": None if current else "false-alarm",
@@ -45,7 +46,7 @@ def fill(db: Connection, structures: int, now: float) -> None:
         batch = [reports.Posted(kind=k, key=n, revision=1, body=b) for (k, n), b in bodies.items()]
         reports.receive(db, gateway, batch, now)
         row = {"gateway": gateway, "structure": name, "worst": "alarm", "last": "good"}
-        days = range(int(now // history.DAY_S) - 1, 0, -30)[:CHANGES_EACH]
+        days = range(int(now // merge.DAY_S) - 1, 0, -30)[:CHANGES_EACH]
         db.execute(tones.insert(), [row | {"day": day} for day in days])
 
 

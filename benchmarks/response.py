@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from spanwise_cli.experiment.dealing import cases_of, test_hands
-from spanwise_cli.experiment.materials import Materials
-from spanwise_cli.experiment.plan import plan_from
-from spanwise_cli.experiment.run import assemble, federate
-from spanwise_edge.events.forecast import Forecast
-from spanwise_edge.events.motion import from_rest, misfit, peaks
-from spanwise_edge.learning.trainer import outputs_of
+from spanwise_edge.learning.inference.events.forecast import Forecast
+from spanwise_edge.learning.models.network import outputs_of
+from spanwise_edge.learning.models.response.events import from_rest, misfit, peaks
+from spanwise_lab.experiment.partition import cases_of, test_hands
+from spanwise_lab.experiment.plan import plan_from
+from spanwise_lab.experiment.run import assemble, federate
+from spanwise_lab.experiment.study import ExperimentCache
 
 
 def judged(study, tensors, case):
@@ -24,7 +24,7 @@ def judged(study, tensors, case):
     kind, network, record = study.kind, study.workshop.network, case.read()
     network.assign(tensors)
     began = time.process_time()
-    outputs = outputs_of(network, kind.inputs(kind.situate(record, case.structure)))
+    outputs = outputs_of(network, kind.inputs(kind.attach_reference(record, case.structure)))
     cost_s, drive = time.process_time() - began, kind.drive(record)
     response = kind.answer(outputs).response.samples[:, : drive.shape[1]]
     forecast = Forecast(kind.settings, 0, kind.history(case.structure), drive, response)
@@ -44,7 +44,7 @@ def judged(study, tensors, case):
 
 def main(folder):
     plan = plan_from(Path(folder), {})
-    with closing(Materials()) as materials:
+    with closing(ExperimentCache()) as materials:
         trial = assemble(plan, materials)
         federate(plan, trial.fleet)
     study, fleet = trial.study, trial.fleet

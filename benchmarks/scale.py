@@ -18,10 +18,10 @@ import numpy as np
 import safetensors.numpy
 from versus_flower.work import peak_rss_mb
 
-from spanwise.federation import parcel
+from spanwise.federation import payload
 from spanwise.federation.update import Base, Update
-from spanwise_cli import deployment
-from spanwise_cli.stack import Stack, free_ports
+from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy.stack import Stack, free_ports
 
 FLOATS = 12_500  # 50 kB
 LARGE_FLOATS = 11_300_000
@@ -71,7 +71,7 @@ class Gateway:
     async def send(self, base: Base, floats: int = FLOATS) -> None:
         self.sequence += 1
         update = Update(base=base, weight=1, sequence=self.sequence)
-        body = parcel.pack(update, {"w": np.full(floats, self.number, np.float32)})
+        body = payload.pack(update, {"w": np.full(floats, self.number, np.float32)})
         await self.call("POST", "/v1/tasks/t/updates", body)
 
 

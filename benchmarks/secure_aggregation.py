@@ -9,12 +9,12 @@ import time
 
 import numpy as np
 
-from spanwise.federation.model_file import Description, ModelFile
+from spanwise.federation.model_file import ModelDescription, ModelFile
+from spanwise.federation.secure.primitives import mask
+from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
-from spanwise.secure.masking import mask
-from spanwise.tasks.task import Task
-from spanwise.uplink.outbox import Outbox
-from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
 
 
 def masking_s() -> float:
@@ -35,7 +35,7 @@ def one_round(scheme: str | None, parameters: int, sites: int) -> str:
         "compression": {"codec": "none"},
         "secure": {"scheme": scheme},
     }
-    first = ModelFile(Description(), {"w": np.zeros(parameters, np.float32)})
+    first = ModelFile(ModelDescription(), {"w": np.zeros(parameters, np.float32)})
     fleet = Fleet(Task.model_validate(settings), first, [f"site-{n}" for n in range(sites)], 0)
     rng, expected = np.random.default_rng(0), np.zeros(parameters)
     for weight, gateway in enumerate(fleet.gateways, 1):

@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from spanwise.client import Client
+from spanwise.node.store.database import Database
 from spanwise.settings import load
-from spanwise.store.database import Database
+from spanwise_cli.deploy.stack import Stack, free_ports
+from spanwise_cli.deploy.vertical import write_example
 from spanwise_cli.output import table
-from spanwise_cli.stack import Stack, free_ports
-from spanwise_cli.vertical import write_example
 from spanwise_edge.vertical.config import HolderConfig
-from spanwise_edge.vertical.holder import Holder
-from spanwise_edge.vertical.rows import Rows, read_rows
+from spanwise_edge.vertical.holder import LabelHolder
+from spanwise_edge.vertical.part import PeriodRows, read_rows
 
 ARMS = {"split": (0.0, 0.0), "split, embedding_noise 0.1, gradient_noise 1": (0.1, 1.0)}
 
 
-def accuracy(config: HolderConfig, rows: Rows, parties: dict[str, Client]) -> float:
-    holder = Holder(config, rows, Database(None), parties)
+def accuracy(config: HolderConfig, rows: PeriodRows, parties: dict[str, Client]) -> float:
+    holder = LabelHolder(config, rows, Database(None), parties)
     holder.train()
     return holder.score()["accuracy"]
 
@@ -31,9 +31,9 @@ def one_bridge(folder: Path, seed: int) -> dict[str, float]:
     tables = [read_rows(folder / f"{name}.csv", 3600) for name in ("response", *config.parties)]
     shared = np.array(sorted(set.intersection(*(set(rows.times) for rows in tables))))
 
-    def joined(some: list[Rows]) -> Rows:
+    def joined(some: list[PeriodRows]) -> PeriodRows:
         channels = tuple(channel for rows in some for channel in rows.channels)
-        return Rows(shared, np.hstack([rows.at(shared) for rows in some]), channels)
+        return PeriodRows(shared, np.hstack([rows.at(shared) for rows in some]), channels)
 
     results = {
         "label holder alone": accuracy(config, joined(tables[:1]), {}),

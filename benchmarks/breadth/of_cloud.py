@@ -7,7 +7,7 @@ import safetensors.numpy
 from pages import fill
 from stopwatch import settle
 
-from spanwise.store.database import Database
+from spanwise.node.store.database import Database
 from spanwise_cloud.config import CloudConfig
 from support.served import served_cloud
 from support.servers import eventually

@@ -7,14 +7,14 @@ import numpy as np
 from of_learning import LINING
 from stopwatch import settle
 
+from spanwise.federation.tasks.task import Task
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading
-from spanwise.tasks.task import Task
+from spanwise.signals.values import Label
 from spanwise_edge import service
 from spanwise_edge.config import GatewayConfig
-from spanwise_edge.learning.models import first_model
+from spanwise_edge.learning.training.first_model import first_model
 from spanwise_sim.camera import Camera
 from spanwise_sim.fleets.bridges import bridge
 from support.served import credentials, served_cloud, serving

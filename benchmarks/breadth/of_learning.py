@@ -1,9 +1,9 @@
 """Data sets, experiments and prediction, with no service running."""
 
 from spanwise.datasets import load_dataset
-from spanwise.tasks.task import Task
+from spanwise.federation.tasks.task import Task
 from spanwise_edge import Predictor
-from spanwise_edge.learning.models import first_model
+from spanwise_edge.learning.training.first_model import first_model
 from spanwise_sim.datasets import generate
 
 LINING = {

@@ -20,9 +20,9 @@ from pathlib import Path
 import safetensors.numpy
 import work
 
-from spanwise_cli import deployment
+from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_cli.output import progress, table
-from spanwise_cli.stack import Stack, free_ports
 
 HERE = Path(__file__).resolve().parent
 OURS = [sys.executable, HERE / "our_side.py"]

@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 import work
 
-from spanwise.federation import tasks, versions
+from spanwise.federation import task_store, versions
 from spanwise.federation.layout import Layout
+from spanwise.federation.rules import RULES
+from spanwise.federation.rules.rule import Slot
+from spanwise.federation.secure import ring
+from spanwise.federation.secure.primitives import Mask
+from spanwise.federation.secure.schemes.masks import Masks
+from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.update import Update
-from spanwise.rules import RULES
-from spanwise.rules.rule import Slot
-from spanwise.secure import ring
-from spanwise.secure.masking import Mask
-from spanwise.secure.schemes.masks import Masks
+from spanwise.federation.uplink.link import Link
+from spanwise.federation.uplink.outbox import Outbox
 from spanwise.settings import load
-from spanwise.tasks.merge import Merge
-from spanwise.uplink.link import Link
-from spanwise.uplink.outbox import Outbox
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
@@ -40,7 +40,7 @@ def site(config_file: str, size: str, number: str) -> None:
         while news.wait():
             news.clear()
             with database.read() as db:
-                state = next(iter(tasks.every(db)), None)
+                state = next(iter(task_store.every(db)), None)
                 if (
                     not state
                     or state.progress.head in (None, trained_on)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwise.errors import BadInput
-from spanwise_cli.shared_options import with_options_of
+from spanwise_cli.options import with_options_of
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -36,8 +36,8 @@ def connect(
     ] = False,
 ) -> "Client":
     from spanwise.client import Client
+    from spanwise.node.web.address import Address
     from spanwise.settings import parse, read_toml
-    from spanwise.web.address import Address
 
     if url:
         if node:

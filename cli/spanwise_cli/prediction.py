@@ -14,12 +14,12 @@ from spanwise.signals import frames
 from spanwise.signals.files import Options, formats, read_record, write_csv
 from spanwise.signals.types import Record
 from spanwise_cli.output import progress, table
-from spanwise_edge.cameras import pictures
-from spanwise_edge.events.motion import peaks
-from spanwise_edge.kinds.fusion import Fused
-from spanwise_edge.kinds.images.kind import Sighted
-from spanwise_edge.kinds.images.tiling import View
-from spanwise_edge.kinds.response.kind import Predicted
+from spanwise_edge.cameras import sightings
+from spanwise_edge.learning.models.fusion.kind import FusedKind
+from spanwise_edge.learning.models.images.kind import ImagePrediction
+from spanwise_edge.learning.models.images.tiling import FrameRegion
+from spanwise_edge.learning.models.response.events import peaks
+from spanwise_edge.learning.models.response.kind import ResponsePrediction
 from spanwise_edge.learning.predictor import Predictor
 
 Result = dict[str, Any]
@@ -38,7 +38,7 @@ class _Read:
 
 
 @dataclass(frozen=True)
-class Run:
+class PredictionRun:
     predictor: Predictor
     options: Options
     structure: str
@@ -70,7 +70,7 @@ class Run:
         if path.is_dir():
             return tuple(self._read(file, kind) for file in _within(path, kind))
         if kind == "images":
-            return View(frames.read_frame(path), self.region)
+            return FrameRegion(frames.read_frame(path), self.region)
         if kind == "fused" and path.suffix.lower() in frames.SUFFIXES:
             return frames.read_frame(path)
         return read_record(path, options=self.options, notify=progress)
@@ -86,21 +86,21 @@ class Run:
     def _said(self, read: _Read, rows: Tensor) -> Result:
         kind = self.predictor.kind
         answer = kind.answer(rows)
-        if isinstance(answer, Predicted):
+        if isinstance(answer, ResponsePrediction):
             return self._response(read, answer.response)
         result = {"label": answer.label, "scores": answer.scores}
-        if isinstance(kind, Fused):
-            result["missing"] = kind.situate(read.value, self.structure).missing
-        return result | (self._tiles(read, answer) if isinstance(answer, Sighted) else {})
+        if isinstance(kind, FusedKind):
+            result["missing"] = kind.attach_reference(read.value, self.structure).missing
+        return result | (self._tiles(read, answer) if isinstance(answer, ImagePrediction) else {})
 
-    def _tiles(self, read: _Read, answer: Sighted) -> Result:
+    def _tiles(self, read: _Read, answer: ImagePrediction) -> Result:
         result: Result = {"tiles": len(answer.tiles), "worst_tile": max(answer.tiles)}
         if self.out:
             normal = getattr(self.predictor.kind, "normal", None)
             label = max(answer.scores.keys() - {normal}, key=answer.scores.__getitem__)
-            heat = pictures.heat_png(self.predictor.heat_map(read.value, answer, label))
+            heat = sightings.heat_png(self.predictor.heat_map(read.value, answer, label))
             file = _place(self.out, read, "heat.jpg")
-            file.write_bytes(pictures.picture(read.value.frame.data, _PICTURE_PX, heat))
+            file.write_bytes(sightings.picture(read.value.frame.data, _PICTURE_PX, heat))
             result["heat_map"] = _shown(file)
         return result
 

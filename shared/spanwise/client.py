@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from spanwise.errors import Unavailable
+from spanwise.node.web.address import Address
+from spanwise.node.web.caller import Caller, path
 from spanwise.settings import parse
-from spanwise.web.address import Address
-from spanwise.web.caller import Caller, path
 
 if TYPE_CHECKING:
     import numpy as np

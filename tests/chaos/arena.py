@@ -9,9 +9,9 @@ from pathlib import Path
 
 import tomli_w
 
-from spanwise.store.database import Database
-from spanwise_cli import deployment
-from spanwise_cli.stack import Stack, free_ports
+from spanwise.node.store.database import Database
+from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_edge.schema import open_database
 from support.proxy import Proxy
 from support.servers import Mosquitto, Postgres, Redis, eventually, listening

@@ -12,11 +12,11 @@ import numpy as np
 import sqlalchemy as sa
 
 from chaos.work import BLOCK_SAMPLES, TASKS
-from spanwise.aggregator import slots
 from spanwise.errors import SpanwiseError
-from spanwise.federation import tasks, versions
+from spanwise.federation import task_store, versions
+from spanwise.federation.aggregator import slots
 from spanwise.federation.layout import digest
-from spanwise.uplink.outbox import Outbox
+from spanwise.federation.uplink.outbox import Outbox
 from spanwise_edge.archive import Archive
 from support.sensors import T0
 
@@ -96,7 +96,7 @@ def _unsettled(arena, blocks):
     unsettled, heads = [], set()
     for name, database in arena.databases.items():
         with database.read() as db:
-            heads.add(tuple(state.progress.head for state in tasks.every(db)))
+            heads.add(tuple(state.progress.head for state in task_store.every(db)))
             if db.scalar(sa.text("SELECT count(fresh_since) FROM slots")):
                 unsettled.append(f"updates at {name}")
         if name in arena.named("gateway") and Archive(database).counts()["blocks"] < blocks:
@@ -108,7 +108,7 @@ def _unsettled(arena, blocks):
 
 def _is_delivered(arena, child):
     with arena.databases[child].read() as db:
-        queued = {state.name: Outbox(db, state).state.sequence for state in tasks.every(db)}
+        queued = {state.name: Outbox(db, state).state.sequence for state in task_store.every(db)}
     with arena.databases[arena.stack.nodes[child].parent.name].read() as db:
         held = {task: slots.find(db, task, child) for task in queued}
     return all(slot and slot.sequence == queued[task] for task, slot in held.items())

@@ -5,12 +5,12 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from spanwise.federation import tasks, versions
+from spanwise.federation import task_store, versions
 from spanwise.federation.update import Update
-from spanwise.loops import Loop
+from spanwise.federation.uplink.outbox import Outbox
 from spanwise.mqtt import Broker, Publisher
+from spanwise.node.loops import Loop
 from spanwise.signals import wire
-from spanwise.uplink.outbox import Outbox
 from support.fleet import tensor_task, zeros
 from support.sensors import block
 
@@ -68,10 +68,10 @@ class Work(ExitStack):
         for gateway in self._targets:
             database = self._arena.databases[gateway]
             with database.read() as db:
-                due = [s.name for s in tasks.every(db) if self._is_due(gateway, s)]
+                due = [s.name for s in task_store.every(db) if self._is_due(gateway, s)]
             for name in due:
                 with database.write() as db:
-                    self._queue(db, gateway, tasks.lock(db, name))
+                    self._queue(db, gateway, task_store.lock(db, name))
         return 0.2
 
     def _is_due(self, gateway, state):

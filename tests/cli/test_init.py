@@ -1,8 +1,8 @@
 import pytest
 
-from spanwise.access.accounts import hash_token
 from spanwise.errors import BadInput
-from spanwise.secure.key_holder import KeyHolderConfig
+from spanwise.federation.secure_services import KeyHolderConfig
+from spanwise.node.access.accounts import hash_token
 from spanwise.settings import load
 from spanwise_cloud.config import CloudConfig
 from spanwise_region.config import RegionConfig

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import signal
 from typer.testing import CliRunner
 
-from spanwise.signals.files import text
+from spanwise.signals.files import source
 from spanwise_cli.commands.inspect import app
 
 
@@ -43,7 +43,7 @@ def test_modes_at_5_and_31_hz_are_both_found_with_no_alias(tmp_path, damped):
 
 
 def test_statistics_span_blocks_and_gaps(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 2000)
     t = np.r_[0:500, 9000:9500] / 10
     values = 1e7 + np.random.default_rng(0).normal(size=1000)
     values[3] = np.nan

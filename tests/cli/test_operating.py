@@ -10,9 +10,9 @@ import safetensors.numpy
 
 from spanwise import Client, errors
 from spanwise.federation.sync import Call
+from spanwise.node.store.database import Database
 from spanwise.settings import load
-from spanwise.store.database import Database
-from spanwise_cli import certificates, enrolment
+from spanwise_cli.deploy import certificates, enrolment
 from spanwise_cloud import service as cloud_service
 from spanwise_cloud.config import CloudConfig
 from spanwise_edge.config import GatewayConfig

@@ -8,17 +8,17 @@ from typer.testing import CliRunner
 
 from spanwise.errors import BadInput
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
 from spanwise.signals.files import read_record, write_csv
 from spanwise.signals.types import Record
-from spanwise.tasks.task import Task
+from spanwise_cli.commands.task import read_task
 from spanwise_cli.main import app
-from spanwise_cli.new_task import read_task
-from spanwise_edge.kinds import kind_of
-from spanwise_edge.learning.examples import Case
-from spanwise_edge.learning.models import first_model
+from spanwise_edge.learning.models.examples import Case
+from spanwise_edge.learning.models.kinds import kind_of
 from spanwise_edge.learning.onnx_export import run_onnx
 from spanwise_edge.learning.predictor import Predictor
+from spanwise_edge.learning.training.first_model import first_model
 from support import grades, shaking
 from support.command import spanwise_json
 from support.pictures import photo
@@ -74,7 +74,7 @@ def test_a_ready_task_is_named_or_built_on(tmp_path):
 def test_a_served_response_model_gives_the_oscillators_motion(tmp_path):
     first = first_model(parse(Task, {"name": "t", "model": shaking.MODEL}, "task"))
     kind, model = kind_of(first.description.model), tmp_path / "model"
-    kind.refer([Case(n, None, str(n), "mast", partial(shaking.quake, n)) for n in range(4)])
+    kind.fit_reference([Case(n, None, str(n), "mast", partial(shaking.quake, n)) for n in range(4)])
     model.write_bytes(ModelFile(first.description, first.tensors | kind.private).to_bytes())
     new = shaking.quake(9, start=1.8e9)
     write_csv(

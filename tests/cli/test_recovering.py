@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from spanwise import Client, errors
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Database
 from spanwise.settings import load
-from spanwise.store import blobs
-from spanwise.store.database import Database
-from spanwise_cli.commands.status import _problems
+from spanwise_cli.commands.task import _problems
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from spanwise_region.config import RegionConfig

@@ -1,7 +1,7 @@
 import pytest
 
 from spanwise.federation import bulletins, reports
-from spanwise.store.database import Database
+from spanwise.node.store.database import Database
 from spanwise_cloud import climate
 
 

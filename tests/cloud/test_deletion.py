@@ -2,10 +2,10 @@ import pytest
 import sqlalchemy as sa
 
 from spanwise.errors import Conflict, NotFound
-from spanwise.federation import deletion, tasks
-from spanwise.store import tables
+from spanwise.federation import deletion, task_store
+from spanwise.node.store import schema
 from spanwise_cloud import registry
-from spanwise_edge.privacy import ledger
+from spanwise_edge.learning.training.privacy import ledger
 from support.fleet import gateway, play, queue, tensor_fleet, tensor_task, zeros
 
 
@@ -27,8 +27,8 @@ def test_a_deleted_task_leaves_every_node_and_no_other_task_does():
         node.uplink.exchange()
     for node in (fleet.cloud, *fleet.regions, *fleet.gateways):
         with node.database.read() as db:
-            assert [state.name for state in tasks.every(db)] == ["T"]
-            held = set(db.scalars(sa.select(tables.blobs.c.name)))
+            assert [state.name for state in task_store.every(db)] == ["T"]
+            held = set(db.scalars(sa.select(schema.blobs.c.name)))
             assert held and all(name.startswith("part/T/") for name in held)
             assert set(db.exec_driver_sql("SELECT task FROM versions").scalars()) == {"T"}
 
@@ -37,11 +37,11 @@ def test_no_order_erases_what_a_gateway_has_spent_of_its_privacy():
     model = {"kind": "vibration", "labels": ["sound", "cracked"]}
     fleet, private = tensor_fleet("a"), tensor_task(model=model, privacy={"epsilon": 1})
     state = fleet.state()
-    state.definition = tasks.Definition(task=private)
+    state.definition = task_store.Definition(task=private)
     with gateway(fleet, "a").database.write() as db:
         ledger.save(db, "t", ledger.load(db, state))
         deletion.erase(db, "t")
-        assert [state.name for state in tasks.every(db)] == ["t"]
+        assert [state.name for state in task_store.every(db)] == ["t"]
 
 
 def test_a_task_is_deleted_over_rest_from_either_database(cloud):

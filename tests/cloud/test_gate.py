@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from spanwise.access import audit
 from spanwise.federation import reports, versions
-from spanwise.federation.model_file import Description, ModelFile
-from spanwise.federation.vote import VOTE, Vote
-from spanwise_cli.experiment.fleet import Fleet
+from spanwise.federation.model_file import ModelDescription, ModelFile
+from spanwise.federation.reports import VOTE, Vote
+from spanwise.node.access import audit
 from spanwise_cloud import registry
+from spanwise_lab.experiment.fleet import Fleet
 from support.fleet import gateway, head, play, queue, tensor_fleet, tensor_task
 
 SITES = "abc"
@@ -15,7 +15,7 @@ SITES = "abc"
 def judged_fleet():
     """Version 1 is the candidate."""
     task = tensor_task(model={"kind": "vibration", "labels": ["sound", "cracked"]})
-    first = ModelFile(Description(model=task.model), {"w": np.zeros(4, np.float32)})
+    first = ModelFile(ModelDescription(model=task.model), {"w": np.zeros(4, np.float32)})
     fleet = Fleet(task, first, SITES, 2)
     play(fleet, dict.fromkeys(SITES, (1, 1)))
     return fleet

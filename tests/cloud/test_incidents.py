@@ -3,10 +3,10 @@ from contextlib import closing
 import pytest
 from fastapi.testclient import TestClient
 
-from spanwise.access import accounts, owners
 from spanwise.federation import reports
-from spanwise.store.database import Database
-from spanwise.web.server import create_app
+from spanwise.node.access import accounts
+from spanwise.node.store.database import Database
+from spanwise.node.web.server import create_app
 from spanwise_cloud import incidents
 
 
@@ -62,7 +62,7 @@ def test_a_structure_not_heard_from_loses_a_good_grade_and_keeps_a_bad_one():
 def test_an_owners_user_sees_only_that_owners_sites(kind, route):
     database = received(kind, {"a": {}})
     with database.write() as db:
-        owners.assign(db, "north", "city")
+        accounts.assign_owner(db, "north", "city")
         tokens = [
             accounts.create(db, owner, "reader", 0, owner=owner) for owner in ("city", "rail")
         ]

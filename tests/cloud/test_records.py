@@ -1,6 +1,6 @@
-from spanwise.aggregator import catalogue
 from spanwise.federation import versions
-from spanwise.tasks.merge import DAY_S
+from spanwise.federation.aggregator import status
+from spanwise.federation.tasks.merge import DAY_S
 from support.fleet import play, tensor_fleet
 
 
@@ -15,7 +15,7 @@ def test_old_records_thin_to_the_last_of_each_day_and_those_that_were_promoted()
                 row = versions.find(db, "t", "cloud", 3)
                 versions.annotate(db, "t", row, {"gate": {"verdict": "promoted"}})
     with fleet.cloud.database.read() as db:
-        numbers = [version["number"] for version in catalogue.history(db, "t", "cloud", 100)]
+        numbers = [version["number"] for version in status.version_history(db, "t", "cloud", 100)]
     assert numbers == [3, 6, 11, 12, 13, 14]
 
 
@@ -26,4 +26,4 @@ def test_a_daily_fleet_keeps_every_record():
         fleet.now += DAY_S
         play(fleet, {"a": (1, 1)})
     with fleet.cloud.database.read() as db:
-        assert len(catalogue.history(db, "t", "cloud", 100)) == 10
+        assert len(status.version_history(db, "t", "cloud", 100)) == 10

@@ -16,9 +16,9 @@ import yaml
 
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Measurement, Reading
-from spanwise_cli import certificates
+from spanwise.signals.values import Label
+from spanwise_cli.deploy import certificates
 from support.served import served_cloud
 from support.servers import Mosquitto, Server, eventually, free_port, program
 from support.stack import running_stack

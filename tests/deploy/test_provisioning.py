@@ -5,10 +5,10 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from spanwise.access.accounts import hash_token
 from spanwise.errors import BadInput, Unavailable
+from spanwise.node.access.accounts import hash_token
 from spanwise.settings import load
-from spanwise_cli import certificates
+from spanwise_cli.deploy import certificates
 from spanwise_cloud.config import CloudConfig
 from spanwise_region.config import RegionConfig
 from support.command import spanwise

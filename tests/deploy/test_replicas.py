@@ -11,8 +11,8 @@ import safetensors.numpy
 
 from spanwise import Client
 from spanwise.errors import Unavailable
-from spanwise_cli import deployment
-from spanwise_cli.stack import Stack, free_ports
+from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy.stack import Stack, free_ports
 from support.served import credentials
 
 SITES = [f"site-{n}" for n in range(6)]

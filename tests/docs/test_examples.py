@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from spanwise.signals.files import write_csv
-from spanwise_edge.learning.models import first_model
+from spanwise_edge.learning.training.first_model import first_model
 from support import pictures
 from support.fleet import zeros
 from support.ringing import ringing, ringing_task

@@ -5,11 +5,11 @@ from contextlib import closing
 
 import numpy as np
 
-from spanwise.federation import tasks
+from spanwise.federation import task_store
 from spanwise.federation.update import Update
+from spanwise.federation.uplink.outbox import Outbox
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
-from spanwise.uplink.outbox import Outbox
 from spanwise_edge import service
 from spanwise_edge.archive import Archive
 from spanwise_edge.config import GatewayConfig
@@ -62,7 +62,7 @@ def test_each_record_is_kept_once_at_its_own_time_and_the_incident_goes_up_first
                 eventually(lambda: has_model(database))
                 link.up = False
                 with database.write() as db:
-                    state = tasks.get(db, "t")
+                    state = task_store.get(db, "t")
                     Outbox(db, state).put(Update(base=state.head, weight=1), np.ones(4, "f4"))
                 publish(broker, range(700))
                 [incident] = eventually(lambda: breaches(admin))
@@ -84,4 +84,4 @@ def test_each_record_is_kept_once_at_its_own_time_and_the_incident_goes_up_first
 
 def has_model(database):
     with database.read() as db:
-        return any(state.progress.head for state in tasks.every(db))
+        return any(state.progress.head for state in task_store.every(db))

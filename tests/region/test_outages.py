@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spanwise.aggregator import catalogue
+from spanwise.federation.aggregator import status
 from support.fleet import gateway, head, play, queue, tensor_fleet
 
 
@@ -14,7 +14,7 @@ def test_a_region_merges_and_publishes_with_the_cloud_away_and_then_rejoins():
     assert fleet.state(region.database).head.publisher == "region-1"
     assert play(fleet, {}).tolist() == [6] * 4
     with fleet.cloud.database.read() as db:
-        assert len(catalogue.history(db, "t", "cloud", 10)) == 2
+        assert len(status.version_history(db, "t", "cloud", 10)) == 2
     assert play(fleet, {"a": (1, 1), "b": (1, 1)}).tolist() == [7] * 4
     assert fleet.state(gateway(fleet, "a").database).head.publisher == "cloud"
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanwise.aggregator import catalogue
-from spanwise_cli.experiment.fleet import DEADLINE_S
+from spanwise.federation.aggregator import status
 from spanwise_edge.uplink import gateway_uplink
+from spanwise_lab.experiment.fleet import DEADLINE_S
 from support.fleet import gateway, head, play, queue, tensor_fleet
 
 PLAIN = {"clip": 0, "weight_cap": 0}
@@ -13,7 +13,7 @@ PLAIN = {"clip": 0, "weight_cap": 0}
 
 def history(fleet):
     with fleet.cloud.database.read() as db:
-        return catalogue.history(db, "t", "cloud", 100)
+        return status.version_history(db, "t", "cloud", 100)
 
 
 @pytest.mark.parametrize("rule", ["fedavg", "slots"])

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from spanwise.errors import BadInput
-from spanwise_cli.stack import Stack, free_ports
+from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_sim.link import endpoint
 from support.servers import listening
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from spanwise_sim.physics.designs import deck, shear_building
 from spanwise_sim.physics.earthquakes import Soil, ground_motion, roof_acceleration
+from spanwise_sim.physics.structure import deck, shear_building
 from spanwise_sim.physics.vibration import Exposure, Vibration, acceleration, oscillate, poles
 
 GIRDER = deck([30], 4e10, 1e4, [0.5])

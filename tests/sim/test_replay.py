@@ -13,13 +13,13 @@ from spanwise.signals import wire
 from spanwise.signals.types import Measurement
 from spanwise_sim.config import Replay, SimulatorConfig
 from spanwise_sim.datasets import generate
-from spanwise_sim.replay import Replayed
+from spanwise_sim.replay import DatasetReplay
 from spanwise_sim.simulator import simulate
 from support.servers import eventually
 
 
 def replayed(folder, **options):
-    messages = list(Replayed(Replay(data=folder, **options)).messages())
+    messages = list(DatasetReplay(Replay(data=folder, **options)).messages())
     measurements = [m for m in messages if isinstance(m, Measurement)]
     return measurements, [m[1] for m in messages if isinstance(m, tuple)]
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from spanwise_sim.physics.designs import deck, ring, shear_building
-from spanwise_sim.physics.structure import Thermal
+from spanwise_sim.physics.structure import Thermal, deck, ring, shear_building
 from spanwise_sim.physics.weather import DAY_S, Climate
 
 SPAN_M, BENDING_NM2, KG_PER_M = 30, 4e10, 1e4

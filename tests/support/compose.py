@@ -21,7 +21,7 @@ from pathlib import Path
 
 import yaml
 
-from spanwise_cli.stack import free_ports
+from spanwise_cli.deploy.stack import free_ports
 from support.servers import eventually, listening, program
 
 REPOSITORY = Path(__file__).parents[2]

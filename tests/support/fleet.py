@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from spanwise.federation import tasks, versions
-from spanwise.federation.model_file import Description, ModelFile
+from spanwise.federation import task_store, versions
+from spanwise.federation.model_file import ModelDescription, ModelFile
+from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
+from spanwise.federation.uplink.outbox import Outbox
 from spanwise.settings import overlay
-from spanwise.tasks.task import Task
-from spanwise.uplink.outbox import Outbox
-from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
 
 
 def tensor_task(**settings):
@@ -17,7 +17,7 @@ def tensor_task(**settings):
 
 
 def zeros(size=4):
-    return ModelFile(Description(), {"w": np.zeros(size, np.float32)})
+    return ModelFile(ModelDescription(), {"w": np.zeros(size, np.float32)})
 
 
 def tensor_fleet(sites, regions=0, size=4, **settings):
@@ -31,13 +31,13 @@ def gateway(fleet, name):
 def head(database, task="t"):
     """The vector that a node's children would train on."""
     with database.read() as db:
-        return versions.vector(db, task, tasks.get(db, task).head.hash)
+        return versions.vector(db, task, task_store.get(db, task).head.hash)
 
 
 def queue(fleet, name, delta, weight=1.0, **header):
     """Put an update in a gateway's outbox, on the base that it holds."""
     with gateway(fleet, name).database.write() as db:
-        state = tasks.get(db, fleet.task.name)
+        state = task_store.get(db, fleet.task.name)
         vector = np.broadcast_to(np.float32(delta), state.layout.size).copy()
         Outbox(db, state).put(Update(base=state.head, weight=weight, **header), vector)
 

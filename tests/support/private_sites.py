@@ -3,18 +3,17 @@
 import numpy as np
 import torch
 
-from spanwise.federation import parcel, versions
+from spanwise.federation import payload, versions
+from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
 from spanwise.settings import overlay
-from spanwise.tasks.task import Task
-from spanwise_cli.experiment import attacks
-from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
-from spanwise_cli.experiment.study import FixedSource
-from spanwise_edge.learning.examples import Case, Rows
-from spanwise_edge.learning.learner import Learner
-from spanwise_edge.learning.models import first_model
-from spanwise_edge.learning.workshop import Workshop
-from spanwise_edge.privacy import ledger
+from spanwise_edge.learning.models.examples import Case, Rows
+from spanwise_edge.learning.training.first_model import first_model
+from spanwise_edge.learning.training.learner import Learner, TrainingContext
+from spanwise_edge.learning.training.privacy import ledger
+from spanwise_lab.experiment import attacks
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
+from spanwise_lab.experiment.study import FixedSource
 
 FEATURES = 16
 
@@ -44,7 +43,7 @@ class Sites:
     def __init__(self, task, sites=1, files=200, regions=0, attackers=0, attack="sign-flip"):
         first, self.rows, self.sent, self.cases = first_model(task), {}, [], {}
         self.fleet = Fleet(task, first, [f"s{n}" for n in range(sites)], regions)
-        self.workshop = Workshop(first, data_changes=False, rows=self.rows)
+        self.workshop = TrainingContext(first, data_changes=False, rows=self.rows)
         for number, gateway in enumerate(self.fleet.gateways):
             name, (inputs, targets) = gateway.name, two_clouds(files, number)
             self.rows |= {(name, n): Rows(inputs[[n]], targets[[n]]) for n in range(files)}
@@ -74,7 +73,7 @@ class Sites:
             return ledger.load(db, state)
 
     def updates(self):
-        return [(parcel.read_header(Update, p), parcel.read_tensors(p)) for _, p in self.sent]
+        return [(payload.read_header(Update, p), payload.read_tensors(p)) for _, p in self.sent]
 
     def accuracy(self, which="head"):
         state, (inputs, targets) = self.fleet.state(), two_clouds(1000, 99)

@@ -5,18 +5,18 @@ from functools import partial
 import numpy as np
 from scipy.signal import lfilter
 
-from spanwise.federation import tasks
+from spanwise.federation import task_store
+from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay
 from spanwise.signals.types import Record
-from spanwise.tasks.task import Task
-from spanwise_cli.experiment.fleet import DEADLINE_S, Fleet
-from spanwise_cli.experiment.study import FixedSource
-from spanwise_edge import served
-from spanwise_edge.learning.examples import Case
-from spanwise_edge.learning.learner import Learner
-from spanwise_edge.learning.models import first_model, network_of
-from spanwise_edge.learning.site import Site
-from spanwise_edge.learning.workshop import Workshop
+from spanwise_edge.learning import served
+from spanwise_edge.learning.models.examples import Case
+from spanwise_edge.learning.models.kinds import network_of
+from spanwise_edge.learning.training.first_model import first_model
+from spanwise_edge.learning.training.learner import Learner, TrainingContext
+from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
+from spanwise_lab.experiment.study import FixedSource
 from support.fleet import gateway
 
 HZ = {"healthy": 12.0, "loose": 8.0, "broken": 4.0}
@@ -61,9 +61,9 @@ def ringing_task(**settings):
 
 def site_of(task, held, name="site"):
     """With its own statistics in its network."""
-    workshop = Workshop(first_model(task))
+    workshop = TrainingContext(first_model(task))
     data = workshop.preparer.site_data(held, task.training)
-    site = Site(name, task, workshop.kind, workshop.network, data)
+    site = SiteModel(name, task, workshop.kind, workshop.network, data)
     site.observe_statistics()
     return site
 
@@ -92,7 +92,7 @@ def rounds(fleet, count, **links):
 def serving(fleet, name):
     """What a gateway says of its served model, and the model."""
     with gateway(fleet, name).database.read() as db:
-        return served.about(db, "t"), served.model_file(db, tasks.get(db, "t"))
+        return served.about(db, "t"), served.model_file(db, task_store.get(db, "t"))
 
 
 def accuracy(model, hz=HZ):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import httpx
 
 from spanwise import Client
-from spanwise.access.accounts import hash_token
-from spanwise.web import listening
+from spanwise.node.access.accounts import hash_token
+from spanwise.node.web.server import bind, server_of
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from support.servers import eventually, free_port
@@ -35,8 +35,8 @@ def credentials(**roles):
 
 @contextmanager
 def serving(running, config):
-    with listening.bind(config.listen) as listener, running(config) as app:
-        server = listening.server_of(app, config.listen)
+    with bind(config.listen) as listener, running(config) as app:
+        server = server_of(app, config.listen)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 from spanwise.settings import overlay
-from spanwise_cli import deployment
-from spanwise_cli.stack import Stack, free_ports
+from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy.stack import Stack, free_ports
 
 
 @contextmanager

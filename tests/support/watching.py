@@ -8,13 +8,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 from scipy import signal
 
+from spanwise.monitoring.findings import Finding
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive
-from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.finding import Finding
-from spanwise_edge.incidents.settings import IncidentSettings
-from spanwise_edge.monitoring.live import Monitor
-from spanwise_edge.monitoring.settings import MonitorSettings
+from spanwise_edge.incidents.notifier import IncidentSettings
+from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.schema import open_database
 from support.sensors import T0
 
@@ -59,7 +59,7 @@ class Rig:
     def restart(self):
         """As after kill -9: only the database is left."""
         self.incidents = Incidents("gateway", self._told, self.archive, tasks=self._tasks)
-        self.monitor = Monitor(self._settings, self.archive, self.incidents)
+        self.monitor = MonitoringService(self._settings, self.archive, self.incidents)
 
     def send(self, *items):
         self.now = max(getattr(i.value, "end", None) or i.value.t for i in items)

@@ -17,8 +17,8 @@ Config = Annotated[Path, typer.Argument(help="The node's config file.")]
 @app.command()
 def backup(role: Role, config: Config, file: Path, as_json: AsJson = False) -> None:
     """Copy a node's whole state to one file. The node may be running."""
-    from spanwise.store.backup import back_up
-    from spanwise_cli import roles
+    from spanwise.node.store.backup import back_up
+    from spanwise_cli.deploy import roles
 
     with closing(roles.find(role, config).open(create=False)) as database:
         back_up(database, file, role)
@@ -36,9 +36,9 @@ def restore(
 ) -> None:
     """Put a backup into a node that is stopped."""
     from spanwise.errors import BadInput, Conflict
-    from spanwise.store import backup
-    from spanwise.web.listening import bind
-    from spanwise_cli import roles
+    from spanwise.node.store.backup import restore as restore_backup
+    from spanwise.node.web.server import bind
+    from spanwise_cli.deploy import roles
 
     node = roles.find(role, config)
     with ExitStack() as stack:
@@ -48,13 +48,13 @@ def restore(
         except BadInput as error:
             raise Conflict(f"stop the node first: {error}") from None
         database = stack.enter_context(closing(node.open()))
-        backup.restore(file, database, role, node.migrations, replace)
+        restore_backup(file, database, role, node.migrations, replace)
     emit({"restored": str(file)}, as_json, f"Restored {file}")
 
 
 @app.command()
 def migrate(role: Role, config: Config) -> None:
     """Bring a node's database up to date and exit. A node also does this when it starts."""
-    from spanwise_cli import roles
+    from spanwise_cli.deploy import roles
 
     roles.find(role, config).open().close()

@@ -37,12 +37,11 @@ def decode(
     """Show what a captured MQTT message decodes to, in SI units, or why it does not."""
     from spanwise.errors import BadInput
     from spanwise_edge.ingest import Message
-    from spanwise_edge.ingest.decoder import Batch, Decoder
-    from spanwise_edge.ingest.memory import Memory
+    from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
 
     if (config and preset) or (preset is None and (unit or rate)):
         raise BadInput("give --config, or --preset with its --unit and --rate, but not both")
-    decoder, batch = Decoder(_settings(config, preset, topic, unit, rate), Memory()), Batch()
+    decoder, batch = Decoder(_settings(config, preset, topic, unit, rate), DecoderState()), Batch()
     if metadata is not None:
         decoder.keep_metadata(topic, metadata.read_bytes())
     payload = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
@@ -67,7 +66,7 @@ def _settings(
 ) -> "IngestSettings":
     from spanwise.settings import load, parse
     from spanwise_edge.ingest import IngestSettings
-    from spanwise_edge.ingest.presets import PRESETS
+    from spanwise_edge.ingest.settings import PRESETS
 
     if config is not None:
         from spanwise_edge.config import GatewayConfig

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanwise_cli.file_options import reads_files
+from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Config = Annotated[Path, typer.Argument(help="The gateway's TOML file.")]
 Structure = Annotated[str, typer.Option(metavar="NAME", help="The structure that was measured.")]
 
 
-class Kind(StrEnum):
+class DataKind(StrEnum):
     vibration = "vibration"
     reading = "reading"
     image = "image"
@@ -61,9 +61,9 @@ def import_history(
 ) -> None:
     """Store history in a gateway. It opens no incident, and can safely be repeated."""
     from spanwise.errors import BadInput
-    from spanwise_edge.archive import history, placement, quota
+    from spanwise_edge.archive import importing, quota
 
-    place = placement.Placement.written(
+    place = importing.Placement.written(
         structure, sensor, kind, unit or [], name or [], start, options.time_zone
     )
     if start is not None and len(files) > 1:
@@ -74,7 +74,7 @@ def import_history(
             raise BadInput(f"this gateway takes only {', '.join(settings.structures)}")
         limit = quota.limit_bytes(archive.database, settings.quota_gb)
         for path in files:
-            done = history.import_file(archive, path, place, options, limit, progress, replace)
+            done = importing.import_file(archive, path, place, options, limit, progress, replace)
             results.append({"file": str(path)} | vars(done) | {"sensors": sorted(done.sensors)})
             lines.append(
                 f"{path}: {done.new_samples:,} of {done.samples:,} samples were new, "
@@ -94,7 +94,7 @@ def export(
         list[str] | None, typer.Option(metavar="NAME", help="Only these sensors.")
     ] = None,
     kind: Annotated[
-        Kind | None, typer.Option(help="By default vibration, if there is any.")
+        DataKind | None, typer.Option(help="By default vibration, if there is any.")
     ] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
@@ -102,17 +102,17 @@ def export(
 ) -> None:
     """Write stored data as CSV in SI units, or stored images as files."""
     from spanwise.errors import BadInput
-    from spanwise_edge.archive import export
+    from spanwise_edge.archive import export as exporting
 
-    span = export.span(start, end)
-    if out is None and (as_json or kind == Kind.image):
+    span = exporting.span(start, end)
+    if out is None and (as_json or kind == DataKind.image):
         raise BadInput("give --out")
     with _archive(config, create=False) as (archive, _):
-        if out is not None and kind == Kind.image:
-            count = export.save_frames(archive, structure, sensor, *span, out)
+        if out is not None and kind == DataKind.image:
+            count = exporting.save_frames(archive, structure, sensor, *span, out)
             emit({"folder": str(out), "frames": count}, as_json, f"{count:,} frames in {out}")
             return
-        lines = export.as_csv(archive, structure, kind, sensor, *span)
+        lines = exporting.as_csv(archive, structure, kind, sensor, *span)
         if out is None:
             sys.stdout.buffer.writelines(lines)
             return

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli.file_options import reads_files
+from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def inspect(
 ) -> None:
     """Show a logger file's channels and modes, in the file's own units."""
     from spanwise.signals.files import read_blocks
-    from spanwise_cli.inspection import inspect_blocks
+    from spanwise.signals.inspection import inspect_blocks
 
     notices: list[str] = []
 
@@ -37,7 +37,7 @@ def inspect(
 
     found = inspect_blocks(read_blocks(file, options, notify))
     if plot:
-        from spanwise_cli import inspection_plot
+        from spanwise.signals import inspection_plot
 
         inspection_plot.plot(found, file.name, plot)
     result = found.summary() | {"notices": notices}

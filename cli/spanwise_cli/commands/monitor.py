@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli.file_options import reads_files
+from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ def monitor(
 
     Columns in Hz are tracked frequencies, and columns in degC are temperatures.
     """
+    from spanwise.monitoring.settings import MonitorSettings
     from spanwise.settings import parse, read_toml
     from spanwise_edge.monitoring.replay import replay
-    from spanwise_edge.monitoring.settings import MonitorSettings
     from spanwise_edge.monitoring.status import worst
 
     values = read_toml(config).get("monitoring", {}) if config else {}

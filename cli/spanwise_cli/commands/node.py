@@ -1,3 +1,5 @@
+"""The commands for nodes and users: accounts, the audit log, suspects and quarantine."""
+
 import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -49,7 +51,7 @@ def invite(
     as_json: AsJson = False,
 ) -> None:
     """Print a one-time code with which a new gateway joins the service that --node names."""
-    from spanwise_cli.enrolment import Code
+    from spanwise_cli.deploy.enrolment import Code
 
     known = {a["name"]: a["role"] for a in client.request("GET", "/v1/accounts")["accounts"]}
     role = "region" if known.get(name) == "region" else "gateway"
@@ -99,3 +101,36 @@ def audit(client: "Client", limit: int = 50, as_json: AsJson = False) -> None:
         for entry in found["entries"]
     ]
     emit(found, as_json, table(["time", "who", "action", "subject", ""], rows))
+
+
+Site = Annotated[str, typer.Argument(help="As `status` shows it, such as north/gateway-3.")]
+
+
+@app.command()
+@connected
+def suspects(client: "Client", as_json: AsJson = False) -> None:
+    """Show the sites whose updates look wrong, and those in quarantine."""
+    found = client.request("GET", "/v1/suspects")
+    rows = [[s["site"], s["task"], s["times"], s["reason"]] for s in found["suspects"]]
+    held = [[site, order["by"], order["reason"]] for site, order in found["quarantine"].items()]
+    parts = [table(["suspect", "task", "times", "reason"], rows) if rows else "No suspects"]
+    parts += [table(["in quarantine", "by", "reason"], held)] if held else []
+    emit(found, as_json, "\n\n".join(parts))
+
+
+@app.command()
+@connected
+def quarantine(
+    client: "Client",
+    site: Site,
+    reason: Annotated[str | None, typer.Option(help="For the audit log.")] = None,
+    release: Annotated[bool, typer.Option("--release", help="Let it count again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a site's updates and votes counting. It still gets models and reports incidents."""
+    if release:
+        emit(client.request("DELETE", "/v1/quarantine/{}", site), as_json, f"Released {site}")
+        return
+    order = {"reason": reason} if reason else {}
+    done = client.request("PUT", "/v1/quarantine/{}", site, json=order)
+    emit(done, as_json, f"{site} is in quarantine. To undo what it has done, roll the task back.")

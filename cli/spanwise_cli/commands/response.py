@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanwise_cli.connection import connected
-from spanwise_cli.file_options import reads_files
+from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, table
 
 if TYPE_CHECKING:

@@ -1,7 +1,12 @@
+"""The commands that run one service, the simulator or a broker."""
+
+import signal
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from spanwise_cli.output import AsJson, emit, progress, table
 
 app = typer.Typer()
 
@@ -11,7 +16,7 @@ Config = Annotated[Path, typer.Argument(help="Its TOML config file.", envvar="SP
 @app.command()
 def cloud(config: Config = Path("cloud.toml")) -> None:
     """Run the cloud aggregator."""
-    from spanwise.service import run
+    from spanwise.node.service import run
     from spanwise_cloud.config import CloudConfig
     from spanwise_cloud.service import running
 
@@ -21,7 +26,7 @@ def cloud(config: Config = Path("cloud.toml")) -> None:
 @app.command()
 def region(config: Config) -> None:
     """Run a regional aggregator."""
-    from spanwise.service import run
+    from spanwise.node.service import run
     from spanwise_region.config import RegionConfig
     from spanwise_region.service import running
 
@@ -31,8 +36,83 @@ def region(config: Config) -> None:
 @app.command()
 def gateway(config: Config) -> None:
     """Run an edge gateway."""
-    from spanwise.service import run
+    from spanwise.node.service import run
     from spanwise_edge.config import GatewayConfig
     from spanwise_edge.service import running
 
     run(GatewayConfig, config, running)
+
+
+@app.command("key-holder")
+def key_holder(
+    config: Annotated[Path, typer.Argument(help="Its TOML config file.", envvar="SPANWISE_CONFIG")],
+) -> None:
+    """Run the holder of the key to CKKS sums."""
+    from spanwise.federation.secure_services import KeyHolderConfig, running_key_holder
+    from spanwise.node.service import run
+
+    run(KeyHolderConfig, config, running_key_holder)
+
+
+@app.command()
+def simulate(
+    config: Annotated[Path, typer.Argument(help="A TOML file of replays and live structures.")],
+    as_json: AsJson = False,
+) -> None:
+    """Replay data sets and run simulated structures over MQTT."""
+    from spanwise.settings import load
+    from spanwise_sim import simulator
+    from spanwise_sim.config import SimulatorConfig
+
+    settings = load(SimulatorConfig, config)
+    # The first process of a container ignores SIGTERM unless it has a handler.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    progress(f"Publishing to {settings.broker.address}")
+    counts = simulator.simulate(settings)
+    rows = [(name, sent["measurements"], sent["labels"]) for name, sent in counts.items()]
+    emit({"structures": counts}, as_json, table(("structure", "measurements", "labels"), rows))
+
+
+@app.command()
+def broker(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 1883,
+    backlog_mb: Annotated[
+        int, typer.Option(min=1, max=1 << 20, help="How far a subscription may fall behind.")
+    ] = 1024,
+) -> None:
+    """Run an MQTT broker on loopback, for trials: it keeps messages in memory only."""
+    import threading
+
+    from spanwise_sim.broker import HOST, start
+
+    stopped = threading.Event()
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: stopped.set())
+    start(port, backlog_mb)
+    progress(f"MQTT broker listening on {HOST}:{port}")
+    # With a timeout, since a signal may land on one of the broker's own threads.
+    while not stopped.wait(0.2):
+        pass
+
+
+@app.command()
+def generate(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            help="spans, lining, bridges, buildings, tunnel-lining, tunnel-leakage or tunnels."
+        ),
+    ],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    sites: Annotated[int | None, typer.Option(help="The default depends on the kind.")] = None,
+    seed: int = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Write a simulated data set."""
+    from spanwise.datasets import load_dataset
+    from spanwise_sim import datasets
+
+    items = load_dataset(datasets.generate(kind, folder, sites, seed)).items
+    sites = len({item.site for item in items})
+    result = {"folder": str(folder), "files": len(items), "sites": sites, "simulated": True}
+    emit(result, as_json, f"Wrote {len(items)} simulated files from {sites} sites to {folder}")

@@ -1,16 +1,102 @@
+"""`spanwise task` and `spanwise status`."""
+
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanwise_cli.commands.status import task_table
+from spanwise.errors import BadInput
+from spanwise.federation.tasks.images import READY
+from spanwise.federation.tasks.task import Task
+from spanwise.settings import overlay, parse, read_toml
 from spanwise_cli.connection import connected
-from spanwise_cli.output import AsJson, emit
+from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
     from spanwise.client import Client
 
 app = typer.Typer()
+
+
+@app.command()
+@connected
+def status(client: "Client", as_json: AsJson = False) -> None:
+    """Show each task, what it is waiting for, and the nodes."""
+    now = client.status()
+    emit(now, as_json, _of_aggregator(now) if "nodes" in now else _of_gateway(now))
+
+
+def task_table(tasks: list[dict[str, Any]]) -> str:
+    columns = ["name", "kind", "rounds", "latest", "stable", "waiting_for"]
+    rows = [[task[column] for column in columns] for task in tasks]
+    header = ["task", *columns[1:-1], "waiting for"]
+    return table(header, rows) if tasks else "No tasks: add one with `spanwise task create`."
+
+
+def _of_aggregator(now: dict[str, Any]) -> str:
+    rows = [[n["name"], n["role"], _heard(n), _problems(n["status"])] for n in now["nodes"]]
+    return f"{task_table(now['tasks'])}\n\n{table(['node', 'role', 'heard', ''], rows)}"
+
+
+def _of_gateway(now: dict[str, Any]) -> str:
+    rows = [
+        [name, task["serving"], task["unsent"], "no" if task["idle"] else "yes", _problem(task)]
+        for name, task in now["tasks"].items()
+    ]
+    counts = ", ".join(f"{name} {count}" for name, count in now["counts"].items() if count)
+    header = ["task", "serving", "unsent", "trains", ""]
+    return f"{now['name']}, link {now['link']}\n{counts}\n\n{table(header, rows)}"
+
+
+def _heard(node: dict[str, Any]) -> str:
+    if node["revoked"]:
+        return "revoked"
+    return "never" if node["silent_s"] is None else f"{node['silent_s']:.0f} s ago"
+
+
+def _problems(status: dict[str, Any]) -> str:
+    """A node may report anything, so only printable text in the expected places is shown."""
+    found = [(name, _problem(_table(task))) for name, task in _table(status.get("tasks")).items()]
+    found += [(name, f"refused: {why}") for name, why in _table(status.get("refused")).items()]
+    text = "; ".join(f"{name}: {problem}" for name, problem in found if problem)
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _problem(task: dict[str, Any]) -> object:
+    return task.get("problem") or task.get("not_sharing")
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def read_task(file: Path, recall: float | None = None) -> Task:
+    """`file` may be a ready task's name, or build on one with `ready = "NAME"`."""
+    named = str(file) in READY and not file.is_file()
+    settings = {"ready": str(file)} if named else read_toml(file)
+    if (ready := settings.pop("ready", None)) is not None:
+        if not isinstance(ready, str) or ready not in READY:
+            raise BadInput(f"{file}: no ready task {ready!r}: choose from {', '.join(READY)}")
+        settings = overlay({"name": ready} | READY[ready], settings)
+    if recall is not None:
+        settings = overlay(settings, {"alarms": {"recall": recall}})
+    return parse(Task, settings, str(file), file.resolve().parent)
+
+
+def first_model_bytes(task: Task) -> bytes | None:
+    """None if it cannot be made here: torch, the weights or a plug-in may be only on gateways."""
+    if task.model.kind == "tensors" or not find_spec("torch"):
+        return None
+    from spanwise_edge.learning.training.first_model import first_model
+
+    try:
+        return first_model(task).to_bytes()
+    except BadInput as error:
+        progress(f"a gateway will make the first model, since this machine cannot: {error}")
+        return None
+
+
 group = typer.Typer(help="Create and change tasks.", no_args_is_help=True)
 app.add_typer(group, name="task")
 
@@ -49,7 +135,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a task. Its first model is made here if it can be, and otherwise by a gateway."""
-    from spanwise_cli.new_task import first_model_bytes, read_task
+    pass
 
     task = read_task(file, recall)
     first = model.read_bytes() if model else first_model_bytes(task)
@@ -60,7 +146,7 @@ def create(
 @connected
 def update(client: "Client", file: File, recall: Recall = None, as_json: AsJson = False) -> None:
     """Replace a task's settings."""
-    from spanwise_cli.new_task import read_task
+    pass
 
     settings = read_task(file, recall).model_dump(mode="json", exclude_unset=True)
     report(client.update_task(settings), as_json)

@@ -21,7 +21,7 @@ def example(
     as_json: AsJson = False,
 ) -> None:
     """Write three owners' config files, with simulated data."""
-    from spanwise_cli.vertical import write_example
+    from spanwise_cli.deploy.vertical import write_example
 
     names = [node.name for node in write_example(folder, count(port), seed)]
     commands = [f"spanwise vertical serve {name}.toml &" for name in names]
@@ -34,7 +34,7 @@ def example(
 @group.command()
 def serve(config: Config) -> None:
     """Run an owner that holds no labels."""
-    from spanwise.service import run
+    from spanwise.node.service import run
     from spanwise_edge.vertical.config import PartyConfig
     from spanwise_edge.vertical.party import running
 
@@ -48,7 +48,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """As the label holder: align the rows and train, or go on from where training stopped."""
-    from spanwise_cli.vertical import open_holder
+    from spanwise_cli.deploy.vertical import open_holder
 
     with open_holder(config) as (holder, _):
         holder.train(afresh, lambda step: None if step % 100 else progress(f"step {step}"))
@@ -64,7 +64,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """As the label holder: classify the latest periods that every owner has."""
-    from spanwise_cli.vertical import iso, open_holder
+    from spanwise_cli.deploy.vertical import iso, open_holder
 
     with open_holder(config) as (holder, rows):
         times = holder.align(rows.times[-last:])

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from spanwise.federation import bulletins, reports
-from spanwise.loops import Loop
-from spanwise.monitoring import CLIMATE
+from spanwise.monitoring.findings import CLIMATE
+from spanwise.node.loops import Loop
+from spanwise.node.store.database import Database
 from spanwise.settings import Settings, Text
-from spanwise.store.database import Database
 
 FEWEST_STRUCTURES = 5
 _EVERY_S = 600

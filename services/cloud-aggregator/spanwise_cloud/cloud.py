@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from spanwise.access import audit
-from spanwise.aggregator import publishing
-from spanwise.aggregator.aggregator import Aggregator
-from spanwise.aggregator.merging import Merged
-from spanwise.federation import tasks, versions
+from spanwise.federation import task_store, versions
+from spanwise.federation.aggregator import merging
+from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.layout import digest
 from spanwise.federation.model_file import ModelFile
-from spanwise.federation.tasks import Definition, TaskState
+from spanwise.federation.task_store import Definition, TaskState
+from spanwise.federation.tasks.merge import DAY_S, Merge
 from spanwise.federation.update import CLOUD
-from spanwise.store import blobs
-from spanwise.store.database import Clock, Connection, Database
-from spanwise.tasks.merge import DAY_S, Merge
+from spanwise.node.access import audit
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Clock, Connection, Database
 from spanwise_cloud import gate, optimiser, registry
 
 
@@ -28,8 +28,8 @@ class Cloud(Aggregator):
             task=state.task, shapes=layout.shapes, fixed_hash=digest(fixed), fixed_bytes=len(fixed)
         )
         blobs.put(db, versions.part_blob(state.name, versions.FIXED), fixed)
-        publishing.publish(db, state, CLOUD, 0, weights, {"created": self.clock()})
-        tasks.define(db, state)
+        merging.publish(db, state, CLOUD, 0, weights, {"created": self.clock()})
+        task_store.define(db, state)
         audit.record(db, by, "seed", state.name)
 
     def _deliver(
@@ -44,10 +44,10 @@ class Cloud(Aggregator):
             progress.rounds += 1
             progress.calm = progress.calm + 1 if moved < (state.task.stop.tolerance or 0) else 0
             progress.finished = registry.reason_to_stop(state)
-        publishing.add_residual(db, state, merged.change)
+        merging.add_residual(db, state, merged.change)
         record = merged.record() | {"created": self.clock()}
-        publishing.publish_change(db, state, CLOUD, model, merged.change, record)
-        publishing.prune(db, state, state.task.keep_versions, records=True)
+        merging.publish_change(db, state, CLOUD, model, merged.change, record)
+        merging.prune(db, state, state.task.keep_versions, records=True)
         if self.keep_records:
             _thin(
                 db, state.name, state.head.number - max(self.keep_records, state.task.keep_versions)

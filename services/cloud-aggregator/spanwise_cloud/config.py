@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from spanwise.node_config import NodeConfig
-from spanwise.secure.settings import Holders
+from spanwise.federation.secure.holder import Holders
+from spanwise.federation.tasks.task import Task
+from spanwise.node.config import NodeConfig
 from spanwise.settings import Secret
-from spanwise.tasks.task import Task
 
 
 class CloudConfig(NodeConfig):

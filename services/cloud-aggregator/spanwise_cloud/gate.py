@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from spanwise.aggregator import quarantine
-from spanwise.federation import reports, revision, versions
-from spanwise.federation.tasks import TaskState
+from spanwise.federation import reports, task_store, versions
+from spanwise.federation.aggregator import quarantine
+from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
-from spanwise.federation.vote import VOTE, Vote
-from spanwise.store.database import Connection
+from spanwise.node.store.database import Connection
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def advance(db: Connection, state: TaskState, now: float) -> None:
             progress.candidate = state.head
         elif not progress.pinned:
             progress.stable = state.head
-        revision.advance(db)
+        task_store.advance_revision(db)
 
 
 def _is_judged(state: TaskState) -> bool:
@@ -124,4 +124,4 @@ def _close(db: Connection, state: TaskState, tally: Tally, verdict: str) -> None
     if row := versions.find(db, state.name, CLOUD, progress.candidate.number):
         versions.annotate(db, state.name, row, {"gate": outcome})
     progress.candidate = None
-    revision.advance(db)
+    task_store.advance_revision(db)

@@ -10,16 +10,16 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from fastapi import APIRouter, Body, Query
 
-from spanwise.access import owners
-from spanwise.access.accounts import Account
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.tables import reports as stored
-from spanwise.monitoring import CLIMATE, IncidentQuery
+from spanwise.federation.tasks.merge import DAY_S
+from spanwise.monitoring.findings import CLIMATE, IncidentQuery
+from spanwise.node.access import accounts
+from spanwise.node.access.accounts import Account
+from spanwise.node.store.database import Clock, Connection, Database
+from spanwise.node.web.auth import Admin, Reader, Viewer
 from spanwise.settings import Text
-from spanwise.store.database import Clock, Connection, Database
-from spanwise.tasks.merge import DAY_S
-from spanwise.web.auth import Admin, Reader, Viewer
 
 STALE_S = 2 * DAY_S
 """Gateways sync daily on a good link. After two days, what one last said is not the present."""
@@ -100,7 +100,7 @@ def _is_current(body: dict[str, Any]) -> bool:
 
 
 def _for(db: Connection, who: Account, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    visible = owners.visible(db, who)
+    visible = accounts.visible_to(db, who)
     return [row for row in rows if visible(row["gateway"])]
 
 
@@ -112,14 +112,14 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
         """Summaries. An incident is acknowledged and closed at its gateway."""
         with database.read() as db:
             rows = incidents(
-                db, None, owners.visible(db, who), asked.offset + asked.limit, **asked.where
+                db, None, accounts.visible_to(db, who), asked.offset + asked.limit, **asked.where
             )
         return {"incidents": rows[asked.offset :]}
 
     @routes.get("/incidents/{incident}")
     def get_incident(who: Viewer, incident: str) -> dict[str, Any]:
         with database.read() as db:
-            sees = owners.visible(db, who)
+            sees = accounts.visible_to(db, who)
             rows = incidents(db, incident, sees) if incident.isprintable() else []
         if not rows:
             raise NotFound(f"no gateway has reported an incident {incident[:40]!r}")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from spanwise.aggregator import catalogue
-from spanwise.aggregator.aggregator import Aggregator
-from spanwise.federation import tasks
-from spanwise.federation.tasks import TaskState
-from spanwise.pages.standing import TONES
-from spanwise.store.database import Connection
-from spanwise_cloud import reported, scores
+from spanwise.federation import task_store
+from spanwise.federation.aggregator import status
+from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.task_store import TaskState
+from spanwise.node.pages.formatting import TONES
+from spanwise.node.store.database import Connection
+from spanwise_cloud import reported
 
 _KINDS = ("structure", "sensor", "system")
 _HEALTH = ("ok", "silent", "faulty")
@@ -63,7 +63,7 @@ class FleetCollector(Collector):
                 yield from _node(node)
         with self._cloud.database.read() as db:
             yield from _structures(db, self._cloud.clock())
-            for state in tasks.every(db):
+            for state in task_store.every(db):
                 yield from _task(db, state, self._cloud.name)
 
 
@@ -88,7 +88,7 @@ def _structures(db: Connection, now: float) -> Iterator[Sample]:
             yield "sensor_health", labels | {"sensor": sensor}, code
 
 
-def _node(node: reported.Node) -> Iterator[Sample]:
+def _node(node: reported.ReportedNode) -> Iterator[Sample]:
     labels = {"node": node.name, "role": node.role}
     yield "node_up", labels, not node.silent
     yield "node_sent_bytes", labels, node.bytes_up
@@ -102,13 +102,13 @@ def _node(node: reported.Node) -> Iterator[Sample]:
 
 
 def _task(db: Connection, state: TaskState, publisher: str) -> Iterator[Sample]:
-    labels, votes = {"task": state.name}, scores.of_stable(db, state)
+    labels, votes = {"task": state.name}, reported.stable_score(db, state)
     yield "task_rounds", labels, state.progress.rounds
     yield "privacy_budget_epsilon", labels, state.task.privacy.epsilon
     yield "accuracy", labels, votes["score"]
     for node, score in votes["scores"].items():
         yield "node_accuracy", labels | {"node": node}, score
-    for latest in catalogue.history(db, state.name, publisher, 1):
+    for latest in status.version_history(db, state.name, publisher, 1):
         for node, share in latest["shares"].items():
             yield "share", labels | {"node": node}, share
         for child in latest["contributors"]:

@@ -5,9 +5,9 @@ Only the cloud applies one, so that two tiers do not apply it twice.
 
 import numpy as np
 
-from spanwise.store import blobs
-from spanwise.store.database import Connection
-from spanwise.tasks.merge import Merge
+from spanwise.federation.tasks.merge import Merge
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Connection
 
 _ADAM_SECOND_DECAY = 0.99
 _ADAM_FLOOR = 1e-3

@@ -2,33 +2,33 @@
 
 from typing import Any
 
-from spanwise.access import audit
-from spanwise.aggregator import publishing, slots
-from spanwise.aggregator.catalogue import resolve
 from spanwise.errors import Conflict
-from spanwise.federation import deletion, revision, tables, tasks, versions
-from spanwise.federation.tasks import Definition, Progress, TaskState
+from spanwise.federation import deletion, tables, task_store, versions
+from spanwise.federation.aggregator import merging, slots
+from spanwise.federation.aggregator.status import resolve_version
+from spanwise.federation.task_store import Definition, TaskProgress, TaskState
+from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import CLOUD
-from spanwise.store import blobs
-from spanwise.store.database import Connection, insert_new
-from spanwise.tasks.task import Task
+from spanwise.node.access import audit
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Connection, insert_new
 from spanwise_cloud import optimiser
 
 _STOPPED = "stopped by an operator"
 
 
 def create(db: Connection, task: Task, by: str) -> TaskState:
-    state = TaskState(Definition(task=task), Progress())
+    state = TaskState(Definition(task=task), TaskProgress())
     if deletion.is_deleted(db, task.name):
         raise Conflict(f"{task.name!r} named a task that was deleted: choose another name")
-    if not insert_new(db, tables.tasks, tasks.row(state)):
+    if not insert_new(db, tables.tasks, task_store.row(state)):
         raise Conflict(f"task {task.name!r} exists: update it, or choose another name")
     _changed(db, state, by, "create")
     return state
 
 
 def update(db: Connection, task: Task, by: str) -> TaskState:
-    state = tasks.lock(db, task.name)
+    state = task_store.lock(db, task.name)
     if state.progress.head:
         for section in ("model", "method", "privacy", "secure"):
             if getattr(task, section) != getattr(state.task, section):
@@ -36,13 +36,13 @@ def update(db: Connection, task: Task, by: str) -> TaskState:
     state.definition = Definition(**state.definition.model_dump(exclude={"task"}), task=task)
     if state.progress.finished != _STOPPED:
         state.progress.finished = reason_to_stop(state)
-    tasks.define(db, state)
+    task_store.define(db, state)
     _changed(db, state, by, "update", settings=task.model_dump(mode="json", exclude_defaults=True))
     return state
 
 
 def set_running(db: Connection, name: str, running: bool, by: str) -> TaskState:
-    state = tasks.lock(db, name)
+    state = task_store.lock(db, name)
     state.progress.calm = 0
     if running and (reason := reason_to_stop(state)):
         raise Conflict(f"task {name!r} has {reason}: raise stop.rounds with `task update`")
@@ -52,7 +52,7 @@ def set_running(db: Connection, name: str, running: bool, by: str) -> TaskState:
 
 
 def delete(db: Connection, name: str, by: str, now: float) -> None:
-    state = tasks.lock(db, name)
+    state = task_store.lock(db, name)
     if state.progress.head and not state.progress.finished:
         raise Conflict(f"task {name!r} is running: stop it first")
     if state.progress.head and state.task.privacy.epsilon:
@@ -73,8 +73,8 @@ def reason_to_stop(state: TaskState) -> str | None:
 
 def promote(db: Connection, name: str, which: str, pin: bool, by: str) -> TaskState:
     """Make a version stable, on every gateway. A pin keeps it so until it is lifted."""
-    state = tasks.lock(db, name)
-    version = resolve(db, state, which)
+    state = task_store.lock(db, name)
+    version = resolve_version(db, state, which)
     state.progress.stable, state.progress.pinned = version, pin
     state.progress.orders += 1
     if state.progress.candidate:  # its votes compared it with another version
@@ -84,7 +84,7 @@ def promote(db: Connection, name: str, which: str, pin: bool, by: str) -> TaskSt
 
 
 def unpin(db: Connection, name: str, by: str) -> TaskState:
-    state = tasks.lock(db, name)
+    state = task_store.lock(db, name)
     state.progress.pinned = False
     _changed(db, state, by, "unpin")
     return state
@@ -92,14 +92,14 @@ def unpin(db: Connection, name: str, by: str) -> TaskState:
 
 def roll_back(db: Connection, name: str, which: str, by: str, now: float) -> TaskState:
     """Publish an old version's weights in a new epoch, which empties the slots of both tiers."""
-    state = tasks.lock(db, name)
-    progress, version = state.progress, resolve(db, state, which)
+    state = task_store.lock(db, name)
+    progress, version = state.progress, resolve_version(db, state, which)
     weights = versions.vector(db, name, version.hash)
     slots.clear(db, state)
     optimiser.reset(db, name)
-    blobs.delete(db, publishing.residual_blob(name))
+    blobs.delete(db, merging.residual_blob(name))
     record = {"created": now, "restores": version.number}
-    publishing.publish(db, state, CLOUD, state.head.epoch + 1, weights, record)
+    merging.publish(db, state, CLOUD, state.head.epoch + 1, weights, record)
     progress.stable, progress.candidate, progress.nominated = state.head, None, state.head.number
     progress.orders += 1
     progress.calm = 0
@@ -108,13 +108,13 @@ def roll_back(db: Connection, name: str, which: str, by: str, now: float) -> Tas
 
 
 def prune(db: Connection, name: str, keep: int, by: str) -> list[int]:
-    state = tasks.lock(db, name)
-    dropped = publishing.prune(db, state, keep, records=True)
+    state = task_store.lock(db, name)
+    dropped = merging.prune(db, state, keep, records=True)
     audit.record(db, by, "prune", name, keep=keep, versions=dropped)
     return dropped
 
 
 def _changed(db: Connection, state: TaskState, by: str, action: str, **detail: Any) -> None:
-    tasks.save(db, state)
+    task_store.save(db, state)
     audit.record(db, by, action, state.name, **detail)
-    revision.advance(db)
+    task_store.advance_revision(db)

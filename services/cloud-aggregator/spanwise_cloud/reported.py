@@ -9,13 +9,15 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from spanwise.aggregator.aggregator import Aggregator
-from spanwise.aggregator.status import status
-from spanwise.federation import reports
-from spanwise.monitoring import Evidence
-from spanwise.pages import standing
+from spanwise.federation import reports, versions
+from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.aggregator.status import node_status
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.update import CLOUD
+from spanwise.monitoring.findings import Evidence
+from spanwise.node.pages import formatting
+from spanwise.node.store.database import Connection
 from spanwise.settings import Name, Text
-from spanwise.store.database import Connection
 from spanwise_cloud import incidents as summaries
 
 SILENT_S = 600
@@ -41,7 +43,7 @@ class Reason(_Body):
     incident: Text | None = None
 
 
-class Structure(_Body):
+class ReportedStructure(_Body):
     structure: Text
     gateway: str
     received: float
@@ -53,8 +55,8 @@ class Structure(_Body):
     condition_class: Text | None = None
 
     @property
-    def tone(self) -> standing.Tone:
-        return standing.tone(self.state, self.rank, self.levels)
+    def tone(self) -> formatting.Tone:
+        return formatting.tone(self.state, self.rank, self.levels)
 
 
 class Summary(_Body):
@@ -64,7 +66,7 @@ class Summary(_Body):
     sensors: dict[str, Text] = {}
 
 
-class Incident(_Body):
+class ReportedIncident(_Body):
     id: Text
     gateway: str
     structure: Text
@@ -90,7 +92,7 @@ class Work(_Body):
     epsilon_spent: float | None = None
 
 
-class Node(_Body):
+class ReportedNode(_Body):
     name: str
     role: str
     revoked: bool
@@ -107,15 +109,17 @@ class Node(_Body):
 Body = TypeVar("Body", bound=_Body)
 
 
-def structures(db: Connection, now: float, sees: Sees, name: str | None = None) -> list[Structure]:
+def structures(
+    db: Connection, now: float, sees: Sees, name: str | None = None
+) -> list[ReportedStructure]:
     """The worst first."""
     unreadable = {"state": "no data", "reasons": [{"text": _UNREADABLE}]}
     found = [
-        _read(Structure, row, unreadable | _kept(row, "structure", "gateway", "received"))
+        _read(ReportedStructure, row, unreadable | _kept(row, "structure", "gateway", "received"))
         for row in summaries.structures(db, now, name)
         if sees(row["gateway"])
     ]
-    return sorted(found, key=lambda each: (standing.TONES.index(each.tone), each.structure))
+    return sorted(found, key=lambda each: (formatting.TONES.index(each.tone), each.structure))
 
 
 def measured(
@@ -129,24 +133,30 @@ def measured(
     }
 
 
-def incidents(db: Connection, sees: Sees, key: str | None = None, **where: Any) -> list[Incident]:
+def incidents(
+    db: Connection, sees: Sees, key: str | None = None, **where: Any
+) -> list[ReportedIncident]:
     """The newest first."""
     unreadable = {"structure": "unknown", "kind": "system", "summary": _UNREADABLE}
     found = [
-        _read(Incident, row, unreadable | _kept(row, "id", "gateway") | {"opened": row["received"]})
+        _read(
+            ReportedIncident,
+            row,
+            unreadable | _kept(row, "id", "gateway") | {"opened": row["received"]},
+        )
         for row in summaries.incidents(db, key, **where)
         if sees(row["gateway"])
     ]
     return sorted(found, key=lambda each: -each.opened)
 
 
-def nodes(cloud: Aggregator, sees: Sees) -> list[Node]:
+def nodes(cloud: Aggregator, sees: Sees) -> list[ReportedNode]:
     known = [
         (node["status"], _kept(node, "name", "role", "revoked", "silent_s"))
-        for node in status(cloud)["nodes"]
+        for node in node_status(cloud)["nodes"]
         if sees(node["name"])
     ]
-    return [_read(Node, told | ours, ours) for told, ours in known]
+    return [_read(ReportedNode, told | ours, ours) for told, ours in known]
 
 
 def _read(kind: type[Body], body: dict[str, Any], otherwise: dict[str, Any]) -> Body:
@@ -158,3 +168,13 @@ def _read(kind: type[Body], body: dict[str, Any], otherwise: dict[str, Any]) -> 
 
 def _kept(row: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: row[name] for name in names}
+
+
+def stable_score(db: Connection, state: TaskState) -> dict[str, Any]:
+    """The mean `score` and each gateway's `scores`. A rollback has those of what it restored."""
+    number = state.progress.stable.number if state.progress.stable else None
+    while number is not None and (row := versions.find(db, state.name, CLOUD, number)):
+        if "gate" in row.record:
+            return row.record["gate"]
+        number = row.record.get("restores")
+    return {"score": None, "scores": {}}

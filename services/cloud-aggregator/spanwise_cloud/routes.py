@@ -6,24 +6,24 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from spanwise.aggregator import catalogue
 from spanwise.errors import BadInput
-from spanwise.federation.tasks import TaskState
+from spanwise.federation.aggregator import status
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.task import Task
+from spanwise.node.web.auth import Admin
 from spanwise.settings import Name, Settings
-from spanwise.tasks.task import Task
-from spanwise.web.auth import Admin
 from spanwise_cloud import registry
 from spanwise_cloud.cloud import Cloud
 
 Json = dict[str, Any]
 
 
-class Choice(Settings):
+class VersionChoice(Settings):
     version: int | str
     """A number, `latest` or `stable`."""
 
 
-class Promotion(Choice):
+class Promotion(VersionChoice):
     pin: bool = False
 
 
@@ -36,7 +36,7 @@ def router(cloud: Cloud) -> APIRouter:
 
     def change(action: Callable[..., TaskState], *arguments: Any) -> Json:
         with cloud.database.write() as db:
-            summary = catalogue.summary(db, cloud, action(db, *arguments))
+            summary = status.task_summary(db, cloud, action(db, *arguments))
         cloud.wake()
         return summary
 
@@ -75,7 +75,7 @@ def router(cloud: Cloud) -> APIRouter:
         return change(registry.unpin, task, who.name)
 
     @routes.post("/{task}/rollback")
-    def roll_back(task: Name, choice: Choice, who: Admin) -> Json:
+    def roll_back(task: Name, choice: VersionChoice, who: Admin) -> Json:
         return change(registry.roll_back, task, str(choice.version), who.name, cloud.clock())
 
     @routes.post("/{task}/prune")

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from spanwise.node_config import NodeConfig
+from spanwise.federation.uplink.link import ParentSettings
+from spanwise.monitoring.settings import MonitorSettings
+from spanwise.node.config import NodeConfig
 from spanwise.settings import Name
-from spanwise.uplink.link import ParentSettings
 from spanwise_edge.cameras.settings import CameraList
-from spanwise_edge.incidents.settings import IncidentSettings
+from spanwise_edge.incidents.notifier import IncidentSettings
 from spanwise_edge.ingest import IngestSettings
-from spanwise_edge.monitoring.settings import MonitorSettings
 
 
 class GatewayConfig(NodeConfig):

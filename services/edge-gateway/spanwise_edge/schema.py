@@ -1,13 +1,13 @@
 """A gateway's database: the tables of every node, and its own.
 
-Tables are declared in the `tables.py` of the package that uses them.
+Each table is declared in the module or package that uses it.
 """
 
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from spanwise.store.database import Database
+from spanwise.node.store.database import Database
 
 metadata = sa.MetaData()
 

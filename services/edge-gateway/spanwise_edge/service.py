@@ -8,31 +8,31 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI
 
-from spanwise.access import accounts
-from spanwise.federation import tasks
-from spanwise.store.database import Database
-from spanwise.tasks.task import Task
-from spanwise.uplink.link import Link
-from spanwise.web.auth import Reader
-from spanwise.web.server import create_app
-from spanwise_edge import assessor
+from spanwise.federation import task_store
+from spanwise.federation.tasks.task import Task
+from spanwise.federation.uplink.link import Link
+from spanwise.node.access import accounts
+from spanwise.node.store.database import Database
+from spanwise.node.web.auth import Reader
+from spanwise.node.web.server import create_app
 from spanwise_edge.archive import Archive
 from spanwise_edge.cameras import routes as camera_routes
-from spanwise_edge.cameras.watch import Cameras
+from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.incidents import routes as incident_routes
-from spanwise_edge.incidents.book import Incidents
+from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.ingest import routes as ingest_routes
-from spanwise_edge.ingest.listeners import Listener
-from spanwise_edge.ingest.metrics import IngestCollector
+from spanwise_edge.ingest.ingest import Listener
+from spanwise_edge.ingest.routes import IngestCollector
+from spanwise_edge.learning.inference import assessor
+from spanwise_edge.learning.training.privacy import ledger
+from spanwise_edge.learning.training.process import TrainingProcess
 from spanwise_edge.monitoring import routes as monitoring_routes
-from spanwise_edge.monitoring.live import Monitor
-from spanwise_edge.monitoring.metrics import MonitorCollector
+from spanwise_edge.monitoring.routes import MonitorCollector
+from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.pages import routes as page_routes
-from spanwise_edge.privacy import disclosure, ledger
 from spanwise_edge.schema import open_database
-from spanwise_edge.training import TrainingProcess
 from spanwise_edge.uplink import gateway_uplink, status
 
 
@@ -48,7 +48,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         incidents = Incidents(
             config.name, config.incidents, archive, config.ingest.broker, partial(_tasks, database)
         )
-        monitor = Monitor(config.monitoring, archive, incidents)
+        monitor = MonitoringService(config.monitoring, archive, incidents)
         cameras = Cameras(config.cameras, archive, incidents, partial(_tasks, database))
         grades = config.monitoring.grades
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
@@ -91,12 +91,12 @@ def _federate(config: GatewayConfig, archive: Archive, stack: ExitStack) -> Link
 def _told(archive: Archive, local: bool = False) -> dict[str, Any]:
     whole = status(archive)
     with archive.database.read() as db:
-        return disclosure.screened(db, whole, local=local)
+        return ledger.screened(db, whole, local=local)
 
 
 def _tasks(database: Database) -> list[Task]:
     with database.read() as db:
-        return [state.task for state in tasks.every(db)]
+        return [state.task for state in task_store.every(db)]
 
 
 def _status_router(name: str, archive: Archive, link: Link | None) -> APIRouter:

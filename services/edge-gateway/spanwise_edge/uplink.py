@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from spanwise.federation import tasks, versions
-from spanwise.federation.tasks import TaskState
+from spanwise.federation import task_store, versions
+from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
-from spanwise.store import state
-from spanwise.store.database import Connection, Database
-from spanwise.uplink.outbox import Outbox
-from spanwise.uplink.parent import Parent
-from spanwise.uplink.uplink import Uplink
-from spanwise_edge import served
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.federation.uplink.parent import Parent
+from spanwise.federation.uplink.uplink import Uplink
+from spanwise.node.store import state
+from spanwise.node.store.database import Connection, Database
 from spanwise_edge.archive import Archive
-from spanwise_edge.training import PROBLEMS
+from spanwise_edge.learning import served
+from spanwise_edge.learning.training.process import PROBLEMS
 
 
 def gateway_uplink(database: Database, parent: Parent) -> Uplink:
@@ -23,7 +23,7 @@ def status(archive: Archive) -> dict[str, Any]:
     """Counters only: this goes to the cloud with every heartbeat."""
     with archive.database.read() as db:
         problems = state.get(db, PROBLEMS, {})
-        by_task = {task.name: _task_status(db, task, problems) for task in tasks.every(db)}
+        by_task = {task.name: _task_status(db, task, problems) for task in task_store.every(db)}
     return {"counts": archive.counts(), "tasks": by_task}
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import field_validator
 
+from spanwise.federation.secure.holder import Holders
 from spanwise.federation.update import CLOUD
-from spanwise.node_config import NodeConfig
-from spanwise.secure.settings import Holders
+from spanwise.federation.uplink.link import ParentSettings
+from spanwise.node.config import NodeConfig
 from spanwise.settings import Name
-from spanwise.uplink.link import ParentSettings
 
 
 class RegionConfig(NodeConfig):

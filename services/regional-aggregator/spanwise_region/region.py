@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.aggregator import publishing, rounds, slots
-from spanwise.aggregator.aggregator import Aggregator
-from spanwise.aggregator.merging import Merged
 from spanwise.errors import Conflict
 from spanwise.federation import versions
+from spanwise.federation.aggregator import merging, rounds, slots
+from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.model_file import ModelFile
-from spanwise.federation.tasks import TaskState
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.update import Base, Update
-from spanwise.store import blobs
-from spanwise.store import state as stored
-from spanwise.store.database import Clock, Connection, Database
-from spanwise.tasks.merge import Merge
-from spanwise.uplink import seeding
-from spanwise.uplink.outbox import Outbox
-from spanwise.uplink.parent import Parent
-from spanwise.uplink.uplink import Uplink
+from spanwise.federation.uplink import sending
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.federation.uplink.parent import Parent
+from spanwise.federation.uplink.uplink import Uplink
+from spanwise.node.store import blobs
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Clock, Connection, Database
 
 _KEEP_VERSIONS = 8
 _PATIENCE = 2
@@ -61,14 +61,14 @@ class Region(Aggregator):
     def waiting_for(self, db: Connection, state: TaskState) -> str:
         if self._held_until(db, state) > self.clock():
             return "the cloud's answer to its last update"
-        if seeding.is_waiting(db, state):
+        if sending.first_model_is_waiting(db, state):
             return "its first model to reach the cloud"
         return super().waiting_for(db, state)
 
     def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
-        if seeding.is_waiting(db, state):
+        if sending.first_model_is_waiting(db, state):
             raise Conflict(f"task {state.name!r} already has a first model on its way to the cloud")
-        blobs.put(db, seeding.seed_blob(state.name), first.to_bytes())
+        blobs.put(db, sending.seed_blob(state.name), first.to_bytes())
 
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
         if state.progress.idle == rounds.has_trainers(db, state, now):
@@ -95,8 +95,8 @@ class Region(Aggregator):
     ) -> None:
         anchor, size, work = state.progress.anchor, state.layout.trained, _load(db, state)
         assert anchor is not None
-        publishing.add_residual(db, state, merged.change)
-        blobs.put(db, publishing.residual_blob(state.name), merged.change)
+        merging.add_residual(db, state, merged.change)
+        blobs.put(db, merging.residual_blob(state.name), merged.change)
         work.merges += merged.trained
         work.rounds = max(work.rounds + merged.trained, merged.rounds)
         work.sites |= {site: max(weight, 1e-9) for site, weight in merged.sites.items()}
@@ -127,20 +127,20 @@ class Region(Aggregator):
         if work.draft is None:
             return
         model = versions.vector(db, state.name, state.head.hash)
-        change = blobs.floats(db, publishing.residual_blob(state.name)).copy()
+        change = blobs.floats(db, merging.residual_blob(state.name)).copy()
         state.progress.rounds += work.draft_trained
-        publishing.publish_change(db, state, self.name, model, change, work.draft)
-        publishing.prune(db, state, _keep(state), records=False)
+        merging.publish_change(db, state, self.name, model, change, work.draft)
+        merging.prune(db, state, _keep(state), records=False)
         work.draft = None
         _save(db, state, work)
 
     def _adopted(self, db: Connection, state: TaskState, before: Base | None) -> None:
         # Whatever the draft and the residual held is in the update that went to the cloud.
-        blobs.delete(db, publishing.residual_blob(state.name))
+        blobs.delete(db, merging.residual_blob(state.name))
         _save(db, state, _Work())
         if before and before.epoch != state.head.epoch:
             slots.clear(db, state)
-        publishing.prune(db, state, _keep(state), records=False)
+        merging.prune(db, state, _keep(state), records=False)
 
 
 def _keep(state: TaskState) -> int:

@@ -6,15 +6,15 @@ from contextlib import ExitStack, closing, contextmanager
 
 from fastapi import FastAPI
 
-from spanwise.access import accounts
-from spanwise.aggregator import child_routes, quarantine_routes, user_routes
-from spanwise.aggregator.merge_loop import MergeLoop
-from spanwise.aggregator.metrics import AggregatorCollector
-from spanwise.aggregator.model_files import ModelFiles
-from spanwise.secure.service import coordinating
-from spanwise.store.database import Database
-from spanwise.uplink.link import Link
-from spanwise.web.server import create_app
+from spanwise.federation.aggregator import child_routes, user_routes
+from spanwise.federation.aggregator.aggregator import MergeLoop
+from spanwise.federation.aggregator.status import AggregatorCollector
+from spanwise.federation.aggregator.user_routes import ModelFiles
+from spanwise.federation.secure_services import coordinating
+from spanwise.federation.uplink.link import Link
+from spanwise.node.access import accounts
+from spanwise.node.store.database import Database
+from spanwise.node.web.server import create_app
 from spanwise_region.config import RegionConfig
 from spanwise_region.region import Region
 
@@ -32,7 +32,7 @@ def running(config: RegionConfig) -> Iterator[FastAPI]:
         routers = [
             child_routes.router(region, merging.bell),
             user_routes.router(region, ModelFiles(database)),
-            quarantine_routes.router(region),
+            user_routes.quarantine_router(region),
             stack.enter_context(coordinating(region, config.secure)),
         ]
         collectors = [AggregatorCollector(region)]

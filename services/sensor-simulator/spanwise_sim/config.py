@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from spanwise.mqtt import Broker
 from spanwise.settings import LocalPath, Name, Settings
-from spanwise.signals.label import Time
-from spanwise_sim.physics.faults import FaultKind
+from spanwise.signals.values import Time
+from spanwise_sim.physics.sensors import FaultKind
 
 _YEAR_1980, _YEAR_3000 = 315_532_800, 32_503_680_000
 

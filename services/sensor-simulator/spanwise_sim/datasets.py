@@ -10,15 +10,14 @@ from spanwise.datasets import Dataset, Item, Kind, write_dataset
 from spanwise.errors import BadInput
 from spanwise.signals.files import write_csv
 from spanwise_sim.camera import SOUND
-from spanwise_sim.fleets import bridges, buildings, starter, tunnels
-from spanwise_sim.fleets.site import Example, Rng
+from spanwise_sim.fleets import Example, Rng, bridges, buildings, starter, tunnels
 from spanwise_sim.physics.structure import HEALTHY
 
 MAX_SITES = 10_000
 
 
 @dataclass(frozen=True)
-class Fleet:
+class SimulatedFleet:
     examples: Callable[[int, int, Rng], Iterator[Example]]
     """Those of one site, given its index and the number of sites."""
     kind: Kind
@@ -32,15 +31,15 @@ class Fleet:
 
 
 FLEETS = {
-    "spans": Fleet(starter.spans, "vibration", HEALTHY, 4),
-    "lining": Fleet(starter.lining, "images", SOUND, 4),
-    "bridges": Fleet(bridges.bridges, "vibration", HEALTHY, 50, bridges.KINDS),
-    "buildings": Fleet(
+    "spans": SimulatedFleet(starter.spans, "vibration", HEALTHY, 4),
+    "lining": SimulatedFleet(starter.lining, "images", SOUND, 4),
+    "bridges": SimulatedFleet(bridges.bridges, "vibration", HEALTHY, 50, bridges.KINDS),
+    "buildings": SimulatedFleet(
         buildings.buildings, "response", None, 12, tuple(buildings.CITIES), ("ground",), ("roof",)
     ),
-    "tunnel-lining": Fleet(tunnels.lining, "images", SOUND, 20, ("tunnel",)),
-    "tunnel-leakage": Fleet(tunnels.leakage, "images", tunnels.DRY, 20, ("tunnel",)),
-    "tunnels": Fleet(
+    "tunnel-lining": SimulatedFleet(tunnels.lining, "images", SOUND, 20, ("tunnel",)),
+    "tunnel-leakage": SimulatedFleet(tunnels.leakage, "images", tunnels.DRY, 20, ("tunnel",)),
+    "tunnels": SimulatedFleet(
         tunnels.safety, "fused", tunnels.GRADES[0], 20, ("tunnel",), order=tunnels.GRADES
     ),
 }

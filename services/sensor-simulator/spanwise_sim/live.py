@@ -9,23 +9,23 @@ from functools import partial
 import numpy as np
 
 from spanwise.errors import BadInput
-from spanwise.signals.label import Label
-from spanwise.signals.types import Frame, Measurement, Reading
-from spanwise_sim import strong_motion
+from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.units import GRAVITY
+from spanwise.signals.values import Label
 from spanwise_sim.camera import CLEAR, DEFECTS, SOUND, Camera
-from spanwise_sim.config import LiveStructure
-from spanwise_sim.fleets import bridges, buildings, starter, tunnels
-from spanwise_sim.fleets.site import Rng, Site
-from spanwise_sim.physics.faults import Fault
-from spanwise_sim.physics.gauges import GAUGES
-from spanwise_sim.physics.structure import HEALTHY
+from spanwise_sim.config import Earthquake, LiveStructure
+from spanwise_sim.fleets import Rng, SimulatedSite, bridges, buildings, starter, tunnels
+from spanwise_sim.fleets.buildings import CHANNELS, CITIES, NOISE_G, RATE_HZ, SUBSTEPS
+from spanwise_sim.physics.earthquakes import Soil, ground_motion, roof_acceleration
+from spanwise_sim.physics.sensors import GAUGES, Fault
+from spanwise_sim.physics.structure import HEALTHY, Damage, Structure
 from spanwise_sim.physics.vibration import PASSBAND
 from spanwise_sim.replay import Message
 
 Timed = Iterator[tuple[float, Message]]
 """Messages in order, each with the simulated second at which it is sent."""
 
-_SITES: dict[str, Callable[[Rng], Site]] = {
+_SITES: dict[str, Callable[[Rng], SimulatedSite]] = {
     "span": starter.span,
     **{kind: partial(bridges.bridge, kind) for kind in bridges.KINDS},
     "building": buildings.building,
@@ -70,7 +70,7 @@ class Live:
 
     def _strong_motion(self) -> Timed:
         config, structure = self._config, self.site.structure
-        blocks = strong_motion.blocks(config, structure, self._damage, self._motion.spawn(1)[0])
+        blocks = strong_motion_blocks(config, structure, self._damage, self._motion.spawn(1)[0])
         for record in blocks:
             timed = replace(record, start=self._start + record.start)
             yield record.end, Measurement(config.name, "seismic", timed)
@@ -141,3 +141,39 @@ class Live:
         if value is not None and value not in known:
             choices = ", ".join(known) or "none"
             raise BadInput(f"{self._config.name} has no {what} {value!r}: it has {choices}")
+
+
+_RINGING_S = 45
+_YIELD_DRIFT_M = 0.02
+
+
+def strong_motion_blocks(
+    config: LiveStructure, frame: Structure, damage_at: Callable[[float], Damage], rng: Rng
+) -> Iterator[Record]:
+    """Times are seconds from the start. Earthquakes that overlap are added."""
+    length = round(config.block_s * RATE_HZ)
+    waiting = sorted(config.earthquakes, key=lambda quake: -quake.at_s)
+    ahead = np.zeros((len(CHANNELS), 0))
+    for first in itertools.count(0, length):
+        while waiting and (at := round(waiting[-1].at_s * RATE_HZ) - first) < length:
+            quake = waiting.pop()
+            event = _event(quake, CITIES[config.soil], frame, damage_at(quake.at_s), rng)
+            ahead = _at_least(ahead, at + event.shape[1])
+            ahead[:, at : at + event.shape[1]] += event
+        now, ahead = np.split(_at_least(ahead, length), [length], axis=1)
+        samples = (now + rng.normal(0, NOISE_G, now.shape)).round(6)
+        yield Record(first / RATE_HZ, RATE_HZ, CHANNELS, ("g", "g"), samples)
+
+
+def _event(quake: Earthquake, soil: Soil, frame: Structure, damage: Damage, rng: Rng) -> np.ndarray:
+    """Ground and roof, in g. The storeys are alike, so all of them lose what the worst zone has."""
+    left = 1 - max(damage.values(), default=0)
+    weakened = replace(frame, zones={name: left * zone for name, zone in frame.zones.items()})
+    step_hz, samples = RATE_HZ * SUBSTEPS, round(quake.strong_s + _RINGING_S) * RATE_HZ * SUBSTEPS
+    ground_g = ground_motion(soil, quake.peak_g, quake.strong_s, samples, step_hz, rng)
+    [roof_ms2] = roof_acceleration(weakened, _YIELD_DRIFT_M, ground_g[None] * GRAVITY, step_hz)
+    return np.stack([ground_g, roof_ms2 / GRAVITY])[:, ::SUBSTEPS]
+
+
+def _at_least(samples: np.ndarray, length: int) -> np.ndarray:
+    return np.pad(samples, [(0, 0), (0, max(0, length - samples.shape[1]))])

@@ -13,8 +13,8 @@ from spanwise.datasets import Dataset, Item, load_dataset
 from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise.signals import units, wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.values import Label
 from spanwise_sim.config import Replay
 
 Message = Measurement | tuple[str, Label]
@@ -25,7 +25,7 @@ _SLOW_HZ = 1
 _YEAR_2010, _TEN_YEARS_S = 1_262_304_000, 315_360_000
 
 
-class Replayed:
+class DatasetReplay:
     """Each structure's examples follow one another in time, whatever clock their files hold."""
 
     def __init__(self, entry: Replay) -> None:

@@ -11,14 +11,14 @@ from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_sim.config import SimulatorConfig
 from spanwise_sim.live import Live, Timed
-from spanwise_sim.replay import Message, Replayed
+from spanwise_sim.replay import DatasetReplay, Message
 
 _TIMEOUT_S = 60
 
 
 def simulate(config: SimulatorConfig) -> dict[str, dict[str, int]]:
     """Returns each structure's counts, once the broker has acknowledged everything."""
-    replays = [Replayed(entry).messages() for entry in config.replay]
+    replays = [DatasetReplay(entry).messages() for entry in config.replay]
     messages = itertools.chain(_distinct(itertools.chain(*replays)), _paced(live(config), config))
     for_ever = bool(config.structures) and config.duration_s is None
     counts: dict[str, dict[str, int]] = defaultdict(lambda: {"measurements": 0, "labels": 0})

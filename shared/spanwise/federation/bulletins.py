@@ -3,15 +3,15 @@
 import json
 from typing import Any
 
-from spanwise.federation import revision
+from spanwise.federation import task_store
 from spanwise.federation.layout import digest
-from spanwise.store import state
-from spanwise.store.database import Connection
+from spanwise.node.store import state
+from spanwise.node.store.database import Connection
 
 
 def post(db: Connection, key: str, body: dict[str, Any]) -> None:
     if get(db, key) != body:
-        revision.advance(db)  # first, since it is also the lock among replicas
+        task_store.advance_revision(db)  # first, since it is also the lock among replicas
         replace(db, every(db) | {key: body})
 
 

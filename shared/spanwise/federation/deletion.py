@@ -2,12 +2,12 @@
 
 import sqlalchemy as sa
 
-from spanwise.federation import bulletins, revision
+from spanwise.federation import bulletins, task_store
+from spanwise.federation.reports import VOTE
 from spanwise.federation.tables import reports, tasks
-from spanwise.federation.vote import VOTE
-from spanwise.store import blobs, state, tables
-from spanwise.store.database import Connection
-from spanwise.store.schema import metadata
+from spanwise.node.store import blobs, schema, state
+from spanwise.node.store.database import Connection
+from spanwise.node.store.schema import metadata
 
 _BULLETIN = "deleted tasks"
 _KINDS = (
@@ -26,7 +26,7 @@ def is_deleted(db: Connection, task: str) -> bool:
 
 def announce(db: Connection, task: str, now: float) -> None:
     """At the cloud. Only this makes a child erase a task: a restored parent may just lack it."""
-    revision.advance(db)  # the lock among replicas
+    task_store.advance_revision(db)  # the lock among replicas
     bulletins.post(db, _BULLETIN, (bulletins.get(db, _BULLETIN) or {}) | {task: now})
 
 
@@ -42,8 +42,8 @@ def erase(db: Connection, task: str) -> None:
         if "task" in table.c:
             db.execute(table.delete().where(table.c.task == task))
     prefixes = tuple(f"{kind}/{task}/" for kind in _KINDS)
-    for name in db.scalars(sa.select(tables.blobs.c.name).distinct()).all():
+    for name in db.scalars(sa.select(schema.blobs.c.name).distinct()).all():
         if f"{name}/".startswith(prefixes):
             blobs.delete(db, name)
-    db.execute(tables.state.delete().where(tables.state.c.key.in_([p[:-1] for p in prefixes])))
-    revision.advance(db)
+    db.execute(schema.state.delete().where(schema.state.c.key.in_([p[:-1] for p in prefixes])))
+    task_store.advance_revision(db)

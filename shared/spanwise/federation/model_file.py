@@ -7,14 +7,14 @@ import numpy as np
 import safetensors.numpy
 
 from spanwise.errors import BadInput
-from spanwise.federation import parcel
+from spanwise.federation import payload
 from spanwise.federation.layout import Layout, Tensors
+from spanwise.federation.tasks.model import Model, TensorModel
 from spanwise.federation.update import Base, Update
 from spanwise.settings import Name, Settings, parse
-from spanwise.tasks.model import Model, TensorModel
 
 
-class Description(Settings):
+class ModelDescription(Settings):
     format: int = 1
     task: Name | None = None
     model: Model = TensorModel()
@@ -25,24 +25,24 @@ class Description(Settings):
 
 @dataclass(frozen=True)
 class ModelFile:
-    description: Description
+    description: ModelDescription
     tensors: Tensors
 
     @classmethod
-    def from_bytes(cls, data: parcel.Bytes) -> "ModelFile":
+    def from_bytes(cls, data: payload.Bytes) -> "ModelFile":
         """Any safetensors file will do: its float tensors are then shared, and the rest fixed."""
-        text = parcel.header_text(data)
-        tensors = parcel.read_tensors(data)
+        text = payload.header_text(data)
+        tensors = payload.read_tensors(data)
         if text is None:
             fixed = sorted(name for name, tensor in tensors.items() if tensor.dtype.kind != "f")
-            return cls(Description(fixed=tuple(fixed)), tensors)
-        description = parse(Description, text, "the model's description")
+            return cls(ModelDescription(fixed=tuple(fixed)), tensors)
+        description = parse(ModelDescription, text, "the model's description")
         for name in set(description.fixed) - tensors.keys():
             raise BadInput(f"fixed tensor {name[:100]!r} is not in the file")
         return cls(description, tensors)
 
     def to_bytes(self) -> bytes:
-        return parcel.pack(self.description, self.tensors)
+        return payload.pack(self.description, self.tensors)
 
     def shared(self) -> tuple[Layout, np.ndarray]:
         fixed = set(self.description.fixed)
@@ -57,7 +57,7 @@ class ModelFile:
         fixed = self.description.fixed
         change = layout.flatten({k: np.asarray(v) for k, v in trained.items() if k not in fixed})
         change[: layout.trained] -= start[: layout.trained]
-        return parcel.pack(header, layout.split(change))
+        return payload.pack(header, layout.split(change))
 
     def fixed_bytes(self) -> bytes:
         return safetensors.numpy.save({name: self.tensors[name] for name in self.description.fixed})

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from spanwise.federation.tables import reports
-from spanwise.federation.update import Count
+from spanwise.federation.update import Base, Count
+from spanwise.node.store.database import Connection, upsert
 from spanwise.settings import Name, Settings, Text
-from spanwise.store.database import Connection, upsert
 
 MAX_BODY_BYTES = 64_000
 DEEPEST = 32
@@ -137,3 +137,14 @@ def _revision(db: Connection, kind: str, origin: str, key: str) -> int:
 
 def _store(db: Connection, origin: str, report: Posted, now: float) -> None:
     upsert(db, reports, report.model_dump() | {"origin": origin, "received": now, "unsent": True})
+
+
+VOTE = "vote"
+
+
+class Vote(Settings):
+    version: Base
+    no_worse: bool | None
+    """Than `stable`, on the classes that the site holds. None abstains."""
+    score: float | None = Field(None, ge=-1e6, le=1)
+    """Mean recall on held-out data, or R² for a response model."""

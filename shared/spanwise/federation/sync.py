@@ -5,14 +5,14 @@ from typing import Any
 from pydantic import BaseModel, Field, FiniteFloat
 
 from spanwise.federation.reports import BATCH, Posted
-from spanwise.federation.tasks import Definition, Standing
+from spanwise.federation.task_store import Definition, TaskHeads
 from spanwise.federation.update import Count, Hash, Receipt
 from spanwise.settings import Name, Settings
 
 MOST_ENCLOSED_BYTES = 500_000
 
 
-class Holding(Settings):
+class ChildState(Settings):
     definition: Hash
     models: list[Hash] = Field([], max_length=32)
     bases: list[Hash] = Field([], max_length=8)
@@ -23,7 +23,7 @@ class Holding(Settings):
 
 
 class Call(Settings):
-    holdings: dict[Name, Holding] = Field({}, max_length=1000)
+    holdings: dict[Name, ChildState] = Field({}, max_length=1000)
     bulletins: str = Field("", max_length=64)
     reports: list[Posted] = Field([], max_length=BATCH)
     reports_only: bool = False
@@ -37,7 +37,7 @@ class Call(Settings):
 class Offer(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     definition: Definition | None = None
     """Only when the child's differs."""
-    standing: Standing
+    standing: TaskHeads
     routes: dict[Hash, dict[str, int]] = {}
     """For each version that the child lacks, the parts to download and their sizes."""
     enclosed: dict[str, bytes] = {}

@@ -1,6 +1,6 @@
 import sqlalchemy as sa
 
-from spanwise.store.schema import metadata
+from spanwise.node.store.schema import metadata
 
 tasks = sa.Table(
     "tasks",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spanwise.federation.parcel import Encoded
+from spanwise.federation.payload import Encoded
 from spanwise.settings import Name, Settings, Text
 
 CLOUD = "cloud"

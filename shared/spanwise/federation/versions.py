@@ -11,14 +11,14 @@ import numpy as np
 import sqlalchemy as sa
 
 from spanwise.errors import NotFound
-from spanwise.federation import parcel
+from spanwise.federation import payload
 from spanwise.federation.layout import Layout
-from spanwise.federation.model_file import Description, ModelFile
+from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.tables import steps, versions
-from spanwise.federation.tasks import TaskState
+from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
-from spanwise.store import blobs
-from spanwise.store.database import Connection, upsert
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Connection, upsert
 
 FIXED = "fixed"
 
@@ -53,8 +53,8 @@ def vector(db: Connection, task: str, version_hash: str) -> np.ndarray:
 
 
 def model_file(db: Connection, state: TaskState, version: Base) -> ModelFile:
-    fixed = parcel.read_tensors(blobs.read(db, part_blob(state.name, FIXED)))
-    description = Description(
+    fixed = payload.read_tensors(blobs.read(db, part_blob(state.name, FIXED)))
+    description = ModelDescription(
         task=state.name, model=state.task.model, version=version, fixed=tuple(sorted(fixed))
     )
     return ModelFile(description, fixed | state.layout.split(vector(db, state.name, version.hash)))
@@ -94,8 +94,8 @@ def forget(db: Connection, task: str, row: sa.Row) -> None:
 
 def apply_step(source: np.ndarray, step: bytes, layout: Layout) -> np.ndarray:
     """Every node adds the same float32 numbers, and so reaches the same hash."""
-    codec = parcel.read_header(parcel.Encoded, step).codec
-    target = parcel.decode(codec, parcel.read_tensors(step), layout)
+    codec = payload.read_header(payload.Encoded, step).codec
+    target = payload.decode(codec, payload.read_tensors(step), layout)
     target[: layout.trained] += source[: layout.trained]
     return target
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spanwise.signals.peaks import Peak, Spectrum, cross_spectrum, merged, parted, peaks_of
+from spanwise.signals.spectra import Peak, Spectrum, cross_spectrum, merged, parted, peaks_of
 
 MIN_AVERAGES = 6
 MIN_SEGMENT = 64

@@ -16,9 +16,8 @@ from spanwise.errors import BadInput, TooLarge
 from spanwise.settings import Name, describe, parse
 from spanwise.signals import units
 from spanwise.signals.frames import check_image
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading, Record
-from spanwise.signals.values import number, unix_seconds
+from spanwise.signals.values import Label, number, unix_seconds
 
 ROOT = "spanwise"
 MAX_PAYLOAD_BYTES = 32 << 20

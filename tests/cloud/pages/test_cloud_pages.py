@@ -6,14 +6,14 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from spanwise.access import accounts, owners
-from spanwise.aggregator import publishing
-from spanwise.federation import tasks
+from spanwise.federation import task_store
+from spanwise.federation.aggregator import merging
+from spanwise.monitoring.findings import Evidence, Finding
+from spanwise.node.access import accounts
 from spanwise_cloud import registry, service
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.pages import history, routes
-from spanwise_edge.incidents.finding import Evidence, Finding
 from spanwise_edge.incidents.incident import Incident
 from support.fleet import tensor_task, zeros
 from support.reporting import incident, report, structure
@@ -49,7 +49,7 @@ def reported_to(config):
             registry.create(db, tensor_task(name="裂缝"), "ann")
         Cloud(database, time.time).seed("裂缝", zeros().to_bytes(), "ann")
         with database.write() as db:
-            state = tasks.lock(db, "裂缝")
+            state = task_store.lock(db, "裂缝")
             for number in (1, 2):
                 scores = {"east/甲": 0.875, "west": 0.625}
                 gate = {"verdict": "promoted", "for": 2, "against": 0, "score": 0.75}
@@ -57,9 +57,9 @@ def reported_to(config):
                     "shares": {"east/甲": 0.4, "west": 0.6},
                     "gate": gate | {"scores": scores},
                 }
-                publishing.publish(db, state, "cloud", 0, zeros().tensors["w"] + number, record)
+                merging.publish(db, state, "cloud", 0, zeros().tensors["w"] + number, record)
             state.progress.stable = state.head
-            tasks.save(db, state)
+            task_store.save(db, state)
         yield app
 
 
@@ -96,7 +96,7 @@ def test_every_page_needs_a_login_and_every_act_an_admin_and_a_form_key(app):
 
 def test_an_owners_reader_sees_nothing_of_other_sites(app):
     with app.state.database.write() as db:
-        owners.assign(db, "east", "江苏")
+        accounts.assign_owner(db, "east", "江苏")
         token = accounts.create(db, "li", "reader", 0, "江苏")
     own, everyone = (sign_in(TestClient(app), each) for each in (token, "reader"))
     paths = [*PAGES, "/tasks/裂缝/versions/2", f"/structures/{BRIDGE}", "/incidents/i1"]

@@ -4,11 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from spanwise.federation import versions
-from spanwise.store.database import Database
+from spanwise.federation.tasks.merge import DAY_S
+from spanwise.node.store.database import Database
 from spanwise_cloud import registry
 from spanwise_cloud.pages import history
-from spanwise_cloud.pages.history import DAY_S
-from spanwise_cloud.pages.tables import tones
+from spanwise_cloud.pages.history import tones
 from spanwise_cloud.reported import everything
 from support.fleet import play, tensor_fleet
 from support.reporting import report, structure

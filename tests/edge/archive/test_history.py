@@ -6,15 +6,15 @@ import pytest
 
 from spanwise.errors import BadInput, NotFound, TooLarge
 from spanwise.signals.files import Options
-from spanwise_edge.archive import Archive, export, history
-from spanwise_edge.archive.placement import Placement
+from spanwise_edge.archive import Archive, export, importing
+from spanwise_edge.archive.importing import Placement
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading, tone
 
 
 def load(archive, path, rate_hz=None, quota_bytes=10**9, **place):
     place = Placement("bridge", **place)
-    return history.import_file(archive, path, place, Options(rate_hz), quota_bytes, print)
+    return importing.import_file(archive, path, place, Options(rate_hz), quota_bytes, print)
 
 
 def test_a_real_record_imports_once_however_often_it_is_given(archive, data):

@@ -1,8 +1,8 @@
 import pytest
 
 from spanwise.errors import NotFound
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement
+from spanwise.signals.values import Label
 from support.sensors import T0, block
 
 

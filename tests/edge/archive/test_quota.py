@@ -2,8 +2,8 @@ import shutil
 
 import numpy as np
 
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement
+from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive, quota
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block

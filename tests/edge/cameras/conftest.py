@@ -1,8 +1,8 @@
 import pytest
 
 from spanwise_edge.archive import Archive
-from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.settings import IncidentSettings
+from spanwise_edge.incidents.notifier import IncidentSettings
+from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.schema import open_database
 
 

@@ -3,8 +3,8 @@ from PIL import ImageDraw, ImageFilter
 
 from spanwise.datasets import load_dataset
 from spanwise.signals.types import Frame, Measurement
-from spanwise_edge.cameras.settings import Camera
-from spanwise_edge.cameras.watch import Cameras
+from spanwise_edge.cameras.service import Cameras
+from spanwise_edge.cameras.settings import CameraSettings
 from support.pictures import concrete, photo, saved
 
 
@@ -45,7 +45,7 @@ def test_a_lasting_fault_is_one_sensor_incident_that_clears(archive, incidents, 
 
 
 def test_a_passing_shadow_dimmer_light_or_an_expected_night_is_no_fault(archive, incidents):
-    outdoor = Camera(structure="tunnel", sensor="portal", faults=["frozen"])
+    outdoor = CameraSettings(structure="tunnel", sensor="portal", faults=["frozen"])
     cameras, dark = (
         Cameras([outdoor], archive, incidents, tuple),
         list(map(FAULTS["dark"], range(8))),

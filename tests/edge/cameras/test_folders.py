@@ -6,7 +6,7 @@ from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise_edge.cameras import folders
 from spanwise_edge.cameras.folders import WatchedFolder
-from spanwise_edge.cameras.settings import Camera
+from spanwise_edge.cameras.settings import CameraSettings
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.ingest import Ingest, IngestSettings
 from support.pictures import photo
@@ -21,7 +21,7 @@ def folder(tmp_path):
 @pytest.fixture
 def watch(archive, incidents, folder):
     def start(**settings):
-        camera = Camera(structure="tunnel", sensor="cam", folder=folder, **settings)
+        camera = CameraSettings(structure="tunnel", sensor="cam", folder=folder, **settings)
         watched = WatchedFolder(camera, Ingest("north", IngestSettings(), archive), incidents)
         return lambda: [watched.step() for _ in range(2)]
 
@@ -72,7 +72,7 @@ def test_a_backlog_waits_in_the_folder_until_the_models_catch_up(archive, incide
         (folder / f"{n}.jpg").write_bytes(photo(n) + bytes(9 << 20))
     ingest = Ingest("north", IngestSettings(), archive, [lambda items: None])  # never started
     watched = WatchedFolder(
-        Camera(structure="tunnel", sensor="cam", folder=folder), ingest, incidents
+        CameraSettings(structure="tunnel", sensor="cam", folder=folder), ingest, incidents
     )
     for _ in range(3):
         watched.step()

@@ -1,10 +1,10 @@
 import os
 
-from spanwise.federation import deletion, tasks
+from spanwise.federation import deletion, task_store
+from spanwise.monitoring.findings import Finding
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import quota
 from spanwise_edge.cameras.sightings import KEPT, Sighting, Sightings
-from spanwise_edge.incidents.finding import Finding
 from support.fleet import tensor_task
 
 
@@ -29,7 +29,12 @@ def test_no_label_is_asked_for_once_the_task_is_deleted(archive, incidents):
     sightings, shot = Sightings(archive, incidents), Frame(0, b"frame")
     archive.add([Measurement("tunnel", "cam", shot)])
     with archive.database.write() as db:
-        tasks.define(db, tasks.TaskState(tasks.Definition(task=tensor_task()), tasks.Progress()))
+        task_store.define(
+            db,
+            task_store.TaskState(
+                task_store.Definition(task=tensor_task()), task_store.TaskProgress()
+            ),
+        )
     where = "t", "tunnel", "cam", shot.sha256, shot.t
     sightings.add(Sighting(*where, 1, "crack", {}, 0.5, 0.5, True, True), b"heat")
     assert len(sightings.uncertain()) == 1

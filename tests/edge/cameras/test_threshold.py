@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from spanwise_edge.cameras.threshold import for_recall, held_out
+from spanwise_edge.learning.models.images.threshold import for_recall, held_out
 
 
 def test_the_recall_asked_for_is_reached_on_frames_not_yet_seen():

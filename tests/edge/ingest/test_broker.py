@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
-from spanwise.signals.label import Label
-from spanwise_edge.archive import Archive, rejects
+from spanwise.signals.values import Label
+from spanwise_edge.archive import Archive, counters
 from spanwise_edge.ingest import Ingest, IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block
@@ -92,9 +92,9 @@ def test_bad_messages_are_set_aside_between_good_ones(broker, archive):
 
 def test_the_list_of_bad_messages_is_bounded(mosquitto, archive):
     with running(mosquitto, archive):
-        send(mosquitto, *[("spanwise/bridge/a/reading", b"x" * 5000)] * (rejects.KEPT + 30))
-        wait_for(archive, rejected=rejects.KEPT + 30)
-    assert [len(reject.head) for reject in archive.rejects()] == [4096] * rejects.KEPT
+        send(mosquitto, *[("spanwise/bridge/a/reading", b"x" * 5000)] * (counters.KEPT + 30))
+        wait_for(archive, rejected=counters.KEPT + 30)
+    assert [len(reject.head) for reject in archive.rejects()] == [4096] * counters.KEPT
 
 
 def test_a_retained_value_with_no_time_is_never_a_new_point(mosquitto, archive):

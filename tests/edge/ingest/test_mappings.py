@@ -9,8 +9,7 @@ from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise.signals.types import Frame, Reading
 from spanwise_edge.ingest import IngestSettings, Message
-from spanwise_edge.ingest.decoder import Batch, Decoder
-from spanwise_edge.ingest.memory import Memory
+from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
 from support.pictures import photo
 from support.sensors import T0
 
@@ -20,7 +19,7 @@ JPEG = photo(0)
 def decoder_for(structures=(), **mapping):
     mappings = [{"topic": "site/+", "structure": "bridge"} | mapping]
     settings = parse(IngestSettings, {"mappings": mappings, "structures": structures}, "test")
-    return Decoder(settings, Memory())
+    return Decoder(settings, DecoderState())
 
 
 def decode(decoder, payload, topic="site/a", received=T0 + 50, retained=False):

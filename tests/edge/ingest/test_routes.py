@@ -1,13 +1,12 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from spanwise.access import accounts
+from spanwise.node.access import accounts
+from spanwise.node.web.server import create_app
 from spanwise.signals.types import Frame, Measurement
-from spanwise.web.server import create_app
-from spanwise_edge.archive import Archive, rejects
+from spanwise_edge.archive import Archive, counters
 from spanwise_edge.ingest import Ingest, IngestSettings
-from spanwise_edge.ingest.metrics import IngestCollector
-from spanwise_edge.ingest.routes import router
+from spanwise_edge.ingest.routes import IngestCollector, router
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
 
@@ -50,7 +49,7 @@ def test_a_reader_sees_what_was_stored_and_set_aside(ingest):
     frame = Frame(T0, b"\xff\xd8\xff.")
     ingest.add([block(0, [1, 2]), reading(0, 3.5), Measurement("bridge", "camera", frame)])
     with ingest.archive.database.write() as db:
-        rejects.add(db, [rejects.Reject.of("a/b", b"\xff\xfe", "not JSON", T0)])
+        counters.add_rejects(db, [counters.Reject.of("a/b", b"\xff\xfe", "not JSON", T0)])
     reader = client_for(ingest, "reader")
     assert [each["sensor"] for each in reader.get("/v1/sensors").json()] == [
         "air",

@@ -8,10 +8,10 @@ import pytest
 import uvicorn
 from typer.testing import CliRunner
 
-from spanwise.access.accounts import hash_token
 from spanwise.client import Client
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound
 from spanwise.mqtt import Broker, Publisher
+from spanwise.node.access.accounts import hash_token
 from spanwise.signals import wire
 from spanwise.signals.types import Measurement
 from spanwise_cli.main import app

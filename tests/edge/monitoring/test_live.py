@@ -7,9 +7,14 @@ import pytest
 from spanwise.federation import bulletins, reports
 from spanwise.signals.types import Measurement
 from spanwise_cloud.climate import pool
-from spanwise_edge.assessment import Assessment
 from spanwise_edge.incidents.incident import Verdict
-from spanwise_edge.monitoring.live.acts import Condition, Rebaseline, rebaseline, set_condition
+from spanwise_edge.monitoring.assessment import Assessment
+from spanwise_edge.monitoring.operator_actions import (
+    Condition,
+    Rebaseline,
+    rebaseline,
+    set_condition,
+)
 from support.sensors import T0, reading
 from support.watching import Rig, ambient, receiver, record
 

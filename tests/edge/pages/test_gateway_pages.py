@@ -10,18 +10,17 @@ from functools import partial
 import numpy as np
 import pytest
 
+from spanwise.federation.tasks.task import Task
+from spanwise.monitoring.findings import Finding
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement, Reading
-from spanwise.tasks.task import Task
 from spanwise_cloud import registry
 from spanwise_edge import service
 from spanwise_edge.archive import Archive
-from spanwise_edge.cameras.pictures import heat_png
-from spanwise_edge.cameras.sightings import Sighting, Sightings
+from spanwise_edge.cameras.sightings import Sighting, Sightings, heat_png
 from spanwise_edge.config import GatewayConfig
-from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.finding import Finding
+from spanwise_edge.incidents.service import Incidents
 from support.pictures import photo
 from support.served import credentials, serving
 from support.servers import Mosquitto, eventually, free_port

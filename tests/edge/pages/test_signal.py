@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.signal import welch
 
-from spanwise_edge.pages.signal import density, live
+from spanwise_edge.pages.plots import density, live
 from support.sensors import T0, block, tone
 from support.watching import Rig
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from spanwise import Client, errors
+from spanwise.node.store.database import Database
 from spanwise.settings import load
-from spanwise.store.database import Database
-from spanwise_cli.stack import Stack, free_ports
-from spanwise_cli.vertical import open_holder, write_example
-from spanwise_edge.vertical import intersection, party
+from spanwise_cli.deploy.stack import Stack, free_ports
+from spanwise_cli.deploy.vertical import open_holder, write_example
+from spanwise_edge.vertical import party, protocol
 from spanwise_edge.vertical.config import HolderConfig, PartyConfig
-from spanwise_edge.vertical.holder import Holder
-from spanwise_edge.vertical.messages import Gradients, Periods, Start
-from spanwise_edge.vertical.rows import read_labels, read_rows
+from spanwise_edge.vertical.holder import LabelHolder
+from spanwise_edge.vertical.part import read_labels, read_rows
+from spanwise_edge.vertical.protocol import Gradients, Periods, Start
 from support.command import spanwise_json
 from support.served import serving
 from support.servers import eventually, listening
@@ -37,10 +37,10 @@ def test_the_intersection_is_exact_and_no_period_crosses_in_the_clear():
 
     def ask(question):
         asked.append(question.blinded)
-        return intersection.reply_to(question, theirs)
+        return protocol.reply_to(question, theirs)
 
     for _ in range(2):
-        assert intersection.shared_with(ask, mine, 3600).tolist() == sorted(set(mine) & set(theirs))
+        assert protocol.shared_with(ask, mine, 3600).tolist() == sorted(set(mine) & set(theirs))
     assert asked[0] != asked[1]
     assert b"1800000000" not in base64.b64decode(asked[0])
 
@@ -107,7 +107,7 @@ def test_three_processes_beat_the_label_holder_alone_through_a_kill(tmp_path, no
     assert resumed == list(range(51, 151))
     assert {p["label"] for p in predictions} <= {"healthy", "damaged"}
     assert 12 < len(predictions) <= 24
-    alone = Holder(load(HolderConfig, tmp_path / "response.toml"), rows, Database(None), {})
+    alone = LabelHolder(load(HolderConfig, tmp_path / "response.toml"), rows, Database(None), {})
     alone.train()
     assert together["accuracy"] > alone.score()["accuracy"] + 0.03
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from spanwise.errors import BadInput
 from spanwise.signals import wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.values import Label
 from support.pictures import photo
 from support.sensors import T0
 

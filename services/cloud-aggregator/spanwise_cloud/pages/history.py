@@ -1,21 +1,43 @@
-"""Five years of grades and accuracy. Reports hold only the present, and versions are pruned."""
+"""Five years of grades and accuracy, and their charts. Reports hold only the present."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import Literal
 
 import numpy as np
 import sqlalchemy as sa
 
-from spanwise.federation import tasks
-from spanwise.loops import Loop
-from spanwise.pages.standing import TONES
-from spanwise.store import state
-from spanwise.store.database import Clock, Connection, Database, upsert
-from spanwise.tasks.merge import DAY_S
+from spanwise.federation import task_store
+from spanwise.federation.tasks.merge import DAY_S
+from spanwise.node.loops import Loop
+from spanwise.node.pages import charts
+from spanwise.node.pages.charts import Chart, Series
+from spanwise.node.pages.formatting import TONES
+from spanwise.node.store import state
+from spanwise.node.store.database import Clock, Connection, Database, upsert
+from spanwise.node.store.schema import metadata
 from spanwise_cloud import reported
 from spanwise_cloud.incidents import STALE_S
-from spanwise_cloud.pages.tables import scores, tones
-from spanwise_cloud.scores import of_stable
+from spanwise_cloud.reported import stable_score
+
+# A row only for a day on which the structure's tone changed. `last` holds until the next row.
+tones = sa.Table(
+    "structure_tones",
+    metadata,
+    sa.Column("gateway", sa.Text, primary_key=True),
+    sa.Column("structure", sa.Text, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("worst", sa.Text, nullable=False),
+    sa.Column("last", sa.Text, nullable=False),
+)
+
+scores = sa.Table(
+    "daily_scores",
+    metadata,
+    sa.Column("task", sa.Text, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("score", sa.Double, nullable=False),
+)
 
 KEPT_DAYS = 1830
 _EVERY_S = 60.0
@@ -42,8 +64,8 @@ def note(db: Connection, now: float) -> None:
     structures = reported.structures(db, now, reported.everything)
     present = {(each.gateway, each.structure): each.tone for each in structures}
     _change(db, today, dict.fromkeys(_latest(db), _RETIRED) | present)
-    for task in tasks.every(db):
-        if (score := of_stable(db, task)["score"]) is not None:
+    for task in task_store.every(db):
+        if (score := stable_score(db, task)["score"]) is not None:
             upsert(db, scores, {"task": task.name, "day": today, "score": score})
     if noted // DAY_S != today:
         _forget(db, today - KEPT_DAYS)
@@ -100,3 +122,57 @@ def _forget(db: Connection, first_day: int) -> None:
     superseded = sa.tuple_(*tones.primary_key).not_in(_last_days(first_day).correlate(None))
     db.execute(tones.delete().where(tones.c.day < first_day, superseded))
     db.execute(scores.delete().where(scores.c.day < first_day))
+
+
+Period = Literal["month", "year", "five-years"]
+
+_NAMES = {"unknown": "not judged"}
+_BARS: dict[Period, tuple[int, int, str]] = {
+    "month": (30, 1, "day"),
+    "year": (52, 7, "week"),
+    "five-years": (65, 28, "four weeks"),
+}
+_KINDS = {"structure": "c0", "sensor": "c2", "system": "c5"}
+
+
+def grades(
+    db: Connection, sees: reported.Sees, period: Period, now: float, structure: str | None = None
+) -> Chart:
+    edges, (count, _, bar) = _edges(period, now), _BARS[period]
+    daily = tone_counts(db, sees, range(edges[0], edges[-1]), structure)
+    daily = daily.reshape(len(TONES), count, -1)
+    means = daily.sum(axis=2) / np.maximum(daily.any(axis=0).sum(axis=1), 1)
+    layers = {
+        (_NAMES.get(tone, tone), str(tone)): row for tone, row in zip(TONES, means, strict=True)
+    }
+    title = "Structures by their worst grade of the day"
+    if structure:
+        title = f"Its worst grade of the day, as shares of each {bar}"
+    elif bar != "day":
+        title += f", averaged over each {bar}"
+    return charts.stacked(title, edges * DAY_S, layers)
+
+
+def incidents(found: Sequence[reported.ReportedIncident], period: Period, now: float) -> Chart:
+    edges = _edges(period, now) * DAY_S
+    layers = {
+        (kind, colour): np.histogram([i.opened for i in found if i.kind == kind], edges)[0]
+        for kind, colour in _KINDS.items()
+    }
+    return charts.stacked(f"Incidents opened in each {_BARS[period][2]}", edges, layers)
+
+
+def accuracy(db: Connection, period: Period, now: float) -> Chart | None:
+    edges, series = _edges(period, now), []
+    for index, (task, rows) in enumerate(daily_scores(db, int(edges[0])).items()):
+        days, scores = np.transpose(rows)
+        series.append(Series(task, (days + 0.5) * DAY_S, scores, "dots", charts.colour(index)))
+    whole_period = charts.times(edges[0] * DAY_S, edges[-1] * DAY_S)
+    title = "Accuracy of the stable version (mean recall, or R²)"
+    return charts.plot(title, "UTC", series, lambda *_: whole_period)
+
+
+def _edges(period: Period, now: float) -> np.ndarray:
+    """In days since 1970. The last bar ends with today."""
+    count, days, _ = _BARS[period]
+    return int(now // DAY_S) + 1 + days * np.arange(-count, 1)

@@ -5,16 +5,16 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from spanwise.access import owners
-from spanwise.aggregator import quarantine, suspects
 from spanwise.errors import NotFound
-from spanwise.federation import tasks
-from spanwise.pages.site import PAGE_ROWS, Offset, Site
-from spanwise.pages.visitor import Visitor
+from spanwise.federation import task_store
+from spanwise.federation.aggregator import defences, quarantine
+from spanwise.node.access import accounts
+from spanwise.node.pages.logins import Visitor
+from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet
 from spanwise.settings import Text
 from spanwise_cloud import reported
 from spanwise_cloud.cloud import Cloud
-from spanwise_cloud.pages import trends, versions
+from spanwise_cloud.pages import history, versions
 
 _MENU = {
     "/": "Fleet",
@@ -28,14 +28,14 @@ _NEWEST = 5
 
 def router(cloud: Cloud) -> APIRouter:
     database = cloud.database
-    site = Site(cloud.name, database, "spanwise_cloud.pages", _MENU)
+    site = PageSet(cloud.name, database, "spanwise_cloud.pages", _MENU)
     routes = site.routes
     versions.add_pages(site, cloud)
 
     @routes.get("/")
     def fleet(request: Request, who: Visitor) -> Response:
         with database.read() as db:
-            sees = owners.visible(db, who)
+            sees = accounts.visible_to(db, who)
             structures = reported.structures(db, cloud.clock(), sees)
             current = reported.incidents(db, sees, current=True)
         return site.page(
@@ -53,7 +53,7 @@ def router(cloud: Cloud) -> APIRouter:
         now, every_node = cloud.clock(), reported.nodes(cloud, reported.everything)
         in_contact = {node.name for node in every_node if not node.silent}
         with database.read() as db:
-            sees = owners.visible(db, who)
+            sees = accounts.visible_to(db, who)
             views = reported.structures(db, now, sees, name)
             if not views:
                 raise NotFound(f"no gateway has reported a structure {name!r}")
@@ -63,22 +63,22 @@ def router(cloud: Cloud) -> APIRouter:
                 views=views,
                 in_contact=in_contact,
                 measured=reported.measured(db, now, name),
-                grades=trends.grades(db, sees, "year", now, name),
+                grades=history.grades(db, sees, "year", now, name),
                 incidents=reported.incidents(db, sees, structure=name)[:PAGE_ROWS],
             )
 
     @routes.get("/trends")
-    def long_term(request: Request, who: Visitor, period: trends.Period = "year") -> Response:
+    def long_term(request: Request, who: Visitor, period: history.Period = "year") -> Response:
         now = cloud.clock()
         with database.read() as db:
-            sees = owners.visible(db, who)
+            sees = accounts.visible_to(db, who)
             return site.page(
                 request,
                 "trends.html",
                 period=period,
-                grades=trends.grades(db, sees, period, now),
-                incidents=trends.incidents(reported.incidents(db, sees), period, now),
-                accuracy=trends.accuracy(db, period, now),
+                grades=history.grades(db, sees, period, now),
+                incidents=history.incidents(reported.incidents(db, sees), period, now),
+                accuracy=history.accuracy(db, period, now),
             )
 
     @routes.get("/incidents")
@@ -89,7 +89,7 @@ def router(cloud: Cloud) -> APIRouter:
         offset: Offset = 0,
     ) -> Response:
         with database.read() as db:
-            sees = owners.visible(db, who)
+            sees = accounts.visible_to(db, who)
             found = reported.incidents(db, sees, current=show == "current" or None)
         rows = found[offset : offset + PAGE_ROWS + 1]
         return site.page(request, "incidents.html", rows=rows, show=show, offset=offset)
@@ -97,7 +97,7 @@ def router(cloud: Cloud) -> APIRouter:
     @routes.get("/incidents/{key:path}")
     def incident(request: Request, who: Visitor, key: Text) -> Response:
         with database.read() as db:
-            found = reported.incidents(db, owners.visible(db, who), key)
+            found = reported.incidents(db, accounts.visible_to(db, who), key)
         if not found:
             raise NotFound(f"no gateway has reported an incident {key!r}")
         return site.page(request, "incident.html", incident=found[0])
@@ -105,9 +105,9 @@ def router(cloud: Cloud) -> APIRouter:
     @routes.get("/nodes")
     def nodes(request: Request, who: Visitor) -> Response:
         with database.read() as db:
-            sees = owners.visible(db, who)
-            budgets = {state.name: state.task.privacy.epsilon for state in tasks.every(db)}
-            flagged = [each for each in suspects.every(db) if sees(each["site"])]
+            sees = accounts.visible_to(db, who)
+            budgets = {state.name: state.task.privacy.epsilon for state in task_store.every(db)}
+            flagged = [each for each in defences.all_suspects(db) if sees(each["site"])]
             held = quarantine.orders(db, cloud.name)
         return site.page(
             request,

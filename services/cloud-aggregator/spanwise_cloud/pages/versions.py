@@ -6,18 +6,18 @@ from typing import Annotated, Any
 
 from fastapi import Path, Query, Request, Response
 
-from spanwise.access import owners
-from spanwise.aggregator import catalogue
 from spanwise.errors import NotFound
-from spanwise.federation import tasks
-from spanwise.federation.tasks import TaskState
-from spanwise.pages import axes, charts
-from spanwise.pages.charts import Chart, Series
-from spanwise.pages.site import Site, go_to
-from spanwise.pages.visitor import Fields, Operator, Visitor
+from spanwise.federation import task_store
+from spanwise.federation.aggregator import status
+from spanwise.federation.task_store import TaskState
+from spanwise.node.access import accounts
+from spanwise.node.pages import charts
+from spanwise.node.pages.charts import Chart, Series
+from spanwise.node.pages.logins import Fields, Operator, Visitor
+from spanwise.node.pages.page_set import PageSet, go_to
+from spanwise.node.store.database import Connection
 from spanwise.settings import Name
-from spanwise.store.database import Connection
-from spanwise_cloud import registry, scores
+from spanwise_cloud import registry, reported
 from spanwise_cloud.cloud import Cloud
 
 Number = Annotated[int, Path(ge=0, lt=2**53)]
@@ -25,11 +25,13 @@ Before = Annotated[int | None, Query(ge=0, le=2**53)]
 _CHARTED = 200
 
 
-def add_pages(site: Site, cloud: Cloud) -> None:
+def add_pages(site: PageSet, cloud: Cloud) -> None:
     routes, database = site.routes, cloud.database
 
     def describe(db: Connection, state: TaskState) -> dict[str, Any]:
-        return catalogue.summary(db, cloud, state) | {"score": scores.of_stable(db, state)["score"]}
+        return status.task_summary(db, cloud, state) | {
+            "score": reported.stable_score(db, state)["score"]
+        }
 
     def change(action: Callable[..., TaskState], task: str, *rest: Any) -> Response:
         with database.write() as db:
@@ -40,21 +42,21 @@ def add_pages(site: Site, cloud: Cloud) -> None:
     @routes.get("/tasks")
     def list_tasks(request: Request, who: Visitor) -> Response:
         with database.read() as db:
-            found = [describe(db, state) for state in tasks.every(db)]
+            found = [describe(db, state) for state in task_store.every(db)]
         return site.page(request, "tasks.html", tasks=found)
 
     @routes.get("/tasks/{name}")
     def task(request: Request, who: Visitor, name: Name, before: Before = None) -> Response:
         with database.read() as db:
-            found = describe(db, tasks.get(db, name))
-            rows = catalogue.history(db, name, cloud.name, _CHARTED, before)
+            found = describe(db, task_store.get(db, name))
+            rows = status.version_history(db, name, cloud.name, _CHARTED, before)
         return site.page(request, "task.html", task=found, rows=rows[::-1], chart=_accuracy(rows))
 
     @routes.get("/tasks/{name}/versions/{number}")
     def version(request: Request, who: Visitor, name: Name, number: Number) -> Response:
         with database.read() as db:
-            found, sees = describe(db, tasks.get(db, name)), owners.visible(db, who)
-            rows = catalogue.history(db, name, cloud.name, 1, number + 1)
+            found, sees = describe(db, task_store.get(db, name)), accounts.visible_to(db, who)
+            rows = status.version_history(db, name, cloud.name, 1, number + 1)
         if not rows or rows[0]["number"] != number:
             raise NotFound(f"task {name!r} has no version {number}")
         shares, votes = rows[0]["shares"], rows[0].get("gate", {}).get("scores", {})
@@ -79,4 +81,4 @@ def _accuracy(rows: list[dict[str, Any]]) -> Chart | None:
     numbers, means = [row["number"] for row in judged], [row["gate"]["score"] for row in judged]
     series = [Series("", numbers, means), Series("", numbers, means, "dots")]
     title = "Accuracy on the gateways' held-out data (mean recall, or R²)"
-    return charts.plot(title, "version", series, partial(axes.linear, whole=True))
+    return charts.plot(title, "version", series, partial(charts.linear, whole=True))

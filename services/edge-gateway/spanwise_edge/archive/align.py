@@ -1,22 +1,132 @@
-"""Several sensors' blocks as one record, on one grid of time."""
+"""Several sensors' blocks as one record, on one grid of time.
+
+Blocks rarely meet exactly. Repeated samples are an overlap; a small, steady mismatch is a sample
+clock that runs fast or slow; a small, random one is jitter in the timestamps; the rest are gaps.
+"""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median_high
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spanwise.errors import TooLarge
+from spanwise.node.store.database import Connection
 from spanwise.signals.resample import HALF_WIDTH, fill_short_gaps, sample_at
 from spanwise.signals.types import Record
-from spanwise.store.database import Connection
-from spanwise_edge.archive import gaps, runs, streams
+from spanwise_edge.archive import gaps, streams
 from spanwise_edge.archive.chunks import samples_of
-from spanwise_edge.archive.runs import Run
+
+_MAX_DRIFT = 0.03
+_TIMESTAMP_STEP_S = 1e-3
+_CONVINCING_VALUES = 4
+"""Fewer equal values than this can be chance."""
+
+
+class ContiguousRun(NamedTuple):
+    start: float
+    rate_hz: float
+    samples: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return self.samples.shape[1]
+
+    @property
+    def end(self) -> float:
+        return self.start + self.length / self.rate_hz
+
+
+def join(blocks: Sequence[ContiguousRun]) -> list[ContiguousRun]:
+    """`blocks` are in order of their start. Of two that cover the same time, the first counts."""
+    kept = [blocks[0]]
+    for block in blocks[1:]:
+        if block.end > kept[-1].end + 0.5 / block.rate_hz:
+            kept.append(block)
+    if seamless(kept):
+        return [kept[0]._replace(samples=np.hstack([block.samples for block in kept]))]
+    kept = _without_repeats(kept)
+    edges = [0, *(np.flatnonzero(_breaks(kept)) + 1), len(kept)]
+    return [_fit(kept[low:high]) for low, high in pairwise(edges)]
+
+
+def seamless(blocks: Sequence[ContiguousRun]) -> bool:
+    return all(a.rate_hz == b.rate_hz and abs(_mismatch(a, b)) < 0.02 for a, b in pairwise(blocks))
+
+
+def _mismatch(before: ContiguousRun, after: ContiguousRun) -> float:
+    """In samples; negative where they overlap."""
+    return (after.start - before.end) * before.rate_hz
+
+
+def _without_repeats(blocks: list[ContiguousRun]) -> list[ContiguousRun]:
+    repeats = [_repeated(*pair) for pair in pairwise(blocks)]
+    overlaps = sum(_mismatch(*pair) < -0.5 for pair in pairwise(blocks))
+    habitual = np.count_nonzero(repeats) > overlaps / 2
+    result = [blocks[0]]
+    for block, count in zip(blocks[1:], repeats, strict=True):
+        if count and (habitual or count * len(block.samples) >= _CONVINCING_VALUES):
+            block = ContiguousRun(
+                block.start + count / block.rate_hz, block.rate_hz, block.samples[:, count:]
+            )
+        result.append(block)
+    return result
+
+
+def _repeated(before: ContiguousRun, after: ContiguousRun) -> int:
+    """How many samples at the start of `after` repeat the end of `before`."""
+    expected = round(-_mismatch(before, after))
+    if expected < 1:
+        return 0
+    alike = np.flatnonzero((before.samples == after.samples[:, :1]).all(axis=0))
+    counts = before.length - alike
+    for count in [expected, *counts[np.argsort(np.abs(counts - expected))[:8]].tolist()]:
+        near = count == expected or _CONVINCING_VALUES <= count <= 2 * expected
+        tail, head = before.samples[:, -count:], after.samples[:, :count]
+        if near and count < after.length and np.array_equal(tail, head, equal_nan=True):
+            return count
+    return 0
+
+
+def _breaks(blocks: list[ContiguousRun]) -> np.ndarray:
+    """For each two neighbours, whether the second starts a new run."""
+    rates = np.array([block.rate_hz for block in blocks])
+    lengths = np.array([block.length for block in blocks[:-1]])
+    mismatch = np.array([_mismatch(*pair) for pair in pairwise(blocks)])
+    slack = np.maximum(0.5, 1.01 * _TIMESTAMP_STEP_S * rates[:-1])
+    close = np.abs(mismatch) < lengths / 2
+    if close.sum() >= 3:
+        drift = np.median((mismatch / lengths)[close])
+        mismatch = mismatch - np.clip(drift, -_MAX_DRIFT, _MAX_DRIFT) * lengths
+        scatter = np.abs(mismatch[close] - np.median(mismatch[close]))
+        slack = np.maximum(slack, 8 * np.median(scatter))
+    new_rate = np.abs(rates[1:] / rates[:-1] - 1) > _MAX_DRIFT
+    return new_rate | ~close | (np.abs(mismatch) > slack)
+
+
+def _fit(blocks: list[ContiguousRun]) -> ContiguousRun:
+    """The line through the blocks' times. The stated rate stands unless they clearly refute it."""
+    if len(blocks) == 1:
+        return blocks[0]
+    index = np.cumsum([0, *(block.length for block in blocks[:-1])])
+    times = np.array([block.start for block in blocks]) - blocks[0].start
+    period_s = 1 / float(np.median([block.rate_hz for block in blocks]))
+    if len(blocks) > 2:
+        centred = index - index.mean()
+        slope = centred @ times / (centred @ centred)
+        error = np.std(times - slope * index, ddof=2) / np.linalg.norm(centred)
+        # A few points can line up by chance, so ask more of them, as Student's t does.
+        doubt = max((4 + 100 / (len(blocks) - 2) ** 2) * error, _TIMESTAMP_STEP_S / index[-1])
+        if doubt < abs(slope - period_s) <= 1.01 * _MAX_DRIFT * period_s:
+            period_s = slope
+    start = blocks[0].start + float(np.median(times - period_s * index))
+    return ContiguousRun(start, 1 / period_s, np.hstack([block.samples for block in blocks]))
+
 
 SHORT_GAP_SAMPLES = 3
 MAX_VALUES = 1 << 27
@@ -60,7 +170,7 @@ def record(
     blocks = _blocks(db, known, start, end, rate_hz)
     if not blocks:
         return None
-    joined = {stream: runs.join(own) for stream, own in blocks.items()}
+    joined = {stream: join(own) for stream, own in blocks.items()}
     rates = {stream: median_high(b.rate_hz for b in own) for stream, own in blocks.items()}
     fastest = max(sorted(rates), key=rates.__getitem__)
     rate_hz = rate_hz or rates[fastest]
@@ -123,7 +233,7 @@ def _check_values(count: float) -> None:
 
 def _blocks(
     db: Connection, known: Sequence[Any], start: float, end: float, rate_hz: float | None
-) -> dict[int, list[Run]]:
+) -> dict[int, list[ContiguousRun]]:
     """Of the streams that have data in the range, with the neighbours that a filter reaches."""
     present = [row for row in known if row.first < end and row.last > start]
     if not present:
@@ -135,7 +245,7 @@ def _blocks(
     few = [
         row
         for row in present
-        if len(own := blocks[row.id]) < 2 * _CONTEXT_BLOCKS and not runs.seamless(own)
+        if len(own := blocks[row.id]) < 2 * _CONTEXT_BLOCKS and not seamless(own)
     ]
     if few:
         margin_s += min(_CONTEXT_BLOCKS * max(row.longest_s for row in few), _MAX_CONTEXT_S)
@@ -147,17 +257,23 @@ def _blocks(
     }
 
 
-def _read(db: Connection, present: Sequence[Any], low: float, high: float) -> dict[int, list[Run]]:
+def _read(
+    db: Connection, present: Sequence[Any], low: float, high: float
+) -> dict[int, list[ContiguousRun]]:
     widths = {row.id: len(streams.layout_of(row.layout)[0]) for row in present}
     latest = high + max(row.longest_s for row in present)
     rows = db.exec_driver_sql(_BLOCKS, (low, latest, high, json.dumps(list(widths))))
     blocks = defaultdict(list)
     for stream, first, _, own_hz, data in sorted(map(tuple, rows)):
-        blocks[stream].append(Run(first, own_hz, samples_of(data, own_hz, widths[stream])))
+        blocks[stream].append(
+            ContiguousRun(first, own_hz, samples_of(data, own_hz, widths[stream]))
+        )
     return blocks
 
 
-def _on_grid(run: Run, origin: float, rate_hz: float, count: int) -> tuple[slice, np.ndarray]:
+def _on_grid(
+    run: ContiguousRun, origin: float, rate_hz: float, count: int
+) -> tuple[slice, np.ndarray]:
     step = run.rate_hz / rate_hz
     offset = (run.start - origin) * rate_hz
     low = max(0, math.ceil(offset - 0.5))

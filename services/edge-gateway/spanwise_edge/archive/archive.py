@@ -1,32 +1,81 @@
 """The one door to a gateway's raw data. Ranges of time include `start` and exclude `end`."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress
+from itertools import accumulate, compress
+from typing import Any
 
 import numpy as np
 
-from spanwise.signals.label import Label
+from spanwise.node.store import state
+from spanwise.node.store.database import Clock, Connection, Database, insert_new
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.units import in_si
-from spanwise.store import state
-from spanwise.store.database import Clock, Connection, Database, insert_new
-from spanwise_edge.archive import (
-    align,
-    counters,
-    frames,
-    gaps,
-    labels,
-    quota,
-    rejects,
-    series,
-    streams,
-)
-from spanwise_edge.archive.chunks import Chunk, chunk_of
+from spanwise.signals.values import Label
+from spanwise_edge.archive import align, counters, gaps, labels, queries, quota, streams
+from spanwise_edge.archive.chunks import Chunk, StreamKey, chunk_of
+from spanwise_edge.archive.counters import Reject
 from spanwise_edge.archive.labels import StoredLabel
-from spanwise_edge.archive.rejects import Reject
-from spanwise_edge.archive.tables import pins
-from spanwise_edge.archive.writer import Writer
+from spanwise_edge.archive.tables import RAW, pins
+
+_INSERT = (
+    "INSERT INTO {} (serial, stream, start, end, digest, rate_hz, samples, data) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+)
+_NEWEST = "SELECT serial FROM {} ORDER BY id DESC LIMIT ?"
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._stream_ids: dict[StreamKey, int] = {}
+
+    def add(self, db: Connection, chunks: Sequence[Chunk], now: float) -> list[bool]:
+        """Whether each was new."""
+        if not chunks:
+            return []
+        ids = self._identify(db, {chunk.key for chunk in chunks})
+        before = counters.get(db, quota.WRITTEN)
+        *serials, _ = accumulate(map(_size, chunks), initial=before)
+        rows = defaultdict(list)
+        for serial, chunk in zip(serials, chunks, strict=True):
+            rows[RAW[chunk.key.kind].name].append((serial, ids[chunk.key], *chunk[1:]))
+        stored = {serial for table in rows for serial in _insert(db, table, rows[table])}
+        fresh = [serial in stored for serial in serials]
+        new = list(compress(chunks, fresh))
+        streams.extend(db, [(ids[chunk.key], chunk) for chunk in new], now)
+        labels.note_data(db, [chunk for chunk in new if chunk.key.kind != "reading"])
+        counts = Counter({"duplicates": len(chunks) - len(new)})
+        for chunk in new:
+            counts[RAW[chunk.key.kind].name] += chunk.samples if chunk.key.kind == "reading" else 1
+            counts["samples"] += chunk.samples
+        if new:
+            counts[quota.WRITTEN] = max(stored) + _size(new[-1]) - before
+        counters.add(db, counts)
+        return fresh
+
+    def _identify(self, db: Connection, keys: set[StreamKey]) -> dict[StreamKey, int]:
+        # A stream is remembered only once a later call finds it: its creation may be rolled back.
+        created = {}
+        for key in keys.difference(self._stream_ids):
+            if found := streams.find(db, key):
+                self._stream_ids[key] = found
+            else:
+                created[key] = streams.create(db, key)
+        return {key: created.get(key) or self._stream_ids[key] for key in keys}
+
+
+def _size(chunk: Chunk) -> int:
+    return len(chunk.data) + quota.ROW_BYTES
+
+
+def _insert(db: Connection, table: str, rows: list[tuple[Any, ...]]) -> Sequence[int]:
+    """The serials of the rows that were new."""
+    count = db.exec_driver_sql(_INSERT.format(table), rows).rowcount
+    if count == len(rows):
+        return [row[0] for row in rows]
+    return db.exec_driver_sql(_NEWEST.format(table), (count,)).scalars().all()
+
 
 _COUNTERS = (
     *("blocks", "readings", "frames", "samples", "duplicates", "rejected", "ignored"),
@@ -76,14 +125,18 @@ class Archive:
         """Times and values, in order of time, and in the sensor's latest unit."""
         with self.database.read() as db:
             known = streams.select(db, structure, "reading", [sensor])
-            return series.between(db, known[0], start, end) if known else (np.empty(0), np.empty(0))
+            return (
+                queries.readings_between(db, known[0], start, end)
+                if known
+                else (np.empty(0), np.empty(0))
+            )
 
     def next_time(self, structure: str, sensor: str, t: float) -> float | None:
         """The first time from `t` on at which the sensor has a reading or is inside a block."""
         with self.database.read() as db:
             found = align.next_time(db, streams.select(db, structure, "vibration", [sensor]), t)
             for stream in streams.select(db, structure, "reading", [sensor])[:1]:
-                found = min(found, series.next_time(db, stream, t))
+                found = min(found, queries.next_reading_time(db, stream, t))
         return None if found == np.inf else found
 
     def sensors(self, structure: str | None = None) -> list[streams.Sensor]:
@@ -92,16 +145,16 @@ class Archive:
 
     def frame(self, sha256: str) -> Measurement | None:
         with self.database.read() as db:
-            return frames.by_hash(db, sha256)
+            return queries.frame_by_hash(db, sha256)
 
     def frames(self, structure: str, start: float, end: float) -> list[Measurement]:
         with self.database.read() as db:
-            return frames.between(db, structure, start, end)
+            return queries.frames_between(db, structure, start, end)
 
     def frame_index(self, structure: str, start: float, end: float) -> list[tuple[str, str, float]]:
         """The sensor, SHA-256 and time of each of `frames`, without loading the images."""
         with self.database.read() as db:
-            return frames.index(db, structure, start, end)
+            return queries.frame_index(db, structure, start, end)
 
     def pin(self, db: Connection, sha256: str, holder: str) -> None:
         """The quota spares a frame as if it were labelled, until each holder unpins it."""
@@ -139,7 +192,7 @@ class Archive:
 
     def rejects(self) -> list[Reject]:
         with self.database.read() as db:
-            return rejects.latest(db)
+            return counters.latest_rejects(db)
 
     def counts(self) -> dict[str, int]:
         """Totals since the gateway was set up, then the present labels, gaps and bytes."""

@@ -1,11 +1,13 @@
-"""Counts that change in the same transaction as what they count."""
+"""The archive's counts, and the latest messages that were set aside with the reason for each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
 
 import sqlalchemy as sa
 
-from spanwise.store.database import Connection
-from spanwise_edge.archive.tables import counters
+from spanwise.node.store.database import Connection
+from spanwise_edge.archive.tables import counters, rejects
 
 # Plain SQL, since SQLAlchemy compiles an upsert afresh on every call.
 _ADD = (
@@ -22,3 +24,35 @@ def add(db: Connection, changes: Mapping[str, int]) -> None:
 
 def get(db: Connection, name: str) -> int:
     return db.scalar(_GET, {"name": name}) or 0
+
+
+KEPT = 1000
+_HEAD_BYTES = 4096
+_TEXT_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Reject:
+    received: float
+    topic: str
+    reason: str
+    size: int
+    head: bytes
+    """The start of the payload."""
+
+    @classmethod
+    def of(cls, topic: str, payload: bytes, reason: str, now: float) -> Self:
+        topic, reason = topic[:_TEXT_CHARACTERS], reason[:_TEXT_CHARACTERS]
+        return cls(now, topic, reason, len(payload), payload[:_HEAD_BYTES])
+
+
+def add_rejects(db: Connection, new: Sequence[Reject]) -> None:
+    if new:
+        ids = db.scalars(rejects.insert().returning(rejects.c.id), list(map(asdict, new))).all()
+        db.execute(rejects.delete().where(rejects.c.id <= max(ids) - KEPT))
+        add(db, {"rejected": len(new)})
+
+
+def latest_rejects(db: Connection) -> list[Reject]:
+    """The newest first."""
+    return [Reject(*row[1:]) for row in db.execute(rejects.select().order_by(rejects.c.id.desc()))]

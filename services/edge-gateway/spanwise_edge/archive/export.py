@@ -12,7 +12,7 @@ from spanwise.errors import BadInput, NotFound
 from spanwise.signals.files.writing import csv_header, csv_rows
 from spanwise.signals.types import Frame
 from spanwise.signals.values import unix_seconds
-from spanwise_edge.archive import align, series, streams
+from spanwise_edge.archive import align, queries, streams
 from spanwise_edge.archive.archive import Archive
 from spanwise_edge.archive.chunks import sample_type
 from spanwise_edge.archive.streams import Sensor
@@ -132,7 +132,7 @@ def _readings(archive: Archive, chosen: list[Sensor], start: float, end: float) 
     edges = np.linspace(start, end, pieces + 1).tolist()
     for low, high in pairwise(edges):
         with archive.database.read() as db:
-            found = [series.between(db, row, low, high) for row in known]
+            found = [queries.readings_between(db, row, low, high) for row in known]
         t = np.unique(np.concatenate([times for times, _ in found]))
         columns = {}
         for row, (times, values) in zip(known, found, strict=True):

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from spanwise.store.database import Connection
+from spanwise.node.store.database import Connection
 from spanwise_edge.archive.chunks import Chunk
 from spanwise_edge.archive.tables import gaps, streams
 

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from spanwise.errors import NotFound
-from spanwise.signals.label import Label
-from spanwise.store.database import Connection
+from spanwise.node.store.database import Connection
+from spanwise.signals.values import Label
 from spanwise_edge.archive import counters
 from spanwise_edge.archive.chunks import Chunk
 from spanwise_edge.archive.tables import labels

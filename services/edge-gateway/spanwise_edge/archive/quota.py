@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from spanwise.store import blobs, state
-from spanwise.store.database import Connection, Database
+from spanwise.node.store import blobs, state
+from spanwise.node.store.database import Connection, Database
 from spanwise_edge.archive import counters, gaps, labels
 from spanwise_edge.archive.streams import shorten
 from spanwise_edge.archive.tables import RAW, pins, streams

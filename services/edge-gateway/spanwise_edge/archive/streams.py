@@ -1,4 +1,4 @@
-"""What the archive knows of each sensor: its channels and its span of time."""
+"""What the archive knows of each sensor: its channels, its span of time, and a camera's region."""
 
 import json
 import math
@@ -10,7 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from spanwise.store.database import Connection
+from spanwise.node.store import state
+from spanwise.node.store.database import Connection, Database
+from spanwise.signals.frames import Box
 from spanwise_edge.archive import gaps
 from spanwise_edge.archive.chunks import Chunk, StreamKey
 from spanwise_edge.archive.tables import streams
@@ -126,3 +128,22 @@ def shorten(db: Connection, stream: int, samples: int) -> float | None:
     db.execute(own.values(first=None, last=None))
     gaps.forget(db, stream, math.inf)
     return None
+
+
+Regions = dict[tuple[str, str], Box]
+"""By structure and sensor."""
+
+_REGIONS_KEY = "cameras/regions"
+
+
+def store_regions(database: Database, regions: Regions) -> None:
+    with database.write() as db:
+        state.put(db, _REGIONS_KEY, [[*camera, box] for camera, box in regions.items()])
+
+
+def stored_regions(database: Database) -> Regions:
+    with database.read() as db:
+        return {
+            (structure, sensor): tuple(box)
+            for structure, sensor, box in state.get(db, _REGIONS_KEY, [])
+        }

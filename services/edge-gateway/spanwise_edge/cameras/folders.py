@@ -10,13 +10,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from spanwise.errors import BadInput
+from spanwise.monitoring.findings import Finding
 from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
-from spanwise_edge.archive import rejects
-from spanwise_edge.cameras.settings import Camera
+from spanwise_edge.archive import counters
+from spanwise_edge.cameras.settings import CameraSettings
 from spanwise_edge.cameras.tables import watched_files
-from spanwise_edge.incidents.book import Incidents
-from spanwise_edge.incidents.finding import Finding
+from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.ingest import Ingest
 
 _POLL_S = 0.5
@@ -31,7 +31,7 @@ Listing = dict[bytes, tuple[str, float]]
 
 
 class WatchedFolder:
-    def __init__(self, camera: Camera, ingest: Ingest, incidents: Incidents) -> None:
+    def __init__(self, camera: CameraSettings, ingest: Ingest, incidents: Incidents) -> None:
         self._camera = camera
         self._ingest = ingest
         self._incidents = incidents
@@ -87,7 +87,7 @@ class WatchedFolder:
             if time.monotonic() - self._waiting[mark] >= _WRITING_S:  # else a slow copy, maybe
                 name = os.fsencode(path).decode(errors="replace")
                 with self._database.write() as db:
-                    rejects.add(db, [rejects.Reject.of(name, data, str(error), now)])
+                    counters.add_rejects(db, [counters.Reject.of(name, data, str(error), now)])
                 self._remember({mark}, set())
             return None
 

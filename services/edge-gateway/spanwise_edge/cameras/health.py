@@ -4,9 +4,9 @@ import statistics
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
-from spanwise_edge.cameras.quality import DARK_LEVEL, GLARE_LEVEL, Quality
-from spanwise_edge.cameras.settings import Camera, Fault
-from spanwise_edge.incidents.finding import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.signals.frames import DARK_LEVEL, GLARE_LEVEL, FrameQuality
+from spanwise_edge.cameras.settings import CameraSettings, Fault
 
 TO_RAISE: dict[Fault, int] = {"dark": 3, "glare": 3, "blurred": 5, "frozen": 5}
 """Frames in a row, so that a passing train or its headlight is no fault."""
@@ -22,18 +22,18 @@ _SUMMARIES: dict[Fault, str] = {
 }
 
 
-class Health:
+class CameraHealth:
     """One camera. `usual` is the sharpness of its latest sound frames."""
 
-    def __init__(self, camera: Camera, usual: Iterable[float] = ()) -> None:
+    def __init__(self, camera: CameraSettings, usual: Iterable[float] = ()) -> None:
         self.camera = camera
         self.usual = deque(usual, _USUAL_FRAMES)
-        self._last: Quality | None = None
+        self._last: FrameQuality | None = None
         self._runs: Counter[Fault] = Counter()
         """Frames in a row with the fault, or if negative, without it."""
         self._since: dict[Fault, float] = {}
 
-    def see(self, t: float, quality: Quality) -> Iterator[Change]:
+    def see(self, t: float, quality: FrameQuality) -> Iterator[Change]:
         found = self._faults(quality)
         self._last = quality
         if not any(found.values()):
@@ -57,7 +57,7 @@ class Health:
             elif run == -_TO_CLEAR:
                 yield Cleared(self.camera.structure, cause, t)
 
-    def _faults(self, quality: Quality) -> dict[Fault, Evidence | None]:
+    def _faults(self, quality: FrameQuality) -> dict[Fault, Evidence | None]:
         """None for each that the frame rules out. A blank frame says nothing of the last two."""
         sensor = self.camera.sensor
         dark = Evidence(sensor, DARK_LEVEL, quality.brightest, "grey level")

@@ -9,12 +9,12 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from spanwise.errors import BadInput, Forbidden, NotFound
+from spanwise.node.web.auth import Admin, Reader, Uploader
 from spanwise.settings import Name
 from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.values import unix_seconds
-from spanwise.web.auth import Admin, Reader, Uploader
-from spanwise_edge.cameras.watch import Cameras
+from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.ingest import Ingest
 
 _PATIENCE_S = 20.0

@@ -4,14 +4,14 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator
 
+from spanwise.federation.tasks.images import Recall
 from spanwise.settings import LocalPath, Name, Settings
 from spanwise.signals.frames import WHOLE, Region
-from spanwise.tasks.images import Recall
 
 Fault = Literal["dark", "glare", "blurred", "frozen"]
 
 
-class Camera(Settings):
+class CameraSettings(Settings):
     structure: Name
     sensor: Name
     region: Region = WHOLE
@@ -25,7 +25,7 @@ class Camera(Settings):
     """Those that open an incident."""
 
 
-def _each_once(cameras: tuple[Camera, ...]) -> tuple[Camera, ...]:
+def _each_once(cameras: tuple[CameraSettings, ...]) -> tuple[CameraSettings, ...]:
     if len({(camera.structure, camera.sensor) for camera in cameras}) < len(cameras):
         raise ValueError("a camera is listed twice")
     folders = [camera.folder.resolve() for camera in cameras if camera.folder]
@@ -35,4 +35,4 @@ def _each_once(cameras: tuple[Camera, ...]) -> tuple[Camera, ...]:
     return cameras
 
 
-CameraList = Annotated[tuple[Camera, ...], AfterValidator(_each_once)]
+CameraList = Annotated[tuple[CameraSettings, ...], AfterValidator(_each_once)]

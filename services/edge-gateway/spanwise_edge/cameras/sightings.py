@@ -1,18 +1,22 @@
 """The frames that a person should see: alarms, and those that the model is unsure of."""
 
+import io
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
+from PIL import Image
 
 from spanwise.errors import NotFound
 from spanwise.federation.tables import tasks
-from spanwise.store.database import Connection
+from spanwise.node.store.database import Connection
+from spanwise.signals.frames import opened, upright
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.tables import frames, labels
 from spanwise_edge.cameras.tables import sightings
-from spanwise_edge.cameras.threshold import doubt
-from spanwise_edge.incidents.book import Incidents
+from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.learning.models.images.threshold import doubt
 
 KEPT = 50
 """Of each camera and task: so many alarms and so many uncertain frames, besides incidents' own."""
@@ -114,3 +118,30 @@ def _newest(db: Connection, which: sa.ColumnElement[bool]) -> set[int]:
     )
     ranked = sa.select(_c.id, age.label("age")).where(which).subquery()
     return set(db.scalars(sa.select(ranked.c.id).where(ranked.c.age <= KEPT)))
+
+
+_HOT = (255, 40, 0)
+_OPACITY = 0.6
+
+
+def heat_png(heat: np.ndarray) -> bytes:
+    """`heat` covers the whole upright frame, from 0 to 1."""
+    return _saved(Image.fromarray((255 * heat).astype(np.uint8)), "PNG")
+
+
+def picture(data: bytes, side_px: int, heat_map: bytes | None = None) -> bytes:
+    """A JPEG whose longer side is at most `side_px`."""
+    with opened(data) as image:
+        shown = upright(image, "RGB", min(1, side_px / max(image.size))).copy()
+    shown.thumbnail((side_px, side_px))
+    if heat_map:
+        with opened(heat_map) as heat:
+            mask = heat.resize(shown.size, Image.Resampling.BILINEAR)
+        shown.paste(_HOT, mask=mask.point(lambda level: int(_OPACITY * level)))
+    return _saved(shown, "JPEG")
+
+
+def _saved(image: Image.Image, form: str) -> bytes:
+    file = io.BytesIO()
+    image.save(file, form)
+    return file.getvalue()

@@ -1,15 +1,19 @@
-"""An incident as it is stored and shown, and a person's verdict on it."""
+"""An incident as it is stored and shown, a person's verdict on it, and the verdict's label."""
 
 import math
 import secrets
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from spanwise.monitoring import Status
+from spanwise.errors import BadInput
+from spanwise.federation.tasks.classifier import Classifier
+from spanwise.federation.tasks.task import Task
+from spanwise.monitoring.findings import Evidence, Finding, IncidentKind, IncidentStatus
 from spanwise.settings import Name, Settings, Text
-from spanwise_edge.incidents.finding import Evidence, Finding, Kind
+from spanwise.signals.values import Label
 
 Outcome = Literal["confirmed", "false-alarm", "sensor-fault", "inconclusive"]
 Note = Annotated[str, Field(max_length=4000)]
@@ -41,10 +45,10 @@ class Incident(BaseModel):
     id: str
     structure: str
     cause: str
-    kind: Kind
+    kind: IncidentKind
     source: str
     level: str | None
-    status: Status = "open"
+    status: IncidentStatus = "open"
     active: bool = True
     """Whether the cause is still there, which is apart from what people have done about it."""
     since: float
@@ -89,3 +93,41 @@ class Incident(BaseModel):
 
 def _for_json(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def label_for(incident: Incident, verdict: Verdict, tasks: Iterable[Task]) -> Label | None:
+    """None where the verdict says nothing of the structure, or it is not plain which label."""
+    asked = verdict.task is not None or verdict.label is not None
+    if incident.kind != "structure" or verdict.verdict not in ("confirmed", "false-alarm"):
+        if asked:
+            raise BadInput("only a structural incident, confirmed or a false alarm, takes a label")
+        return None
+    kinds = ("images",) if incident.frame else ("vibration", "fused")
+    models = {
+        task.name: task.model
+        for task in tasks
+        if isinstance(task.model, Classifier) and task.model.kind in kinds
+    }
+    name = verdict.task or incident.task
+    plain = [each for each, model in models.items() if model.kind == kinds[0]]
+    if name is None and len(plain) == 1 and (asked or incident.source == "vibration"):
+        [name] = plain
+    if name is None or name not in models:
+        if asked:
+            raise BadInput(f"give the `task` to label, from: {', '.join(models) or 'none here'}")
+        return None
+    model = models[name]
+    faults = [label for label in model.labels if label != model.normal]
+    if verdict.verdict == "false-alarm":
+        label = verdict.label or model.normal
+    else:
+        label = verdict.label or (faults[0] if len(faults) == 1 else None)
+        label = label or (incident.label if name == incident.task else None)
+    if label is None and not asked:
+        return None
+    if label not in model.labels:
+        raise BadInput(f"give a `label` of {name}: {', '.join(model.labels)}")
+    subject: dict[str, object] = {"frame": incident.frame}
+    if incident.frame is None:
+        subject = {"from": incident.since, "to": max(incident.latest, incident.since + 1)}
+    return Label.model_validate({"task": name, "label": label, "group": incident.id} | subject)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from spanwise.monitoring import IncidentQuery
+from spanwise.monitoring.findings import IncidentQuery
+from spanwise.node.web.auth import Admin, Reader
 from spanwise.settings import Settings
-from spanwise.web.auth import Admin, Reader
-from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.incidents.incident import Incident, Note, Verdict
+from spanwise_edge.incidents.service import Incidents
 
 
 class Remark(Settings):

@@ -1,7 +1,6 @@
 """From an MQTT message to stored data: decode, commit, acknowledge, then tell the listeners."""
 
-from spanwise_edge.ingest.ingest import Ingest
-from spanwise_edge.ingest.listeners import Listener
+from spanwise_edge.ingest.ingest import Ingest, Listener
 from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.settings import IngestSettings
 

@@ -2,19 +2,52 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from spanwise.errors import BadInput, SpanwiseError, TooLarge, Unavailable
+from spanwise.node.store import state
+from spanwise.node.store.database import Connection, Database
 from spanwise.signals import wire
-from spanwise.signals.label import Label
 from spanwise.signals.types import Frame, Measurement, Record
-from spanwise_edge.archive.rejects import Reject
-from spanwise_edge.ingest import mapped, plugins
-from spanwise_edge.ingest.mapping import Mapping
-from spanwise_edge.ingest.memory import Memory
-from spanwise_edge.ingest.message import Message, Repeated, Stale
+from spanwise.signals.values import Label
+from spanwise_edge.archive.counters import Reject
+from spanwise_edge.ingest import message, payloads
+from spanwise_edge.ingest.message import Message, Repeated, Stale, checked_output
 from spanwise_edge.ingest.points import slow_as_readings
-from spanwise_edge.ingest.settings import IngestSettings
+from spanwise_edge.ingest.settings import IngestSettings, Mapping
 from spanwise_edge.ingest.uptime import UptimeClock
+
+
+class DecoderState:
+    """JSON values that are saved in the same transaction as the data that changed them."""
+
+    def __init__(self, database: Database | None = None) -> None:
+        self._database = database
+        self._values: dict[str, Any] = {}
+        self._unsaved: set[str] = set()
+
+    def get(self, key: str) -> Any:
+        if key not in self._values and self._database is not None:
+            with self._database.read() as db:
+                return state.get(db, f"ingest/{key}")
+        return self._values.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        self._values[key] = value
+        self._unsaved.add(key)
+
+    def save(self, db: Connection) -> None:
+        for key in self._unsaved:
+            state.put(db, f"ingest/{key}", self._values[key])
+
+    def forget_unsaved(self) -> None:
+        """Messages that were not stored will come again, and must not look like repeats."""
+        while self._unsaved:
+            del self._values[self._unsaved.pop()]
+
+    def committed(self) -> None:
+        self._unsaved.clear()
+
 
 MAX_SENSORS = 10_000
 _CLOCK_IS_SET = 1e8
@@ -32,11 +65,13 @@ class Batch:
 
 
 class Decoder:
-    def __init__(self, settings: IngestSettings, memory: Memory) -> None:
+    def __init__(self, settings: IngestSettings, memory: DecoderState) -> None:
         self.sensors: set[tuple[str, str]] = set()
         self._settings = settings
         self._memory = memory
-        self._plugins = {m.plugin: plugins.load(m.plugin) for m in settings.mappings if m.plugin}
+        self._plugins = {
+            m.plugin: message.load_plugin(m.plugin) for m in settings.mappings if m.plugin
+        }
 
     def filters(self) -> list[str]:
         """The topics to subscribe to."""
@@ -105,9 +140,9 @@ class Decoder:
         message.structure = mapping.structure or names.get("structure")
         message.sensor = mapping.sensor or names.get("sensor")
         if mapping.plugin:
-            return list(map(plugins.checked, self._plugins[mapping.plugin](message)))
+            return list(map(checked_output, self._plugins[mapping.plugin](message)))
         metadata = self._metadata(mapping, message.topic)
-        items = mapped.measurements(mapping, message, names.get("channel", "value"), metadata)
+        items = payloads.measurements(mapping, message, names.get("channel", "value"), metadata)
         if not items and not message.problems:
             raise BadInput("the mapping finds no values in the message")
         return self._timed(items, message) if mapping.clock == "boot" else items
@@ -119,7 +154,7 @@ class Decoder:
         timed = []
         for key, own in by_sensor.items():
             clock = UptimeClock(**self._memory.get(key) or {})
-            timed += mapped.on_real_time(own, message, clock)
+            timed += payloads.on_real_time(own, message, clock)
             self._memory.put(key, vars(clock))
         return timed
 

@@ -1,23 +1,78 @@
-"""The running part: takes each batch from the broker to the archive, and then to the listeners."""
+"""Takes each batch from the broker to the archive, and then to listeners on their own threads."""
 
 import logging
+import threading
 import zlib
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Self
 
 from spanwise.errors import Unavailable
-from spanwise.loops import Loop
-from spanwise.signals.types import Frame, Measurement
-from spanwise_edge.archive import Archive, counters, labels, quota, rejects
-from spanwise_edge.ingest.decoder import Batch, Decoder
-from spanwise_edge.ingest.listeners import Feed, Listener
-from spanwise_edge.ingest.memory import Memory
+from spanwise.node.loops import Loop
+from spanwise.signals.types import Frame, Measurement, Record
+from spanwise_edge.archive import Archive, counters, labels, quota
+from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
 from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.ingest.subscriber import Delivery, Subscriber
 
 log = logging.getLogger(__name__)
+
+Listener = Callable[[list[Measurement]], object]
+
+MAX_WAITING_BYTES = 64 << 20
+_OBJECT_BYTES = 500
+_IDLE_S = 3600.0
+
+
+class ListenerQueue(Loop):
+    """A listener that falls too far behind misses the oldest. They are still in the archive."""
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__("ingest listener", self._deliver)
+        self.missed = 0
+        self.failures = 0
+        self._listener = listener
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[int, list[Measurement]]] = deque()
+        self._bytes = 0
+
+    def offer(self, items: list[Measurement]) -> None:
+        size = sum(map(_size, items))
+        with self._lock:
+            while self._waiting and self._bytes + size > MAX_WAITING_BYTES:
+                freed, dropped = self._waiting.popleft()
+                self._bytes -= freed
+                self.missed += len(dropped)
+            self._waiting.append((size, items))
+            self._bytes += size
+        self.wake()
+
+    @property
+    def is_behind(self) -> bool:
+        """While this is false, there is room for the largest message."""
+        return self._bytes > MAX_WAITING_BYTES // 8
+
+    def _deliver(self) -> float:
+        with self._lock:
+            items = [item for _, batch in self._waiting for item in batch]
+            self._waiting.clear()
+            self._bytes = 0
+        try:
+            if items:
+                self._listener(items)
+        except Exception:
+            self.failures += 1
+            log.exception("a listener failed on %d measurements, which are stored", len(items))
+        return _IDLE_S
+
+
+def _size(item: Measurement) -> int:
+    if isinstance(item.value, Record):
+        return _OBJECT_BYTES + item.value.samples.nbytes
+    return _OBJECT_BYTES + (len(item.value.data) if isinstance(item.value, Frame) else 0)
+
 
 _RETRY_S = 0.5
 _QUOTA_EVERY_S = 2.0
@@ -40,10 +95,10 @@ class Ingest:
     ) -> None:
         self.archive = archive
         self.settings = settings
-        self.feeds = [Feed(listener) for listener in listeners]
-        self._repeats = [Feed(repeated)] if repeated else []
+        self.feeds = [ListenerQueue(listener) for listener in listeners]
+        self._repeats = [ListenerQueue(repeated)] if repeated else []
         self.quota_bytes = quota.limit_bytes(archive.database, settings.quota_gb)
-        self._memory = Memory(archive.database)
+        self._memory = DecoderState(archive.database)
         self._decoder = Decoder(settings, self._memory)
         self._decoder.sensors.update((each.structure, each.sensor) for each in archive.sensors())
         self._storage_problem: str | None = None
@@ -136,7 +191,7 @@ class Ingest:
             new = self.archive.add_within(db, batch.measurements)
             for structure, label, retained in batch.labels:
                 labels.add(db, structure, label, replace=not retained)
-            rejects.add(db, batch.rejects)
+            counters.add_rejects(db, batch.rejects)
             counters.add(db, batch.skipped)
             self._memory.save(db)
         self._memory.committed()

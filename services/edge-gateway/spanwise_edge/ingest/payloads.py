@@ -1,20 +1,29 @@
-"""Finding values inside a device's payload."""
+"""Applies a mapping to a device's payload: document, records, channels, time, unit."""
 
 import base64
 import struct
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from spanwise.errors import BadInput
-from spanwise.signals import wire
-from spanwise_edge.ingest.mapping import Channel, Mapping
+from spanwise.signals import units, wire
+from spanwise.signals.types import Measurement, Record
+from spanwise.signals.values import number, unix_seconds
+from spanwise_edge.ingest import senml
+from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.points import Point, check_count, gather
+from spanwise_edge.ingest.settings import MappedChannel, Mapping
+from spanwise_edge.ingest.uptime import UptimeClock
 
 _WILD = ("*", "{structure}", "{sensor}")
 
 
-def document(mapping: Mapping, payload: bytes) -> Any:
+def decode_document(mapping: Mapping, payload: bytes) -> Any:
     """JSON as it is; a binary payload as its `header` fields and its `body`."""
     if mapping.format != "binary":
         return wire.read_json(payload)
@@ -55,7 +64,7 @@ def records(value: Any, keys: Sequence[str | int]) -> Iterator[tuple[dict[str, s
         raise BadInput(f"`records_at` finds no object or array at {keys[0]}")
 
 
-def values(mapping: Mapping, channel: Channel, record: Any) -> np.ndarray:
+def channel_values(mapping: Mapping, channel: MappedChannel, record: Any) -> np.ndarray:
     """A channel's scaled samples, or its one value as an array of no dimensions."""
     if channel.status_at is not None:
         status = at(record, channel.status_at)
@@ -87,8 +96,125 @@ def text_bytes(text: Any, encoding: str) -> bytes:
         raise BadInput(f"{text!r:.40} is not {encoding}") from None
 
 
-def _unpack(data: bytes, sample_type: str | None, channel: Channel) -> np.ndarray:
+def _unpack(data: bytes, sample_type: str | None, channel: MappedChannel) -> np.ndarray:
     try:
         return np.frombuffer(data, sample_type, channel.count or -1)
     except ValueError:
         raise BadInput(f"{len(data)} bytes do not hold whole samples of {sample_type}") from None
+
+
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def measurements(
+    mapping: Mapping, message: Message, channel: str, metadata: Any
+) -> list[Measurement]:
+    """On the mapping's clock. `channel` names the one channel of a binary payload."""
+    if mapping.format == "image" and mapping.image_at is None:
+        frame = wire.decode_frame(message.payload, message.arrival())
+        return [Measurement(wire.name(message.structure), wire.name(message.sensor), frame)]
+    document = decode_document(mapping, message.payload)
+    if mapping.format == "senml":
+        return list(gather(senml.points(mapping, message, document), mapping.rate_hz))
+    parts: list[Measurement | Point] = []
+    for names, record in records(document, mapping.records_at):
+        if metadata is not None and isinstance(record, dict):
+            record = record | {"metadata": metadata}
+        parts += _parts(mapping, message, names, record, channel)
+        check_count(len(parts) + len(message.problems))
+    points = [part for part in parts if isinstance(part, Point)]
+    whole = [part for part in parts if isinstance(part, Measurement)]
+    return [*whole, *gather(points, mapping.rate_hz)]
+
+
+def on_real_time(
+    items: list[Measurement], message: Message, clock: UptimeClock
+) -> list[Measurement]:
+    """One device's measurements, moved from its uptime to Unix time."""
+    uptime_s = max(i.value.end if isinstance(i.value, Record) else i.value.t for i in items)
+    clock.observe(uptime_s, message.arrival(), zlib.crc32(message.payload))
+    moved = []
+    for item in items:
+        value: Any = item.value
+        if isinstance(value, Record):
+            value = replace(
+                value, start=clock.unix(value.start), rate_hz=value.rate_hz / clock.stretch
+            )
+        else:
+            value = replace(value, t=clock.unix(value.t))
+        moved.append(replace(item, value=value))
+    return moved
+
+
+def _parts(
+    mapping: Mapping, message: Message, names: dict[str, str], record: Any, channel: str
+) -> Iterator[Measurement | Point]:
+    structure = wire.name(names.get("structure", message.structure))
+    sensor = names.get("sensor", message.sensor)
+    if sensor is None and mapping.sensor_at is not None:
+        sensor = str(at(record, mapping.sensor_at))
+    sensor = wire.name(sensor)
+    t = _time(mapping, message, record)
+    if mapping.image_at is not None:
+        image = text_bytes(at(record, mapping.image_at), mapping.encoding or "base64")
+        yield Measurement(structure, sensor, wire.decode_frame(image, t))
+        return
+    by_length = defaultdict(list)
+    for name, spec in _channels(mapping, record, channel).items():
+        try:
+            values = channel_values(mapping, spec, record)
+            unit = _unit(mapping, spec, name, record)
+            if np.ndim(values):
+                by_length[len(values)].append((wire.name(name), unit, values))
+            else:
+                yield Point(structure, sensor, wire.name(name), unit, t, number(values, name))
+        except BadInput as error:
+            message.problems.append(f"{name:.40}: {error}")
+    if len(by_length) > 1:
+        raise BadInput("the channels have different numbers of samples")
+    for length, channels in by_length.items():
+        channel_names, each, rows = zip(*channels, strict=True)
+        block = wire.checked_record(
+            t, _rate_hz(mapping, record), channel_names, each, np.array(rows)
+        )
+        if mapping.time_marks == "last" or mapping.clock == "arrival":
+            block = replace(block, start=t - (length - 1) / block.rate_hz)
+        yield Measurement(structure, sensor, block)
+
+
+def _channels(mapping: Mapping, record: Any, channel: str) -> dict[str, MappedChannel]:
+    if mapping.channels:
+        return mapping.channels
+    if mapping.format == "binary":
+        return {channel: MappedChannel(at=("body",))}
+    found = at(record, mapping.channels_at)
+    if not isinstance(found, dict):
+        return {channel: MappedChannel(at=mapping.channels_at)}
+    taken = {mapping.time_at, mapping.nanoseconds_at, mapping.rate_at, mapping.unit_at}
+    taken |= {mapping.sensor_at, ("metadata",)}
+    paths = {name: (*mapping.channels_at, name) for name in found}
+    return {name: MappedChannel(at=path) for name, path in paths.items() if path not in taken}
+
+
+def _time(mapping: Mapping, message: Message, record: Any) -> float:
+    if mapping.clock == "arrival" or mapping.time_at is None:
+        return message.arrival()
+    t = at(record, mapping.time_at)
+    if mapping.time_unit != "s":
+        t = number(t, "time") / _PER_SECOND[mapping.time_unit]
+    if mapping.nanoseconds_at is not None:
+        t = number(t, "time") + number(at(record, mapping.nanoseconds_at), "time") / 1e9
+    return unix_seconds(t)
+
+
+def _rate_hz(mapping: Mapping, record: Any) -> float:
+    if mapping.rate_hz is not None:
+        return mapping.rate_hz
+    if mapping.rate_at is None:
+        raise BadInput("an array of samples needs `rate_hz` or `rate_at` in its mapping")
+    return number(at(record, mapping.rate_at), "rate")
+
+
+def _unit(mapping: Mapping, channel: MappedChannel, name: str, record: Any) -> str:
+    unit = channel.unit or mapping.units.get(name) or mapping.unit
+    return unit or units.require(mapping.unit_at and at(record, mapping.unit_at))

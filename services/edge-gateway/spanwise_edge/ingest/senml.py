@@ -6,9 +6,9 @@ from typing import Any
 from spanwise.errors import BadInput
 from spanwise.signals import units, wire
 from spanwise.signals.values import number, unix_seconds
-from spanwise_edge.ingest.mapping import Mapping
 from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.points import Point
+from spanwise_edge.ingest.settings import Mapping
 
 _RELATIVE_BELOW = 2**28
 _NOT_IN_NAMES = str.maketrans("/\\+#", "....")

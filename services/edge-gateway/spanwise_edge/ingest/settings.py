@@ -1,12 +1,187 @@
-"""A gateway's `[ingest]` section."""
+"""A gateway's `[ingest]` settings: how devices' topics and payloads become measurements."""
 
-from typing import Self
+import re
+import struct
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanwise.mqtt import Broker
 from spanwise.settings import Name, Settings
-from spanwise_edge.ingest.mapping import Mapping
+from spanwise.signals.units import KnownUnit
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "openeew": {
+        "sensor_at": "device_id",
+        "channels_at": "traces",
+        "time_at": "device_t",
+        "time_marks": "last",
+        "rate_at": "sr",
+        "unit": "gal",
+    },
+    "thingsboard": {
+        "records_at": ["{sensor}", "*"],
+        "channels_at": "values",
+        "time_at": "ts",
+        "time_unit": "ms",
+    },
+    "senml": {"format": "senml"},
+    "cp-sens": {
+        "format": "binary",
+        "header": "<HHQQQ",
+        "header_length_field": 0,
+        "sample_type": "<f4",
+        "time_at": ["header", 2],
+        "nanoseconds_at": ["header", 3],
+        "metadata_topic": "metadata",
+        "rate_at": ["metadata", "Analysis chain", 0, "Sampling"],
+        "unit_at": ["metadata", "Data", "Unit"],
+    },
+    "esp32": {"clock": "boot", "time_at": "t", "time_unit": "ms"},
+    "io-link": {"clock": "arrival", "encoding": "hex", "sample_type": ">i2"},
+    "lorawan": {"clock": "arrival", "encoding": "base64", "sample_type": ">i2"},
+    "camera": {"format": "image"},
+}
+
+_PLACEHOLDERS = ("{structure}", "{sensor}", "{channel}")
+
+
+def _struct_format(layout: str) -> str:
+    if not re.fullmatch(r"[<>](\d{0,4}[xbBhHiIqQefd])+", layout) or not struct.calcsize(layout):
+        raise ValueError("must be < or >, then the letters of Python's struct, such as <HHQ")
+    return layout
+
+
+Keys = Annotated[
+    tuple[str | int, ...], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)
+]
+"""The way to a value: keys of objects and indexes of arrays. One key needs no list."""
+SampleType = Annotated[str, Field(pattern=r"^([<>]([iu][1248]|f[248])|[iu]1)$")]
+"""Byte order, kind and size: `>i2` is a big-endian, signed, two-byte integer."""
+
+
+class MappedChannel(Settings):
+    """Whatever it leaves unset comes from its mapping."""
+
+    at: Keys
+    unit: KnownUnit | None = None
+    scale: float | None = None
+    offset: float | None = None
+    encoding: Literal["hex", "base64"] | None = None
+    sample_type: SampleType | None = None
+    skip_bytes: int = Field(default=0, ge=0)
+    count: int | None = Field(default=None, ge=1)
+    status_at: Keys | None = None
+    status_ok: tuple[int | str | bool, ...] = (200,)
+
+
+class Mapping(Settings):
+    topic: str
+    preset: str | None = None
+    format: Literal["json", "binary", "senml", "image"] = "json"
+    plugin: str | None = None
+    structure: Name | None = None
+    sensor: Name | None = None
+    sensor_at: Keys | None = None
+
+    header: Annotated[str, AfterValidator(_struct_format)] | None = None
+    header_length_field: int | None = Field(default=None, ge=0)
+    metadata_topic: Name | None = None
+    records_at: Keys = ()
+    channels_at: Keys = ()
+    channels: dict[Name, MappedChannel] = Field(default_factory=dict)
+    image_at: Keys | None = None
+
+    clock: Literal["unix", "boot", "arrival"] = "unix"
+    time_at: Keys | None = None
+    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    nanoseconds_at: Keys | None = None
+    time_marks: Literal["first", "last"] = "first"
+    rate_hz: float | None = Field(default=None, gt=0)
+    rate_at: Keys | None = None
+
+    unit: KnownUnit | None = None
+    units: dict[str, KnownUnit] = Field(default_factory=dict)
+    unit_at: Keys | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+    encoding: Literal["hex", "base64"] | None = None
+    sample_type: SampleType | None = None
+
+    @cached_property
+    def levels(self) -> list[str]:
+        return self.topic.split("/")
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Matches the topic, with a group for each placeholder."""
+        wild = {"+": "[^/]*"} | {name: f"(?P<{name[1:-1]}>[^/]*)" for name in _PLACEHOLDERS}
+        text = "/".join(wild.get(level) or re.escape(level) for level in self.levels)
+        return re.compile(re.sub(r"(^|/)\\#$", r"(?:\1.*)?", text))
+
+    def filters(self, structures: tuple[str, ...]) -> list[str]:
+        """What to subscribe to. Metadata comes first, since the data needs it."""
+        wild = dict.fromkeys(_PLACEHOLDERS, "+")
+        found = []
+        for structure in structures or ["+"]:
+            levels = [(wild | {"{structure}": structure}).get(part, part) for part in self.levels]
+            if self.metadata_topic:
+                found.append("/".join([*levels[:-1], self.metadata_topic]))
+            found.append("/".join(levels))
+        return found
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_preset(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or fields.get("preset") is None:
+            return fields
+        if str(fields["preset"]) not in PRESETS:
+            raise ValueError(f"the presets are {', '.join(PRESETS)}")
+        return PRESETS[fields["preset"]] | fields
+
+    @model_validator(mode="after")
+    def _has_a_valid_topic(self) -> Self:
+        plain = [level for level in self.levels if level not in (*_PLACEHOLDERS, "+")]
+        if self.levels[-1] == "#":
+            plain.pop()
+        if (
+            not self.topic
+            or not self.topic.isprintable()
+            or any(set(level) & set("+#{}") for level in plain)
+            or any(self.levels.count(name) > 1 for name in _PLACEHOLDERS)
+        ):
+            raise ValueError(
+                f"`topic` may have +, a final #, and one each of {', '.join(_PLACEHOLDERS)}, "
+                "all as whole levels"
+            )
+        if self.metadata_topic and self.levels[-1] not in plain:
+            raise ValueError("`metadata_topic` replaces the last level, so that must be plain text")
+        return self
+
+    @model_validator(mode="after")
+    def _leaves_nothing_to_guess(self) -> Self:
+        if self.plugin:
+            return self
+        named = {*self.levels, *self.records_at}
+        if self.structure is None and "{structure}" not in named:
+            raise ValueError("set `structure`, or put {structure} in the topic")
+        if self.format == "senml":
+            return self
+        if self.sensor is None and self.sensor_at is None and "{sensor}" not in named:
+            raise ValueError("set `sensor` or `sensor_at`, or put {sensor} in the topic")
+        if self.format == "image":
+            return self
+        if self.time_at is None and self.clock != "arrival":
+            raise ValueError('set `time_at`, or `clock = "arrival"` if the device sends no time')
+        each = [channel.unit or name in self.units for name, channel in self.channels.items()]
+        if not (self.unit or self.unit_at or (all(each) if each else self.units)):
+            raise ValueError("every channel needs a unit: set `unit`, `units` or `unit_at`")
+        for channel in list(self.channels.values()) or [MappedChannel(at=())]:
+            packed = channel.encoding or self.encoding or self.format == "binary"
+            if packed and not (channel.sample_type or self.sample_type):
+                raise ValueError('set `sample_type`, such as ">i2" or "<f4"')
+        return self
 
 
 class IngestSettings(Settings):

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from spanwise.errors import BadInput
-from spanwise.tasks.images import ImageModel
-from spanwise.tasks.vibration import VibrationModel
-from spanwise_edge.learning import device
-from spanwise_edge.learning.network import Network
+from spanwise.federation.tasks.images import ImageModel
+from spanwise.federation.tasks.vibration import VibrationModel
+from spanwise_edge.learning.models import network
+from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.predictor import Predictor
 
 TOLERANCE = 0.01
@@ -46,7 +46,7 @@ def to_onnx(predictor: Predictor) -> Exported:
         raise BadInput("ONNX needs an extra: pip install 'spanwise[onnx]'")
     traced, trial, meaning = _samples(predictor)
     whole = _Whole(predictor.network).eval()
-    with device.float32(), torch.no_grad():
+    with network.float32(), torch.no_grad():
         program, expected = _trace(whole, traced), whole(trial).numpy()
     program.model.metadata_props["spanwise"] = predictor.description.model.model_dump_json()
     data = program.model_proto.SerializeToString()

@@ -13,14 +13,13 @@ from spanwise.federation.model_file import ModelFile
 from spanwise.signals.files import read_record
 from spanwise.signals.frames import read_frame
 from spanwise.signals.types import Frame
-from spanwise_edge.kinds.images import Images
-from spanwise_edge.kinds.images.heat import heat_map
-from spanwise_edge.kinds.images.kind import Sighted
-from spanwise_edge.kinds.images.tiling import View
-from spanwise_edge.learning import device
-from spanwise_edge.learning.examples import embed
-from spanwise_edge.learning.models import network_of
-from spanwise_edge.learning.trainer import outputs_of
+from spanwise_edge.learning.models import network
+from spanwise_edge.learning.models.examples import embed
+from spanwise_edge.learning.models.images.heat import heat_map
+from spanwise_edge.learning.models.images.kind import ImageKind, ImagePrediction
+from spanwise_edge.learning.models.images.tiling import FrameRegion
+from spanwise_edge.learning.models.kinds import network_of
+from spanwise_edge.learning.models.network import outputs_of
 
 
 class Predictor:
@@ -44,19 +43,21 @@ class Predictor:
 
     def inputs(self, value: Any, structure: str = "") -> Tensor:
         if isinstance(value, Path | str):
-            value = (read_frame if isinstance(self.kind, Images) else read_record)(Path(value))
-        return self.kind.inputs(self.kind.situate(value, structure))
+            value = (read_frame if isinstance(self.kind, ImageKind) else read_record)(Path(value))
+        return self.kind.inputs(self.kind.attach_reference(value, structure))
 
     def outputs(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """For `kind.answer`. Inputs whose rows are alike go faster together."""
-        with device.float32(self._exact):
+        with network.float32(self._exact):
             outputs = outputs_of(self.network, embed(self.network, torch.cat(list(inputs))))
         return outputs.split([len(rows) for rows in inputs])
 
-    def heat_map(self, frame: Frame | View, answer: Sighted, label: str) -> np.ndarray:
+    def heat_map(
+        self, frame: Frame | FrameRegion, answer: ImagePrediction, label: str
+    ) -> np.ndarray:
         """Where an image model sees `label`: a square that covers the upright frame, 0 to 1."""
         kind = self.kind
-        if not isinstance(kind, Images):
+        if not isinstance(kind, ImageKind):
             raise BadInput("only a model of images has heat maps")
         rival = max(
             answer.scores.keys() - {label}, key=lambda k: (k == kind.normal, answer.scores[k])

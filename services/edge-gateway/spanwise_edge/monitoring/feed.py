@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.monitoring.findings import Change
+from spanwise.monitoring.monitor import Monitor
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive, Sensor
-from spanwise_edge.incidents.finding import Change
-from spanwise_edge.monitoring.watch import Watch
 
 _SHORTEST_S = 8.0
 _TICK_S = 1e-3
@@ -35,12 +35,12 @@ class Cursors(BaseModel):
         self.readings = {name: to if t > beyond else t for name, t in self.readings.items()}
 
 
-class Event(NamedTuple):
+class FeedItem(NamedTuple):
     t: float
     record: Record | None
     readings: dict[str, tuple[float, str]]
 
-    def apply(self, watch: Watch, cursors: Cursors, record_s: float) -> list[Change]:
+    def apply(self, watch: Monitor, cursors: Cursors, record_s: float) -> list[Change]:
         if self.readings:
             cursors.readings.update(dict.fromkeys(self.readings, _next_slot(self.t, record_s)))
             return watch.readings(self.t, self.readings)
@@ -48,14 +48,14 @@ class Event(NamedTuple):
         return watch.record(self.record) if self.record else []
 
 
-def events(
+def items(
     archive: Archive,
     sensors: Sequence[Sensor],
     cursors: Cursors,
     record_s: float,
     until: float = math.inf,
     complete_until: float = math.inf,
-) -> Iterator[Event]:
+) -> Iterator[FeedItem]:
     """What follows `cursors`. No record passes `complete_until`, as more of it may yet come."""
     floor = -math.inf if cursors.floor is None else cursors.floor
     slow = {s.sensor: s for s in sorted(sensors, key=lambda s: s.last) if s.kind == "reading"}
@@ -66,7 +66,7 @@ def events(
         )
     )
     moments = (
-        Event(t, None, {name: (value, unit) for _, name, value, unit in same})
+        FeedItem(t, None, {name: (value, unit) for _, name, value, unit in same})
         for t, same in groupby(points, itemgetter(0))
     )
     fast = [sensor for sensor in sensors if sensor.kind == "vibration"]
@@ -100,7 +100,7 @@ def _records(
     until: float,
     complete_until: float,
     record_s: float,
-) -> Iterator[Event]:
+) -> Iterator[FeedItem]:
     structure, names = sensors[0].structure, {sensor.sensor for sensor in sensors}
     start = max(start, min(sensor.first for sensor in sensors))
     last = min(until, max(sensor.last for sensor in sensors))
@@ -120,4 +120,4 @@ def _records(
         duration_s = samples.shape[1] / record.rate_hz
         channels = tuple(name.removesuffix("/") for name in record.channels)
         whole = Record(start - duration_s, record.rate_hz, channels, record.units, samples)
-        yield Event(start, whole if duration_s >= min(record_s / 2, _SHORTEST_S) else None, {})
+        yield FeedItem(start, whole if duration_s >= min(record_s / 2, _SHORTEST_S) else None, {})

@@ -10,21 +10,22 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from spanwise.errors import BadInput
+from spanwise.monitoring.baseline import FEWEST, Observation
+from spanwise.monitoring.detectors.limits import Limits
+from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
+from spanwise.monitoring.detectors.silence import Silence
+from spanwise.monitoring.findings import Change, Finding
+from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals import units
 from spanwise.signals.files import Block, Options, read_blocks
 from spanwise.signals.files.source import Notify
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.chunks import series_chunk
-from spanwise_edge.archive.placement import is_slow
-from spanwise_edge.incidents.finding import Change, Finding
+from spanwise_edge.archive.importing import is_slow
 from spanwise_edge.monitoring import feed
-from spanwise_edge.monitoring.baseline import FEWEST, Observation
-from spanwise_edge.monitoring.limits import Limits, covered
-from spanwise_edge.monitoring.quality import FEWEST_SAMPLES
-from spanwise_edge.monitoring.settings import MonitorSettings
-from spanwise_edge.monitoring.silence import Silence
-from spanwise_edge.monitoring.watch import Watch
+from spanwise_edge.monitoring.service import limit_coverage
 from spanwise_edge.schema import open_database
 
 _IN_MEMORY_BYTES = 200 << 20
@@ -35,7 +36,7 @@ class Replayed:
     start: float
     baseline_end: float
     changes: list[Change]
-    watch: Watch
+    watch: Monitor
 
     def incidents(self) -> list[Finding]:
         """One for each cause, as on a gateway where nobody closes any."""
@@ -46,13 +47,13 @@ class Replayed:
         return list(first.values())
 
 
-def watch_in_memory(structure: str, settings: MonitorSettings) -> Watch:
+def watch_in_memory(structure: str, settings: MonitorSettings) -> Monitor:
     kept: dict[str, list[Observation]] = defaultdict(list)
 
     def history(group: str, start: float, end: float) -> list[Observation]:
         return sorted((row for row in kept[group] if start <= row.t <= end), key=lambda row: row.t)
 
-    return Watch(structure, settings, lambda row: kept[row.group].append(row), history)
+    return Monitor(structure, settings, lambda row: kept[row.group].append(row), history)
 
 
 def replay(
@@ -76,7 +77,7 @@ def replay(
             for block in _on_one_clock(paths, options, notify):
                 start, end = min(start, block.t[0]), max(end, _end(block))
                 changes += _store(archive, structure, block, limits, settings.record_s)
-            for each in covered(settings, archive.sensors()):
+            for each in limit_coverage(settings, archive.sensors()):
                 if not each["channels"]:
                     notify(f"the limit {each['limit']} applies to no column")
             for sensor in archive.sensors():
@@ -160,11 +161,13 @@ def _pieces(records: Iterable[Record], record_s: float) -> Iterator[Record]:
             yield replace(record, start=start, samples=record.samples[:, first : first + size])
 
 
-def _watch(archive: Archive, watch: Watch, split: float, settings: MonitorSettings) -> list[Change]:
+def _watch(
+    archive: Archive, watch: Monitor, split: float, settings: MonitorSettings
+) -> list[Change]:
     changes: list[Change] = []
     structure, cursors, silence, learning = watch.structure, feed.Cursors(), Silence(), True
     stale_s, last = max(settings.stale_s, 3 * settings.record_s), -math.inf
-    for event in feed.events(archive, archive.sensors(), cursors, settings.record_s):
+    for event in feed.items(archive, archive.sensors(), cursors, settings.record_s):
         if learning and event.t - (0 if event.readings else settings.record_s / 2) >= split:
             learning = False
             for group in list(watch.memory.recent):

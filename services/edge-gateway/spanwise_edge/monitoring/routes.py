@@ -1,19 +1,25 @@
-"""A gateway's REST routes for the structures that it watches."""
+"""A gateway's REST routes and Prometheus figures for the structures that it monitors."""
 
 import math
-from typing import Annotated, Any
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from spanwise.web.auth import Admin, Reader
+from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.findings import IncidentKind
+from spanwise.node.web.auth import Admin, Reader
 from spanwise_edge.archive import export
-from spanwise_edge.monitoring.baseline import MODES
-from spanwise_edge.monitoring.limits import covered
-from spanwise_edge.monitoring.live import Monitor, acts
+from spanwise_edge.monitoring import operator_actions
+from spanwise_edge.monitoring.service import MonitoringService, limit_coverage
+from spanwise_edge.monitoring.status import STATES
 
 
 def tracked(
-    monitor: Monitor, structure: str, group: str, start: float, end: float, most: int
+    monitor: MonitoringService, structure: str, group: str, start: float, end: float, most: int
 ) -> list[dict[str, Any]]:
     """Each series with its temperatures, and the envelope that its baseline expects."""
     with monitor.site(structure) as site:
@@ -41,13 +47,13 @@ def tracked(
     return result
 
 
-def router(monitor: Monitor) -> APIRouter:
+def router(monitor: MonitoringService) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["structures"])
 
     @routes.get("/limits")
     def list_limits(who: Reader) -> dict[str, Any]:
         """Each fixed limit, and the channels that it applies to."""
-        return {"limits": covered(monitor.settings, monitor.archive.sensors())}
+        return {"limits": limit_coverage(monitor.settings, monitor.archive.sensors())}
 
     @routes.get("/structures")
     def list_structures(who: Reader) -> dict[str, Any]:
@@ -78,25 +84,65 @@ def router(monitor: Monitor) -> APIRouter:
     @routes.get("/structures/{structure}/baselines")
     def list_baselines(who: Reader, structure: str) -> dict[str, Any]:
         """Who asked for each baseline after the first, when and why."""
-        return {"baselines": acts.listed(monitor, structure, "baseline")}
+        return {"baselines": operator_actions.listed(monitor, structure, "baseline")}
 
     @routes.post("/structures/{structure}/baselines", status_code=201)
-    def add_baseline(who: Admin, structure: str, asked: acts.Rebaseline) -> dict[str, Any]:
-        return acts.rebaseline(monitor, structure, who.name, asked)
+    def add_baseline(
+        who: Admin, structure: str, asked: operator_actions.Rebaseline
+    ) -> dict[str, Any]:
+        return operator_actions.rebaseline(monitor, structure, who.name, asked)
 
     @routes.get("/structures/{structure}/conditions")
     def list_conditions(who: Reader, structure: str) -> dict[str, Any]:
-        return {"conditions": acts.listed(monitor, structure, "condition")}
+        return {"conditions": operator_actions.listed(monitor, structure, "condition")}
 
     @routes.post("/structures/{structure}/conditions", status_code=201)
-    def add_condition(who: Admin, structure: str, given: acts.Condition) -> dict[str, Any]:
-        return acts.set_condition(monitor, structure, who.name, given)
+    def add_condition(
+        who: Admin, structure: str, given: operator_actions.Condition
+    ) -> dict[str, Any]:
+        return operator_actions.set_condition(monitor, structure, who.name, given)
 
     @routes.post("/structures/{structure}/retire")
-    def retire(who: Admin, structure: str, given: acts.Reasoned) -> dict[str, Any]:
+    def retire(who: Admin, structure: str, given: operator_actions.Reasoned) -> dict[str, Any]:
         """Stop watching and listing it, until one of its sensors is heard again."""
         act = {"reason": given.reason, "by": who.name, "at": monitor.archive.clock()}
         monitor.retire(structure, act)
         return act
 
     return routes
+
+
+class MonitorCollector(Collector):
+    def __init__(self, monitor: MonitoringService) -> None:
+        self._monitor = monitor
+
+    def collect(self) -> Iterator[Metric]:
+        monitor = self._monitor
+        states = _gauge("structure_state", "1 for the state that it is in.", "structure", "state")
+        grades = _gauge("structure_grade", "0 is the best; absent when unknown.", "structure")
+        unclosed = _gauge("incidents_unclosed", "Incidents with no verdict.", "structure", "kind")
+        waiting = _gauge("incident_events_waiting", "Events not yet delivered.", "target")
+        counts = Counter(
+            (incident.structure, incident.kind)
+            for incident in monitor.incidents.listed(current=True)
+            if incident.status != "closed"
+        )
+        for structure in monitor.structures():
+            status = monitor.status(structure)
+            for state in STATES:
+                states.add_metric([structure, state], state == status["state"])
+            if status["rank"] is not None:
+                grades.add_metric([structure], status["rank"])
+            counts.update({(structure, kind): 0 for kind in get_args(IncidentKind)})
+        for key, count in counts.items():
+            unclosed.add_metric(key, count)
+        for target, count in monitor.incidents.waiting().items():
+            waiting.add_metric([target], count)
+        yield from (states, grades, unclosed, waiting)
+        yield CounterMetricFamily(
+            "spanwise_monitor_errors", "Turns and records that failed.", value=monitor.errors
+        )
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"spanwise_{name}", meaning, labels=labels)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
+from spanwise.monitoring.detectors.novelty import State
+from spanwise.monitoring.settings import Grades
 from spanwise_edge.incidents.incident import Incident
-from spanwise_edge.monitoring.recent import State
-from spanwise_edge.monitoring.settings import Grades
 
 STATES: tuple[State, ...] = get_args(State)
 _MOST_REASONS = 30

@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import Path, Query, Request, Response
 
 from spanwise.errors import BadInput, NotFound
-from spanwise.federation import tasks
-from spanwise.pages.site import Site, go_to
-from spanwise.pages.visitor import Fields, Operator, Visitor
-from spanwise.signals.label import Label
-from spanwise.tasks.classes import Classifier
+from spanwise.federation import task_store
+from spanwise.federation.tasks.classifier import Classifier
+from spanwise.node.pages.logins import Fields, Operator, Visitor
+from spanwise.node.pages.page_set import PageSet, go_to
+from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive
-from spanwise_edge.cameras.watch import Cameras
+from spanwise_edge.cameras.service import Cameras
 
 Id = Annotated[int, Path(ge=0, lt=2**63)]
 _SHOWN = 12
@@ -20,7 +20,7 @@ _SHOWN = 12
 
 def labels_by_task(archive: Archive, kind: str) -> dict[str, tuple[str, ...]]:
     with archive.database.read() as db:
-        models = {state.name: state.task.model for state in tasks.every(db)}
+        models = {state.name: state.task.model for state in task_store.every(db)}
     return {
         name: model.labels
         for name, model in models.items()
@@ -28,7 +28,7 @@ def labels_by_task(archive: Archive, kind: str) -> dict[str, tuple[str, ...]]:
     }
 
 
-def add_pages(site: Site, cameras: Cameras, archive: Archive) -> None:
+def add_pages(site: PageSet, cameras: Cameras, archive: Archive) -> None:
     routes = site.routes
 
     @routes.get("/frames")

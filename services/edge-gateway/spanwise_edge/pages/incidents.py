@@ -4,16 +4,16 @@ from typing import Literal
 
 from fastapi import Request, Response
 
-from spanwise.pages.site import PAGE_ROWS, Offset, Site, go_to
-from spanwise.pages.visitor import Fields, Operator, Visitor
+from spanwise.node.pages.logins import Fields, Operator, Visitor
+from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet, go_to
 from spanwise_edge.archive import Archive
-from spanwise_edge.incidents.book import Incidents
 from spanwise_edge.incidents.incident import Verdict
 from spanwise_edge.incidents.routes import Remark
+from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.pages.frames import labels_by_task
 
 
-def add_pages(site: Site, book: Incidents, archive: Archive) -> None:
+def add_pages(site: PageSet, book: Incidents, archive: Archive) -> None:
     routes = site.routes
 
     @routes.get("/incidents")

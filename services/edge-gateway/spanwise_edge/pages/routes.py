@@ -5,28 +5,30 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from spanwise.errors import NotFound
-from spanwise.pages import standing
-from spanwise.pages.site import PAGE_ROWS, Site
-from spanwise.pages.visitor import Visitor
-from spanwise.uplink.link import Link
-from spanwise_edge.cameras.watch import Cameras
+from spanwise.federation.uplink.link import Link
+from spanwise.node.pages import formatting
+from spanwise.node.pages.logins import Visitor
+from spanwise.node.pages.page_set import PAGE_ROWS, PageSet
+from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.ingest import Ingest
-from spanwise_edge.monitoring.live import Monitor
-from spanwise_edge.pages import frames, frequencies, incidents, signal
+from spanwise_edge.monitoring.service import MonitoringService
+from spanwise_edge.pages import frames, incidents, plots
 
 _MENU = {"/": "Structures", "/incidents": "Incidents", "/frames": "Frames to label"}
 
 
-def router(monitor: Monitor, cameras: Cameras, ingest: Ingest, link: Link | None) -> APIRouter:
+def router(
+    monitor: MonitoringService, cameras: Cameras, ingest: Ingest, link: Link | None
+) -> APIRouter:
     archive, book = monitor.archive, monitor.incidents
-    site = Site(book.gateway, archive.database, "spanwise_edge.pages", _MENU)
+    site = PageSet(book.gateway, archive.database, "spanwise_edge.pages", _MENU)
     routes = site.routes
     incidents.add_pages(site, book, archive)
     frames.add_pages(site, cameras, archive)
 
     def latest(name: str, channel: str | None) -> dict[str, Any]:
         status, sensors = monitor.status(name), archive.sensors(name)
-        channels = signal.channels(sensors)
+        channels = plots.channels(sensors)
         channel = channel or next(iter(channels), None)
         if channel and channel not in channels:
             raise NotFound(f"{name} has no vibration channel {channel[:200]!r}")
@@ -34,7 +36,7 @@ def router(monitor: Monitor, cameras: Cameras, ingest: Ingest, link: Link | None
             "status": status,
             "sensors": sensors,
             "channels": list(channels),
-            "live": signal.live(monitor, channels[channel], channel) if channel else None,
+            "live": plots.live(monitor, channels[channel], channel) if channel else None,
         }
 
     @routes.get("/")
@@ -54,7 +56,7 @@ def router(monitor: Monitor, cameras: Cameras, ingest: Ingest, link: Link | None
         who: Visitor,
         name: str,
         channel: str | None = None,
-        period: frequencies.Period = "quarter",
+        period: plots.Period = "quarter",
     ) -> Response:
         return site.page(
             request,
@@ -62,7 +64,7 @@ def router(monitor: Monitor, cameras: Cameras, ingest: Ingest, link: Link | None
             **latest(name, channel),
             period=period,
             sensor_health=monitor.summary(name)["sensors"],
-            frequencies=frequencies.plots(monitor, name, period),
+            frequencies=plots.frequency_plots(monitor, name, period),
             incidents=book.listed(PAGE_ROWS, structure=name),
         )
 
@@ -74,4 +76,6 @@ def router(monitor: Monitor, cameras: Cameras, ingest: Ingest, link: Link | None
 
 
 def _worst_first(status: dict[str, Any]) -> int:
-    return standing.TONES.index(standing.tone(status["state"], status["rank"], status["levels"]))
+    return formatting.TONES.index(
+        formatting.tone(status["state"], status["rank"], status["levels"])
+    )

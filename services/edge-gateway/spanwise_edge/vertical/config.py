@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from spanwise.node_config import NodeConfig
+from spanwise.node.config import NodeConfig
+from spanwise.node.web.address import Address
 from spanwise.settings import LocalPath, Name, Settings
-from spanwise.web.address import Address
 
 
 class PartyConfig(NodeConfig):

@@ -8,17 +8,16 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from spanwise import noise
 from spanwise.client import Client
 from spanwise.errors import BadInput, Conflict
+from spanwise.federation import noise
+from spanwise.node.store import blobs, state
+from spanwise.node.store.database import Database
 from spanwise.settings import parse
-from spanwise.store import blobs, state
-from spanwise.store.database import Database
-from spanwise_edge.vertical import intersection
+from spanwise_edge.vertical import protocol
 from spanwise_edge.vertical.config import HolderConfig
-from spanwise_edge.vertical.messages import MAX_PERIODS, Embeddings, Gradients, Periods, Start
-from spanwise_edge.vertical.part import Part, Shape
-from spanwise_edge.vertical.rows import Rows, read_labels
+from spanwise_edge.vertical.part import Part, PartShape, PeriodRows, read_labels
+from spanwise_edge.vertical.protocol import MAX_PERIODS, Embeddings, Gradients, Periods, Start
 
 M = TypeVar("M", bound=BaseModel)
 _TOP, _RUN, _OWED = "vertical/top", "vertical/run", "vertical/owed"
@@ -33,9 +32,13 @@ class _Run(BaseModel):
     classes: list[int]
 
 
-class Holder:
+class LabelHolder:
     def __init__(
-        self, config: HolderConfig, rows: Rows, database: Database, parties: Mapping[str, Client]
+        self,
+        config: HolderConfig,
+        rows: PeriodRows,
+        database: Database,
+        parties: Mapping[str, Client],
     ) -> None:
         self._config = config
         self._rows = rows
@@ -50,8 +53,8 @@ class Holder:
             )
         for name in self._parties:
             if len(times):
-                ask = partial(self._ask, intersection.Reply, name, "align")
-                times = intersection.shared_with(ask, times, self._config.step_s)
+                ask = partial(self._ask, protocol.Reply, name, "align")
+                times = protocol.shared_with(ask, times, self._config.step_s)
         return times
 
     def train(self, afresh: bool = False, progress: Callable[[int], None] = lambda _: None) -> None:
@@ -111,7 +114,9 @@ class Holder:
         pace: dict[str, Any] = {"step_s": config.step_s, "steps": config.steps, "lr": config.lr}
         start = Start(times=times.tolist(), **pace)
         extra = sum(self._call(name, "start", start)["width"] for name in self._parties)
-        shape = Shape(channels=self._rows.channels, extra=extra, outputs=len(labels.names), **pace)
+        shape = PartShape(
+            channels=self._rows.channels, extra=extra, outputs=len(labels.names), **pace
+        )
         top = Part(shape, config.seed)
         top.standardise_on(self._rows.at(times))
         run = _Run(

@@ -1,21 +1,102 @@
-"""One owner's part of a split network, with all that is needed to go on after a restart."""
+"""One owner's rows of measurements, and its part of a split network."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 import torch
+from pydantic import ConfigDict, Field, model_validator
 from torch import Tensor, nn
 
-from spanwise.errors import BadInput
-from spanwise.federation import parcel
-from spanwise.settings import Settings
-from spanwise.store import blobs
-from spanwise.store.database import Connection
-from spanwise_edge.learning.network import arrays
-from spanwise_edge.vertical.rows import Rows
+from spanwise.errors import BadInput, NotFound
+from spanwise.federation import payload
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Connection
+from spanwise.settings import Settings, Text, parse
+from spanwise.signals.files import read_blocks
+from spanwise.signals.files.named_rows import read_named_rows
+from spanwise.signals.values import Time
+from spanwise_edge.learning.models.network import arrays
+
+
+@dataclass(frozen=True)
+class PeriodRows:
+    times: np.ndarray
+    """The start of each period, in whole Unix seconds, rising."""
+    values: np.ndarray
+    """(periods, channels), NaN where a channel has nothing."""
+    channels: tuple[str, ...]
+    """Each with its unit."""
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
+        if (self.times[places] != times).any():
+            raise NotFound("a period is not in this owner's table: align again")
+        return self.values[places]
+
+
+def read_rows(path: Path, step_s: int) -> PeriodRows:
+    blocks = list(read_blocks(path))
+    if not all(block.dated and block.channels == blocks[0].channels for block in blocks):
+        raise BadInput(f"{path} must be one table with dates, by which the owners match their rows")
+    samples = np.concatenate([block.samples for block in blocks], axis=1)
+    periods = np.concatenate([block.t for block in blocks]) // step_s
+    starts, index = np.unique(periods, return_inverse=True)
+    present = np.isfinite(samples)
+    counts = np.array([np.bincount(index, channel) for channel in present])
+    sums = np.array([np.bincount(index, channel) for channel in np.where(present, samples, 0)])
+    means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
+    filled = counts.any(axis=0)
+    channels = tuple(map("{} ({})".format, blocks[0].channels, blocks[0].units))
+    return PeriodRows(starts[filled].astype(np.int64) * step_s, means.T[filled], channels)
+
+
+class _Spell(Settings):
+    model_config = ConfigDict(extra="ignore")
+
+    start: Time = Field(alias="from")
+    end: Time = Field(alias="to")
+    label: Text
+    split: Literal["train", "test"] = "train"
+
+    @model_validator(mode="after")
+    def _runs_forwards(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("`to` must be later than `from`")
+        return self
+
+
+@dataclass(frozen=True)
+class Labels:
+    names: list[str]
+    classes: np.ndarray
+    """For each period asked about, an index into `names`, or -1."""
+    is_test: np.ndarray
+
+
+def read_labels(path: Path, times: np.ndarray) -> Labels:
+    """Each row labels a spell of time, which is trained or tested on as a whole."""
+    spells = {}
+    for line, row in read_named_rows(path, required="label"):
+        split = row.get("split", "").lower() or "train"
+        spells[line] = parse(_Spell, row | {"split": split}, f"{path}, line {line}")
+    names = sorted({spell.label for spell in spells.values()})
+    classes, is_test = np.full(len(times), -1), np.zeros(len(times), bool)
+    for line, spell in spells.items():
+        inside = slice(*np.searchsorted(times, [spell.start, spell.end]))
+        index, tested = names.index(spell.label), spell.split == "test"
+        differs = (classes[inside] != index) | (is_test[inside] != tested)
+        if (differs & (classes[inside] >= 0)).any():
+            raise BadInput(f"{path}, line {line}: it overlaps a spell of another label or split")
+        classes[inside], is_test[inside] = index, tested
+    return Labels(names, classes, is_test)
+
 
 _HIDDEN = 32
 
 
-class Shape(Settings):
+class PartShape(Settings):
     channels: tuple[str, ...]
     extra: int
     """Inputs from other owners."""
@@ -30,7 +111,7 @@ class Part(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, shape: Shape, seed: int = 0) -> None:
+    def __init__(self, shape: PartShape, seed: int = 0) -> None:
         super().__init__()
         self.shape, width = shape, len(shape.channels)
         self.register_buffer("mean", torch.zeros(width, dtype=torch.float64))
@@ -47,7 +128,7 @@ class Part(nn.Module):
         self.mean.copy_(torch.from_numpy(present.mean(axis=0).filled(0)))
         self.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
 
-    def forward(self, rows: Rows, times: np.ndarray, *others: Tensor) -> Tensor:
+    def forward(self, rows: PeriodRows, times: np.ndarray, *others: Tensor) -> Tensor:
         """A missing value is taken to be its channel's mean."""
         if rows.channels != self.shape.channels:
             raise BadInput("the table's columns have changed since training began: train afresh")
@@ -68,14 +149,14 @@ class Part(nn.Module):
             for index, state in self._optimiser.state_dict()["state"].items()
             for key, value in state.items()
         }
-        blobs.put(db, name, parcel.pack(self.shape, arrays(self.state_dict() | moments)))
+        blobs.put(db, name, payload.pack(self.shape, arrays(self.state_dict() | moments)))
 
     @classmethod
     def load(cls, db: Connection, name: str) -> "Part | None":
         if not (stored := blobs.read(db, name)):
             return None
-        part = cls(parcel.read_header(Shape, stored))
-        tensors = {key: torch.tensor(value) for key, value in parcel.read_tensors(stored).items()}
+        part = cls(payload.read_header(PartShape, stored))
+        tensors = {key: torch.tensor(value) for key, value in payload.read_tensors(stored).items()}
         optimiser = part._optimiser.state_dict()
         for key in [key for key in tensors if key.startswith("adam/")]:
             _, index, moment = key.split("/")

@@ -10,17 +10,16 @@ import numpy as np
 import torch
 from fastapi import APIRouter, FastAPI
 
-from spanwise import noise
-from spanwise.access import accounts
 from spanwise.errors import BadInput, Conflict
-from spanwise.store.database import Connection, Database
-from spanwise.web.auth import Peer
-from spanwise.web.server import create_app
-from spanwise_edge.vertical import intersection
+from spanwise.federation import noise
+from spanwise.node.access import accounts
+from spanwise.node.store.database import Connection, Database
+from spanwise.node.web.auth import Peer
+from spanwise.node.web.server import create_app
+from spanwise_edge.vertical import protocol
 from spanwise_edge.vertical.config import PartyConfig
-from spanwise_edge.vertical.messages import Embeddings, Gradients, Periods, Start
-from spanwise_edge.vertical.part import Part, Shape
-from spanwise_edge.vertical.rows import Rows, read_rows
+from spanwise_edge.vertical.part import Part, PartShape, PeriodRows, read_rows
+from spanwise_edge.vertical.protocol import Embeddings, Gradients, Periods, Start
 
 
 class Party:
@@ -29,16 +28,16 @@ class Party:
     def __init__(self, config: PartyConfig, database: Database) -> None:
         self._config = config
         self._database = database
-        self._read: tuple[tuple[int, int], Rows] | None = None
+        self._read: tuple[tuple[int, int], PeriodRows] | None = None
         self._lock = threading.Lock()
 
-    def align(self, question: intersection.Question) -> intersection.Reply:
-        return intersection.reply_to(question, self._rows(question.step_s).times)
+    def align(self, question: protocol.Question) -> protocol.Reply:
+        return protocol.reply_to(question, self._rows(question.step_s).times)
 
     def start(self, holder: str, start: Start) -> int:
         """Returns the width of its embeddings."""
         rows, run = self._rows(start.step_s), start.model_dump(exclude={"times"})
-        shape = Shape(channels=rows.channels, extra=0, outputs=self._config.width, **run)
+        shape = PartShape(channels=rows.channels, extra=0, outputs=self._config.width, **run)
         with self._database.write() as db:
             part = Part(shape, secrets.randbits(63))  # known weights would give the rows away
             part.standardise_on(rows.at(np.array(start.times)))
@@ -70,7 +69,7 @@ class Party:
     def _embedded(self, part: Part, periods: Periods) -> torch.Tensor:
         return part(self._rows(part.shape.step_s), np.array(periods.times)).tanh()
 
-    def _rows(self, step_s: int) -> Rows:
+    def _rows(self, step_s: int) -> PeriodRows:
         """Read again when the file has changed, so that new periods can be predicted."""
         with self._lock:
             key = (step_s, self._config.table.stat().st_mtime_ns)
@@ -93,7 +92,7 @@ def router(party: Party) -> APIRouter:
     routes = APIRouter(prefix="/v1/vertical", tags=["vertical"])
 
     @routes.post("/align")
-    def align(question: intersection.Question, who: Peer) -> intersection.Reply:
+    def align(question: protocol.Question, who: Peer) -> protocol.Reply:
         return party.align(question)
 
     @routes.post("/start")

@@ -1,13 +1,16 @@
-"""Bridges that differ in type, size, sensors and climate. docs/simulator.md gives each range."""
+"""Bridges that differ in type, size, sensors and climate. docs/simulator.md gives each range.
+
+The ranges here are engineering judgement.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spanwise_sim.fleets.site import Example, Rng, Site, labels_of, log_uniform
-from spanwise_sim.physics.designs import DECK_ZONES, deck
-from spanwise_sim.physics.structure import HEALTHY, Structure, Thermal
+from spanwise.signals.types import Record
+from spanwise_sim.fleets import Example, Rng, SimulatedSite, labels_of, log_uniform
+from spanwise_sim.physics.structure import DECK_ZONES, HEALTHY, Structure, Thermal, deck
 from spanwise_sim.physics.vibration import Exposure
 from spanwise_sim.physics.weather import Climate
 
@@ -16,7 +19,7 @@ _LOSS = {"moderate": (0.15, 0.25), "severe": (0.35, 0.5)}
 _SHARE_WITHOUT_DAMAGE_LABELS = 0.4
 
 
-def bridge(kind: str, rng: Rng) -> Site:
+def bridge(kind: str, rng: Rng) -> SimulatedSite:
     thermal = Thermal(rng.uniform(-0.004, -0.001), rng.uniform(0.005, 0.025), rng.uniform(-1, 1))
     climate = Climate(
         mean_c=rng.uniform(4, 14),
@@ -29,7 +32,9 @@ def bridge(kind: str, rng: Rng) -> Site:
         log_uniform(rng, 1e-4, 5e-4), log_uniform(rng, 1, 12), log_uniform(rng, 2e-5, 2.5e-4)
     )
     rate_hz = float(rng.choice([20, 25] if kind == "cable-stayed" else [50, 64, 100]))
-    return Site(replace(_structure(kind, rng), thermal=thermal), climate, exposure, rate_hz)
+    return SimulatedSite(
+        replace(_structure(kind, rng), thermal=thermal), climate, exposure, rate_hz
+    )
 
 
 def _structure(kind: str, rng: Rng) -> Structure:
@@ -74,3 +79,56 @@ def bridges(index: int, sites: int, rng: Rng) -> Iterator[Example]:
         damage = {} if label == HEALTHY else {zone: rng.uniform(*_LOSS[label])}
         record = site.record(duration_s, site.any_temperature_c(rng), damage, rng)
         yield Example(split, label, (record,))
+
+
+_START = 1_735_689_600  # 2025-01-01T00:00Z
+_SPELL_HOURS = 48
+_SPELLS = 180
+_MODES = 3
+_OWNERS_LOSS = (0.05, 0.12)
+_PEAK_TRAFFIC = 0.06
+"""The mass of a busy hour's traffic, as a share of the deck's."""
+_IDENTIFICATION_ERROR = 0.004
+_OUTAGES = 0.08
+
+
+@dataclass(frozen=True)
+class LabelledPeriod:
+    start: float
+    end: float
+    label: str
+
+
+def three_owners(seed: int) -> tuple[dict[str, Record], list[LabelledPeriod]]:
+    """In half of the two-day spells one zone has lost stiffness. Each owner misses some hours."""
+    rng = np.random.default_rng(seed)
+    site = bridge("girder", rng)
+    hours = np.arange(_SPELLS * _SPELL_HOURS)
+    t = _START + 3600.0 * hours
+    temperature_c = site.climate.temperature_c(t)
+    busy = (0.55 - 0.45 * np.cos(2 * np.pi * (hours % 24 - 2) / 24)) * rng.lognormal(0, 0.3, len(t))
+    hz, spells = [], []
+    for first in hours[::_SPELL_HOURS]:
+        damaged = rng.random() < 0.5
+        damage = (
+            {rng.choice(list(site.structure.zones)): rng.uniform(*_OWNERS_LOSS)} if damaged else {}
+        )
+        during = temperature_c[first : first + _SPELL_HOURS]
+        hz += [site.structure.modes(c, damage).hz[:_MODES] for c in during]
+        spells.append(
+            LabelledPeriod(
+                t[first], t[first] + 3600 * _SPELL_HOURS, "damaged" if damaged else HEALTHY
+            )
+        )
+    response = np.array(hz).T / np.sqrt(1 + _PEAK_TRAFFIC * busy)
+    response *= 1 + _IDENTIFICATION_ERROR * rng.standard_normal(response.shape)
+
+    def record(channels: tuple[str, ...], unit: str, values: np.ndarray) -> Record:
+        samples = np.where(rng.random(len(t)) < _OUTAGES, np.nan, np.atleast_2d(values)).round(5)
+        return Record(_START, 1 / 3600, channels, (unit,) * len(channels), samples)
+
+    return {
+        "response": record(tuple(f"f{n + 1}" for n in range(_MODES)), "Hz", response),
+        "environment": record(("air",), "degC", temperature_c + rng.normal(0, 0.3, len(t))),
+        "traffic": record(("lorries",), "1/h", rng.poisson(200 * busy)),
+    }, spells

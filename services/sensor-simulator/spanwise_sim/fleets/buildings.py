@@ -8,10 +8,9 @@ import numpy as np
 from spanwise.datasets import Split
 from spanwise.signals.types import Record
 from spanwise.signals.units import GRAVITY
-from spanwise_sim.fleets.site import Example, Rng, Site, log_uniform
-from spanwise_sim.physics.designs import shear_building
+from spanwise_sim.fleets import Example, Rng, SimulatedSite, log_uniform
 from spanwise_sim.physics.earthquakes import Soil, ground_motion, roof_acceleration
-from spanwise_sim.physics.structure import Thermal
+from spanwise_sim.physics.structure import Thermal, shear_building
 from spanwise_sim.physics.vibration import Exposure
 from spanwise_sim.physics.weather import Climate
 
@@ -28,14 +27,16 @@ NOISE_G = 5e-4
 _TEST_EVENTS = 6
 
 
-def building(rng: Rng) -> Site:
+def building(rng: Rng) -> SimulatedSite:
     storeys = int(rng.integers(3, 13))
     # ASCE 7's approximate period for concrete moment frames, which errs on the short side.
     period_s = 0.0466 * (storeys * _STOREY_M) ** 0.9 * rng.uniform(0.9, 1.4)
     storey_n_per_m = _STOREY_KG * (np.pi / period_s / np.sin(np.pi / (4 * storeys + 2))) ** 2
     frame = shear_building(storeys, _STOREY_KG, storey_n_per_m, 3, rng.uniform(0.02, 0.05))
     indoors = replace(frame, thermal=Thermal(per_c=-0.001, frost_per_c=0))
-    return Site(indoors, Climate(seed=int(rng.integers(2**32))), Exposure(1e-4, 2, 2e-5), RATE_HZ)
+    return SimulatedSite(
+        indoors, Climate(seed=int(rng.integers(2**32))), Exposure(1e-4, 2, 2e-5), RATE_HZ
+    )
 
 
 def buildings(index: int, sites: int, rng: Rng) -> Iterator[Example]:

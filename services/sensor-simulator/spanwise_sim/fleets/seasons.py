@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spanwise_sim.fleets import Rng
 from spanwise_sim.fleets.bridges import KINDS, bridge
-from spanwise_sim.fleets.site import Rng
 from spanwise_sim.physics.structure import Structure, Thermal
 
 _HOURS = 8760

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from spanwise.datasets import Split
 from spanwise_sim.camera import DEFECTS, SOUND, Camera
-from spanwise_sim.fleets.site import Example, Rng, Site, labels_of
-from spanwise_sim.physics.designs import deck
-from spanwise_sim.physics.structure import HEALTHY
+from spanwise_sim.fleets import Example, Rng, SimulatedSite, labels_of
+from spanwise_sim.physics.structure import HEALTHY, deck
 from spanwise_sim.physics.vibration import Exposure
 from spanwise_sim.physics.weather import Climate
 
@@ -14,12 +13,12 @@ from spanwise_sim.physics.weather import Climate
 _DAMAGED_AT = ("start", "quarter", "middle")
 
 
-def span(rng: Rng) -> Site:
+def span(rng: Rng) -> SimulatedSite:
     """A 30 m concrete girder with modes near 3.5, 14 and 31 Hz, as built."""
     stiffness, mass = 1 + rng.normal(0, [0.015, 0.005])
     structure = deck([30], 4e10 * stiffness, 1e4 * mass, sensors_at=[0.15, 0.4, 0.75])
     climate = Climate(mean_c=16, seasons_c=6, days_c=2, spells_c=2, seed=int(rng.integers(2**32)))
-    return Site(structure, climate, Exposure(vehicles_per_minute=rng.uniform(3, 8)), 100)
+    return SimulatedSite(structure, climate, Exposure(vehicles_per_minute=rng.uniform(3, 8)), 100)
 
 
 def spans(index: int, sites: int, rng: Rng) -> Iterator[Example]:

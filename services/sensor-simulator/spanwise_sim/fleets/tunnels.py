@@ -8,10 +8,9 @@ import numpy as np
 from spanwise.datasets import Split
 from spanwise.signals.types import Record
 from spanwise_sim.camera import DEFECTS, SOUND, Camera
-from spanwise_sim.fleets.site import Example, Rng, Site, labels_of, log_uniform
-from spanwise_sim.physics.designs import RING_ZONES, ring
-from spanwise_sim.physics.gauges import GAUGES
-from spanwise_sim.physics.structure import Thermal
+from spanwise_sim.fleets import Example, Rng, SimulatedSite, labels_of, log_uniform
+from spanwise_sim.physics.sensors import GAUGES
+from spanwise_sim.physics.structure import RING_ZONES, Thermal, ring
 from spanwise_sim.physics.vibration import Exposure
 from spanwise_sim.physics.weather import Climate
 
@@ -28,13 +27,13 @@ _EVENT_S = 8
 _READINGS = 4
 
 
-def tunnel(rng: Rng) -> Site:
+def tunnel(rng: Rng) -> SimulatedSite:
     radius_m = rng.uniform(4, 6)
     thickness_m = radius_m * rng.uniform(0.08, 0.11)
     lining = ring(radius_m, thickness_m, log_uniform(rng, 1e7, 6e7), 3, rng.uniform(0.03, 0.06))
     climate = Climate(rng.uniform(10, 18), rng.uniform(2, 6), 0.5, 0.7, int(rng.integers(2**32)))
     exposure = Exposure(vehicles_per_minute=log_uniform(rng, 1, 10))
-    return Site(replace(lining, thermal=Thermal(frost_per_c=0)), climate, exposure, 200)
+    return SimulatedSite(replace(lining, thermal=Thermal(frost_per_c=0)), climate, exposure, 200)
 
 
 def lining(index: int, sites: int, rng: Rng) -> Iterator[Example]:

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from spanwise.signals.files import formats
-from spanwise.signals.files.block import Block
-from spanwise.signals.files.grid import on_one_grid
+from spanwise.signals.files.block import Block, on_one_grid
 from spanwise.signals.files.source import Notify, Options, Source, log_notice
 from spanwise.signals.files.writing import write_csv
 from spanwise.signals.types import Record

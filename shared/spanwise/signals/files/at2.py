@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from spanwise.signals.files.block import Block, even_blocks
-from spanwise.signals.files.source import Source
-from spanwise.signals.files.text import open_text
+from spanwise.signals.files.source import Source, open_text
 
 # `NPTS= 4000, DT= .0050 SEC`, or in newer files `4000 0.0050 NPTS, DT`
 _SIZE = re.compile(

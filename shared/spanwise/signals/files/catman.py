@@ -8,19 +8,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
-from spanwise.signals.files import delimited, text
+from spanwise.signals.files import delimited
 from spanwise.signals.files.block import Block, distinct
-from spanwise.signals.files.cells import kind_of
 from spanwise.signals.files.columns import SECONDS_PER
-from spanwise.signals.files.layout import Layout, Rows, column_kinds
-from spanwise.signals.files.source import Source
+from spanwise.signals.files.layout import Rows, TableLayout, column_kinds, kind_of
+from spanwise.signals.files.source import Source, head_lines
 from spanwise.signals.files.stamps import moment
 
 OVERFLOW = -1e6
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    lines = text.head_lines(source)
+    lines = head_lines(source)
     code = re.search(r"^SEPARATOR: *(\d+)", "".join(lines[:20]), re.MULTILINE)
     delimiter = chr(int(code[1])) if code else "\t"
     rows = delimited.split_rows(lines, delimiter)
@@ -38,7 +37,9 @@ def blocks(source: Source) -> Iterator[Block]:
     for low, high in pairwise(sorted({0, *clocks, len(names)})):
         if high - low == 1 and units[low] == "s":
             continue
-        layout = Layout(first, names, units, kinds, rows[:first], (OVERFLOW,), range(low, high))
+        layout = TableLayout(
+            first, names, units, kinds, rows[:first], (OVERFLOW,), range(low, high)
+        )
         part = source
         if "s" not in units[low:high] and (step := re.fullmatch(r"([\d.,]+) *(\S+)", steps[low])):
             step_s = float(step[1].replace(",", ".")) * SECONDS_PER[step[2]]

@@ -37,7 +37,7 @@ def _roundest(step_s: float, doubt: float) -> float:
     return 1 / step_s
 
 
-class Counted:
+class NumericClock:
     """Reads a column of numbers as time: elapsed, Unix, YYYYMMDDhhmmss, or Excel's days."""
 
     def __init__(self, source: Source, name: str, unit: str, first: np.ndarray) -> None:
@@ -92,7 +92,7 @@ class Counted:
         return to_utc(np.round((values - EXCEL_UNIX_DAY) * 86400, 3), self.source, after)
 
 
-class Pace:
+class RowClock:
     """Settles the rate on a table's first rows, and gives times to rows that have none."""
 
     def __init__(self, source: Source) -> None:

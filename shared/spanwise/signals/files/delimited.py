@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from spanwise.signals.files import text
+from spanwise.signals.files import source
 from spanwise.signals.files.block import Block
-from spanwise.signals.files.cells import MISSING, kind_of
-from spanwise.signals.files.layout import Layout, Rows, find_layout
-from spanwise.signals.files.source import Source
-from spanwise.signals.files.table import Batch, Table
+from spanwise.signals.files.layout import MISSING, Rows, TableLayout, find_layout, kind_of
+from spanwise.signals.files.source import Source, head_lines
+from spanwise.signals.files.table import RowBatch, Table
 
 PATIENT_BYTES = 1 << 17
 _NULLS = sorted(
@@ -28,7 +27,7 @@ pa.enable_signal_handlers(False)
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    lines = text.head_lines(source)
+    lines = head_lines(source)
     delimiter = find_delimiter(lines)
     rows = split_rows(lines, delimiter)
     layout = find_layout(rows, source)
@@ -40,7 +39,9 @@ def blocks(source: Source) -> Iterator[Block]:
     return table_blocks(source, layout, rows, delimiter)
 
 
-def table_blocks(source: Source, layout: Layout, head: Rows, delimiter: str) -> Iterator[Block]:
+def table_blocks(
+    source: Source, layout: TableLayout, head: Rows, delimiter: str
+) -> Iterator[Block]:
     table = Table(source, layout, head, delimiter)
     width = mode(len(row) for row in head[layout.first_row :] if row)
     return table.blocks(partial(_batches, table, width))
@@ -76,7 +77,7 @@ def split_rows(lines: list[str], delimiter: str) -> Rows:
     return rows
 
 
-def _is_one_column_with_commas(layout: Layout, rows: Rows) -> bool:
+def _is_one_column_with_commas(layout: TableLayout, rows: Rows) -> bool:
     """One name above `0,25`."""
     body = [row for row in rows[layout.first_row :] if row]
     return (
@@ -86,7 +87,7 @@ def _is_one_column_with_commas(layout: Layout, rows: Rows) -> bool:
     )
 
 
-def _with_spaced_titles(rows: Rows, lines: list[str], layout: Layout) -> Rows:
+def _with_spaced_titles(rows: Rows, lines: list[str], layout: TableLayout) -> Rows:
     """Where spaces separate the columns, the one in `deck (g)` does not."""
     title = r'"[^"]*"|[^\s#]\S*(?: [(\[][^)\]]*[)\]])?'
     above = [re.findall(title, line) for line in lines[: layout.first_row]]
@@ -97,9 +98,9 @@ def _with_spaced_titles(rows: Rows, lines: list[str], layout: Layout) -> Rows:
     return rows
 
 
-def _batches(table: Table, width: int) -> Iterator[Batch]:
+def _batches(table: Table, width: int) -> Iterator[RowBatch]:
     line = table.layout.first_row + 1
-    for index, chunk in enumerate(text.chunks(table.source, table.layout.first_row)):
+    for index, chunk in enumerate(source.chunks(table.source, table.layout.first_row)):
         if table.delimiter == " ":
             chunk = b"\n".join(b" ".join(row.split()) for row in chunk.splitlines()) + b"\n"
         if index and not chunk.endswith(b"\n") and _is_cut(table, chunk, width):
@@ -116,12 +117,12 @@ def _is_cut(table: Table, last_line: bytes, width: int) -> bool:
     return len(row) <= min(width - 1, max(table.columns.numbers)) and bool(row and row[0].strip())
 
 
-def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[Batch, int]]:
+def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[RowBatch, int]]:
     """Batches and their numbers of lines. Halving keeps one odd row from slowing a whole chunk."""
     try:
         batch = _plain(table, chunk, width)
     except (pa.ArrowInvalid, pa.ArrowKeyError):
-        if len(chunk) > PATIENT_BYTES and (middle := text.line_end(chunk, len(chunk) // 2)):
+        if len(chunk) > PATIENT_BYTES and (middle := source.line_end(chunk, len(chunk) // 2)):
             for half in (chunk[:middle], chunk[middle:]):
                 for batch, lines in _parse(table, half, width, line):
                     line += lines
@@ -136,7 +137,7 @@ def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[
         yield batch, int(ends) or batch.numbers.shape[1]
 
 
-def _plain(table: Table, chunk: bytes, width: int) -> Batch:
+def _plain(table: Table, chunk: bytes, width: int) -> RowBatch:
     columns = table.columns
     types = {str(index): pa.float64() for index in columns.numbers}
     types |= {str(index): pa.string() for index in columns.stamps}
@@ -147,7 +148,7 @@ def _plain(table: Table, chunk: bytes, width: int) -> Batch:
         pa.BufferReader(owned),
         pyarrow.csv.ReadOptions(
             column_names=[str(index) for index in range(width)],
-            use_threads=len(chunk) > text.MAX_LINE_BYTES,
+            use_threads=len(chunk) > source.MAX_LINE_BYTES,
         ),
         pyarrow.csv.ParseOptions(delimiter=table.delimiter),
         pyarrow.csv.ConvertOptions(
@@ -162,12 +163,12 @@ def _plain(table: Table, chunk: bytes, width: int) -> Batch:
     for row, column in zip(numbers, parsed.columns, strict=False):
         if column.num_chunks:
             np.concatenate([part.to_numpy(zero_copy_only=False) for part in column.chunks], out=row)
-    return Batch(numbers, [parsed[str(index)].combine_chunks() for index in columns.stamps])
+    return RowBatch(numbers, [parsed[str(index)].combine_chunks() for index in columns.stamps])
 
 
-def _concatenated(batches: list[Batch]) -> Batch:
+def _concatenated(batches: list[RowBatch]) -> RowBatch:
     if len(batches) == 1:
         return batches[0]
     stamps = zip(*(batch.stamps for batch in batches), strict=True)
     numbers = np.concatenate([batch.numbers for batch in batches], axis=1)
-    return Batch(numbers, [pa.concat_arrays(parts) for parts in stamps])
+    return RowBatch(numbers, [pa.concat_arrays(parts) for parts in stamps])

@@ -8,11 +8,11 @@ from itertools import islice
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from spanwise.errors import BadInput
-from spanwise.signals.files import text, toa5
+from spanwise.signals.files import toa5
 from spanwise.signals.files.block import Block
-from spanwise.signals.files.layout import Layout, Rows, find_layout
-from spanwise.signals.files.source import Source
-from spanwise.signals.files.table import Batch, Table
+from spanwise.signals.files.layout import Rows, TableLayout, find_layout
+from spanwise.signals.files.source import HEAD_LINES, Source
+from spanwise.signals.files.table import RowBatch, Table
 
 MAX_UNPACKED_BYTES = 1 << 30
 BATCH_CELLS = 1 << 18
@@ -27,7 +27,7 @@ def blocks(source: Source) -> Iterator[Block]:
         sheet, layout, head = _choose_sheet(workbook, source)
     table = Table(source, layout, head)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[RowBatch]:
         rows = islice(enumerate(_rows(sheet), 1), layout.first_row, None)
         while part := list(islice(rows, max(1, BATCH_CELLS // len(layout.names)))):
             yield table.batch(part)
@@ -35,7 +35,9 @@ def blocks(source: Source) -> Iterator[Block]:
     return table.blocks(batches)
 
 
-def _choose_sheet(workbook: CalamineWorkbook, source: Source) -> tuple[CalamineSheet, Layout, Rows]:
+def _choose_sheet(
+    workbook: CalamineWorkbook, source: Source
+) -> tuple[CalamineSheet, TableLayout, Rows]:
     """The sheet that was asked for, or the one that holds the data, beside notes and summaries."""
     names = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     if (wanted := source.options.sheet) is not None:
@@ -47,7 +49,7 @@ def _choose_sheet(workbook: CalamineWorkbook, source: Source) -> tuple[CalamineS
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
         if not sheet.height:
             continue
-        head = list(islice(_rows(sheet), text.HEAD_LINES))
+        head = list(islice(_rows(sheet), HEAD_LINES))
         try:
             read_layout = toa5.layout_of if head[0][0] == "TOA5" else find_layout
             tables.append((sheet, read_layout(head, source), head))

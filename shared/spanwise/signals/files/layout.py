@@ -1,13 +1,101 @@
-"""Finding the table in the first rows of a file: its header, its units and its first values."""
+"""Finds the table in a file's first rows: what its cells hold, its header, units and values."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from spanwise.signals.files.block import distinct
-from spanwise.signals.files.cells import Kind, kind_of
 from spanwise.signals.files.source import Source
+
+Kind = Literal["number", "stamp", "text", "missing"]
+
+MISSING = {
+    *("", "-", "--", "---", "—", "–", "?", "nan", "-nan", "na", "n/a", "n.a.", "null", "none"),
+    *("nat", "inf", "+inf", "-inf", "infinity", "-infinity", "∞", "err", "error", "overflow"),
+    *("#n/a", "#nv", "#div/0!", "#value!", "#wert!", "#ref!", "#num!", "#name?", "#null!"),
+}
+_PLAIN = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?", re.ASCII)  # most cells, which need no tidying
+_GROUPED = r"\d{1,3}(?:[ ,.'’]\d{3})+"
+_NUMBER = re.compile(rf"[-+]?(?:(?:{_GROUPED}|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+]?\d+)?")
+_GROUPS = {".": re.compile(r"[-+]?[1-9]\d{0,2}(?:[ ,'’]\d{3})+(?:\.\d*)?")}
+_GROUPS[","] = re.compile(r"[-+]?[1-9]\d{0,2}(?:[ .'’]\d{3})+(?:,\d*)?")
+_DECISIVE_VOTES = 50
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DATE = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}年\d\d?月\d\d?日"
+    r"|\d\d?\.?[- /][^\W\d]{3,9}\.?[- /,]+(?:\d{4}|\d\d)|[^\W\d]{3,9}\.? \d\d?,? \d{4}"
+)
+_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:[A-Z]{1,4})?(?:[-+]\d\d:?\d*)?"
+_STAMP = re.compile(rf"(?:{_DATE})(?:[ T_,-]+{_CLOCK})?|{_CLOCK}")
+
+
+def tidy(cell: str) -> str:
+    """Plain digits and signs: full-width forms, a typeset minus, and accountants' negatives."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    cell = cell.strip(" \t\r\n\0\x1a")
+    if cell.endswith((")", "-")) and (match := re.fullmatch(r"\(([\d., ]+)\)|([\d., ]+)-", cell)):
+        return f"-{match[1] or match[2]}"
+    return cell
+
+
+def kind_of(cell: str) -> Kind:
+    if _PLAIN.fullmatch(cell):
+        return "number"
+    cell = tidy(cell)
+    if cell.lower() in MISSING:
+        return "missing"
+    if _NUMBER.fullmatch(cell):
+        return "number"
+    return "stamp" if _STAMP.fullmatch(cell) else "text"
+
+
+def to_number(cell: str, decimal: str) -> float:
+    """NaN for a mark of no value, and ValueError for anything else that is no number."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
+    cell = tidy(cell)
+    if cell.lower() in MISSING:
+        return float("nan")
+    if _GROUPS[decimal].fullmatch(cell):
+        cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
+    if not _NUMBER.fullmatch(cell) or (decimal == "," and "." in cell and "e" not in cell):
+        raise ValueError(cell)
+    return float(cell.replace(decimal, ".").lower().replace("d", "e"))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str, source: Source) -> str | None:
+    """The mark that the numbers prove, or None if all are whole. A sheet has no delimiter."""
+    if source.options.decimal:
+        return source.options.decimal
+    votes = {".": 0, ",": 0}
+    unsure = ""
+    # A sheet's own numbers come with an exponent, and say nothing of those that were typed as text.
+    typed = (cell for cell in cells if not cell.isdigit() and (delimiter or "e" not in cell))
+    for cell in map(tidy, typed):
+        marks = [mark for mark in cell if mark in votes]
+        if not marks or not _NUMBER.fullmatch(cell):
+            continue
+        if _EITHER.fullmatch(cell):
+            unsure = cell
+        elif marks.count(marks[-1]) > 1:
+            votes["." if marks[-1] == "," else ","] += 1
+        else:
+            votes[marks[-1]] += 1
+        if abs(votes["."] - votes[","]) > _DECISIVE_VOTES:
+            break
+    if any(votes.values()):
+        return max(votes, key=lambda mark: votes[mark])
+    if "," in unsure and delimiter != ";":
+        raise source.error(
+            f"the comma in {unsure!r} may mark decimals or thousands: "
+            "give --decimal , or --decimal ."
+        )
+    return ("," if "," in unsure else ".") if unsure else None
+
 
 Rows = list[list[str]]
 MAX_COLUMNS = 10_000
@@ -22,7 +110,7 @@ _UNIT = re.compile(rf"[(\[].*[)\]]|{_BASE_UNIT}(?:[/*·]{_BASE_UNIT}|\^?-?[23²�
 
 
 @dataclass
-class Layout:
+class TableLayout:
     first_row: int
     names: list[str]
     units: list[str]
@@ -50,7 +138,7 @@ def _kind_of_most(cells: Iterable[str]) -> Kind:
     return max(counts, key=counts.__getitem__) if any(counts.values()) else "missing"
 
 
-def find_layout(rows: Rows, source: Source) -> Layout:
+def find_layout(rows: Rows, source: Source) -> TableLayout:
     filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     if not filled:
         raise source.error("it is empty")
@@ -67,7 +155,7 @@ def find_layout(rows: Rows, source: Source) -> Layout:
     above = [rows[index] for index in filled if index < first]
     names, units = _titles(above, kinds)
     kinds = column_kinds(rows[first : first + max(20, 4000 // width)], len(names))
-    return Layout(first, names, units, kinds, above)
+    return TableLayout(first, names, units, kinds, above)
 
 
 def split_title(title: str) -> tuple[str, str]:
@@ -153,5 +241,5 @@ def _with_groups(groups: list[str], titles: list[str]) -> list[str]:
     return joined
 
 
-def channel_names(layout: Layout, columns: list[int]) -> tuple[str, ...]:
+def channel_names(layout: TableLayout, columns: list[int]) -> tuple[str, ...]:
     return tuple(distinct([layout.names[i] or f"column {i + 1}" for i in columns]))

@@ -10,9 +10,8 @@ import numpy as np
 
 from spanwise.signals.files.block import Block, distinct, even_blocks
 from spanwise.signals.files.clock import usual_rate
-from spanwise.signals.files.source import Source
+from spanwise.signals.files.source import Source, open_text
 from spanwise.signals.files.stamps import moment
-from spanwise.signals.files.text import open_text
 
 BATCH_ROWS = 20_000
 _ROW = re.compile(r"[-+.\d\t,]|NaN|Inf")

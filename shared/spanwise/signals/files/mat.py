@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spanwise.signals.files.block import Block, even_blocks
-from spanwise.signals.files.clock import Counted, usual_rate
+from spanwise.signals.files.clock import NumericClock, usual_rate
 from spanwise.signals.files.source import Source
 
 RATES = {"fs", "fsamp", "sr", "rate", "ratehz", "samplerate", "samplingrate", "samplingfrequency"}
@@ -49,7 +49,7 @@ def blocks(source: Source) -> Iterator[Block]:
 
 def _seconds(t: np.ndarray, source: Source) -> tuple[np.ndarray, bool]:
     if not 726_000 < t[0] < 767_000:  # MATLAB's day numbers for 1987 to 2099
-        clock = Counted(source, "time", "" if t[0] > 1e8 else "s", t)
+        clock = NumericClock(source, "time", "" if t[0] > 1e8 else "s", t)
         return clock.seconds(t, -np.inf), clock.dated
     from spanwise.signals.files.stamps import to_utc
 

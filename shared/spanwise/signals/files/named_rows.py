@@ -5,8 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from spanwise.signals.files.source import Source
-from spanwise.signals.files.text import HEAD_LINES, open_text
+from spanwise.signals.files.source import HEAD_LINES, Source, open_text
 
 
 def read_named_rows(path: Path, required: str) -> list[tuple[int, dict[str, str]]]:

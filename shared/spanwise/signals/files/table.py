@@ -9,11 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from spanwise.signals.files.block import Block
-from spanwise.signals.files.cells import decimal_mark, kind_of, to_number
-from spanwise.signals.files.clock import Counted, Pace
-from spanwise.signals.files.columns import choose_columns
-from spanwise.signals.files.date_parts import with_parts
-from spanwise.signals.files.layout import Layout, Rows, channel_names
+from spanwise.signals.files.clock import NumericClock, RowClock
+from spanwise.signals.files.columns import choose_columns, with_parts
+from spanwise.signals.files.layout import (
+    Rows,
+    TableLayout,
+    channel_names,
+    decimal_mark,
+    kind_of,
+    to_number,
+)
 from spanwise.signals.files.source import Source
 
 _SUMMARY = re.compile(
@@ -24,7 +29,7 @@ _SUMMARY = re.compile(
 
 
 @dataclass
-class Batch:
+class RowBatch:
     """Rows as a (columns, rows) array of `Columns.numbers`, and the text of `Columns.stamps`."""
 
     numbers: np.ndarray
@@ -32,7 +37,9 @@ class Batch:
 
 
 class Table:
-    def __init__(self, source: Source, layout: Layout, head: Rows, delimiter: str = "") -> None:
+    def __init__(
+        self, source: Source, layout: TableLayout, head: Rows, delimiter: str = ""
+    ) -> None:
         self.source, self.layout, self.delimiter = source, layout, delimiter
         width = len(layout.names)
         rows = [_padded(row, width) for row in head[layout.first_row :][: max(20, 4000 // width)]]
@@ -49,7 +56,7 @@ class Table:
             raise source.error("it has no column of measurements")
         self._header = {tuple(_padded(row, width)) for row in layout.header}
 
-    def batch(self, rows: Iterable[tuple[int, list[str]]]) -> Batch:
+    def batch(self, rows: Iterable[tuple[int, list[str]]]) -> RowBatch:
         """The patient path, for numbered rows that are not plain numbers."""
         width = len(self.layout.names)
         kept = [(line, _padded(row, width)) for line, row in rows if self._is_data(line, row)]
@@ -61,13 +68,13 @@ class Table:
             pa.array([row[index].strip() or None for _, row in kept], pa.string())
             for index in self.columns.stamps
         ]
-        return Batch(np.array(numbers, dtype=np.float64), stamps)
+        return RowBatch(np.array(numbers, dtype=np.float64), stamps)
 
-    def blocks(self, batches: Callable[[], Iterator[Batch]]) -> Iterator[Block]:
+    def blocks(self, batches: Callable[[], Iterator[RowBatch]]) -> Iterator[Block]:
         channels = self.columns.channels
         names = channel_names(self.layout, channels)
         units = tuple(self.layout.units[index] for index in channels)
-        pace = Pace(self.source)
+        pace = RowClock(self.source)
         for t, dated, samples in self._timed(batches):
             for sentinel in self.layout.sentinels:
                 samples[samples == sentinel] = np.nan
@@ -76,7 +83,7 @@ class Table:
             yield Block(t, dated, pace.rate_hz, names, units, samples)
 
     def _timed(
-        self, batches: Callable[[], Iterator[Batch]]
+        self, batches: Callable[[], Iterator[RowBatch]]
     ) -> Iterator[tuple[np.ndarray | None, bool, np.ndarray]]:
         filled = (batch for batch in batches() if batch.numbers.size)
         if self.columns.stamps or self.columns.parts:
@@ -92,7 +99,7 @@ class Table:
         elif (index := self.columns.seconds) is not None:
             for first in filled:
                 name, unit = self.layout.names[index], self.layout.units[index]
-                clock, last = Counted(self.source, name, unit, first.numbers[-1]), -np.inf
+                clock, last = NumericClock(self.source, name, unit, first.numbers[-1]), -np.inf
                 for batch in chain([first], filled):
                     t = clock.seconds(batch.numbers[-1], last)
                     last = t[-1]
@@ -174,7 +181,7 @@ def _joined(stamps: list[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*map(pc.utf8_trim_whitespace, stamps), " ")
 
 
-def _without_empty_end(batches: Iterable[Batch]) -> Iterator[np.ndarray]:
+def _without_empty_end(batches: Iterable[RowBatch]) -> Iterator[np.ndarray]:
     """With no clock, an empty row is a missing sample; but spreadsheets leave some at the end."""
     held: list[tuple[int, int]] = []
     for batch in batches:

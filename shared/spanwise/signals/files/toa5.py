@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from itertools import dropwhile
 
-from spanwise.signals.files import delimited, text
+from spanwise.signals.files import delimited
 from spanwise.signals.files.block import Block
-from spanwise.signals.files.layout import Layout, Rows, column_kinds
-from spanwise.signals.files.source import Source
+from spanwise.signals.files.layout import Rows, TableLayout, column_kinds
+from spanwise.signals.files.source import Source, head_lines
 
 SENTINELS = (-7999.0, 7999.0)  # the ends of the loggers' two-byte floats
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    lines = text.head_lines(source)
+    lines = head_lines(source)
     delimiter = delimited.find_delimiter(lines)
     rows = delimited.split_rows(lines, delimiter)
     return delimited.table_blocks(source, layout_of(rows, source), rows, delimiter)
 
 
-def layout_of(rows: Rows, source: Source) -> Layout:
+def layout_of(rows: Rows, source: Source) -> TableLayout:
     filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     header = list(dropwhile(lambda index: rows[index][0].strip() != "TOA5", filled))[:5]
     if len(header) < 5:
@@ -27,4 +27,4 @@ def layout_of(rows: Rows, source: Source) -> Layout:
     names = [name.strip() for name in rows[header[1]]]
     units = [unit.strip() for unit in (rows[header[2]] + [""] * len(names))[: len(names)]]
     kinds = column_kinds(rows[first:], len(names))
-    return Layout(first, names, units, kinds, rows[:first], SENTINELS)
+    return TableLayout(first, names, units, kinds, rows[:first], SENTINELS)

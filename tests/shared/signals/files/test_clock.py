@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from spanwise.errors import BadInput
-from spanwise.signals.files import Options, read_blocks, read_record, read_records, text
+from spanwise.signals.files import Options, read_blocks, read_record, read_records, source
 
 START = datetime(2027, 4, 13, 13, 30, tzinfo=UTC)
 HOURS = [START + timedelta(hours=hour) for hour in range(14)]
@@ -68,7 +68,7 @@ def test_an_ambiguous_date_names_the_option(log):
 
 
 def test_a_date_far_down_the_file_settles_the_order(log, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 1000)
     hours = [datetime(2027, 4, 1, tzinfo=UTC) + timedelta(hours=hour) for hour in range(320)]
     path = log(f"{t:%m/%d/%Y %H:%M}" for t in hours)
     assert times(path).tolist() == [t.timestamp() for t in hours]
@@ -128,7 +128,7 @@ def test_a_change_of_rate_moves_no_sample_by_more_than_a_step(log):
 
 @pytest.mark.parametrize(("rate_hz", "style"), [(200, ".4g"), (1024, ".3f")])
 def test_times_saved_with_too_few_digits_lose_no_sample(log, monkeypatch, rate_hz, style):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 60_000)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 60_000)
     record = read_record(log(f"{index / rate_hz:{style}}" for index in range(9000)))
     assert record.rate_hz == pytest.approx(rate_hz, rel=1e-3)
     assert_array_equal(record.samples[0], np.arange(9000) + 0.5)

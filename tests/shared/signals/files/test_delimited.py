@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from spanwise.errors import BadInput
-from spanwise.signals.files import Options, delimited, read_blocks, read_record, text, write_csv
+from spanwise.signals.files import Options, delimited, read_blocks, read_record, source, write_csv
 from spanwise.signals.types import Record
 
 CLEAN = "time (s),strain (µm/m),air (°C)\n0,1234.5,-0.25\n0.5,-2,3\n1,7.75,4\n1.5,8,5\n"
@@ -116,7 +116,7 @@ def test_with_no_clock_an_empty_row_is_a_missing_sample_unless_it_is_last(read):
 
 
 def test_a_large_file_streams_and_an_error_names_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(source, "CHUNK_BYTES", 5000)
     monkeypatch.setattr(delimited, "PATIENT_BYTES", 300)
     rows = [f"{i / 100},{i % 7}.5" for i in range(5000)]
     rows[2500] = "25.0,−3"

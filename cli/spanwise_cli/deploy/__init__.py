@@ -1,0 +1,1 @@
+"""Writes a deployment's config and secrets, and runs it as local processes."""

@@ -1,0 +1,59 @@
+"""A node's config and database, for commands that work on any kind of node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from spanwise.errors import BadInput
+from spanwise.node.store.database import Database, sqlite_path
+from spanwise.node.web.address import Listen
+from spanwise.settings import load
+
+
+@dataclass(frozen=True)
+class Stored:
+    location: Path | str
+    listen: Listen | None
+    """None for a label holder, which is no service."""
+    migrations: tuple[Path, ...] = ()
+
+    def open(self, create: bool = True) -> Database:
+        path = sqlite_path(self.location)
+        if path and not (create or path.exists()):
+            raise BadInput(f"there is no {path}: has this node run here, with this config?")
+        return Database(self.location, self.migrations)
+
+
+def find(role: str, path: Path) -> Stored:
+    if role == "cloud":
+        from spanwise_cloud.config import CloudConfig
+
+        cloud = load(CloudConfig, path)
+        return Stored(cloud.database_location, cloud.listen)
+    if role == "region":
+        from spanwise_region.config import RegionConfig
+
+        region = load(RegionConfig, path)
+        return Stored(region.database_path, region.listen)
+    if role == "gateway":
+        from spanwise_edge.config import GatewayConfig
+        from spanwise_edge.schema import MIGRATIONS
+
+        gateway = load(GatewayConfig, path)
+        return Stored(gateway.database_path, gateway.listen, (MIGRATIONS,))
+    if role == "key-holder":
+        from spanwise.federation.secure_services import KeyHolderConfig
+
+        keys = load(KeyHolderConfig, path)
+        return Stored(keys.database_path, keys.listen)
+    if role == "party":
+        from spanwise_edge.vertical.config import PartyConfig
+
+        party = load(PartyConfig, path)
+        return Stored(party.database_path, party.listen)
+    if role == "label-holder":
+        from spanwise_edge.vertical.config import HolderConfig
+
+        return Stored(load(HolderConfig, path).database_path, None)
+    raise BadInput(
+        f"a role is cloud, region, gateway, key-holder, party or label-holder, not {role!r}"
+    )

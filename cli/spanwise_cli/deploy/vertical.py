@@ -1,0 +1,69 @@
+"""Sets up and opens the owners of a vertical federation."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanwise.client import Client
+from spanwise.node.access.accounts import hash_token, new_token
+from spanwise.node.store.database import Database
+from spanwise.settings import load
+from spanwise.signals.files import write_csv
+from spanwise_cli.deploy import deployment
+from spanwise_sim.fleets.bridges import three_owners
+
+if TYPE_CHECKING:
+    from spanwise_edge.vertical.holder import LabelHolder
+    from spanwise_edge.vertical.part import PeriodRows
+
+_TEST_EVERY = 4
+
+
+def write_example(folder: Path, ports: Iterator[int], seed: int) -> list[deployment.Node]:
+    """Simulated tables, and a config for each owner. Returns the two that are services."""
+    deployment.prepare(folder)
+    records, spells = three_owners(seed)
+    for name, record in records.items():
+        write_csv(folder / f"{name}.csv", record)
+    with (folder / "labels.csv").open("w", newline="") as file:
+        rows = (
+            [iso(spell.start), iso(spell.end), spell.label, "train" if n % _TEST_EVERY else "test"]
+            for n, spell in enumerate(spells)
+        )
+        csv.writer(file).writerows([["from", "to", "label", "split"], *rows])
+    nodes = [deployment.Node("party", name, next(ports)) for name in ("environment", "traffic")]
+    parties = {}
+    for node in nodes:
+        token, file_name = new_token(), deployment.token_file(f"response-at-{node.name}")
+        deployment.write_secret(folder / file_name["file"], token)
+        config = deployment.config_of(folder, node)
+        config["table"] = f"{node.name}.csv"
+        config["credentials"].append(
+            {"name": "response", "role": "peer", "token_sha256": hash_token(token)}
+        )
+        deployment.write_toml(folder, {f"{node.name}.toml": config})
+        parties[node.name] = node.address(file_name)
+    holder = {"table": "response.csv", "labels": "labels.csv", "data_dir": "data/response"}
+    deployment.write_toml(folder, {"response.toml": holder | {"parties": parties}})
+    return nodes
+
+
+@contextmanager
+def open_holder(path: Path) -> Iterator[tuple["LabelHolder", "PeriodRows"]]:
+    from spanwise_edge.vertical.config import HolderConfig
+    from spanwise_edge.vertical.holder import LabelHolder
+    from spanwise_edge.vertical.part import read_rows
+
+    config = load(HolderConfig, path)
+    rows = read_rows(config.table, config.step_s)
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(config.database_path)))
+        parties = {name: stack.enter_context(Client.at(at)) for name, at in config.parties.items()}
+        yield LabelHolder(config, rows, database, parties), rows
+
+
+def iso(t: float) -> str:
+    return datetime.fromtimestamp(t, UTC).isoformat()

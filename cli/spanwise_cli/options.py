@@ -1,0 +1,64 @@
+"""Options that several commands share, declared once as the parameters of a function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from spanwise.signals.files import Options
+
+Command = Callable[..., None]
+
+
+def with_options_of(make: Callable[..., Any], argument: str) -> Callable[[Command], Command]:
+    """The command takes the options of `make`, and gets what they make as its `argument`."""
+    shared = inspect.signature(make).parameters
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**given: Any) -> None:
+            made = make(**{name: given.pop(name) for name in shared})
+            with made if isinstance(made, AbstractContextManager) else nullcontext():
+                command(**given, **{argument: made})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != argument]
+        parameters = [*own, *shared.values()]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate
+
+
+def _options(
+    rate: Annotated[
+        float | None, Option(metavar="HZ", help="Sampling rate, for a file with no time column.")
+    ] = None,
+    date_order: Annotated[
+        str | None, Option(metavar="dmy|mdy|ymd", help="How to read 03/04/2027.")
+    ] = None,
+    time_zone: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Zone of times with no offset, such as Europe/Berlin."),
+    ] = None,
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")
+    ] = None,
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark in 1,234.")] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Text encoding, such as gbk.")
+    ] = None,
+    missing: Annotated[
+        float | None, Option(metavar="NUMBER", help="What the logger writes for no value.")
+    ] = None,
+) -> "Options":
+    from spanwise.signals.files import Options
+
+    return Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
+
+
+reads_files = with_options_of(_options, "options")

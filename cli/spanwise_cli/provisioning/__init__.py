@@ -1,1 +1,0 @@
-"""From one plan, a folder of config and secrets for each container."""

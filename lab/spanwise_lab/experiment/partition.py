@@ -1,0 +1,143 @@
+"""Deals a data set's items out to sites."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from spanwise.datasets import Dataset, Item
+from spanwise.errors import BadInput
+from spanwise.signals.types import Frame, Record
+from spanwise_edge.learning.models.examples import Case
+
+DEFAULT_SITES = 4
+Hands = dict[str, list[Item]]
+
+
+def deal(dataset: Dataset, sites: int | None, skew: float | None, seed: int) -> Hands:
+    """The data set's own sites, unless another number or a skew is asked for."""
+    train = [item for item in dataset.items if item.split == "train"]
+    own: Hands = defaultdict(list)
+    for item in train:
+        own[item.site or ""].append(item)
+    if "" not in own and skew is None and sites in (None, len(own)):
+        return dict(sorted(own.items()))
+    if dataset.kind == "response" and skew is not None:
+        raise BadInput("a skew is of labels, and a response data set has none")
+    if dataset.kind == "response" and "" not in own and sites:
+        return _whole_structures(train, own, sites)
+    count = sites or (DEFAULT_SITES if "" in own else len(own))
+    random = np.random.default_rng(seed)
+    hands: list[list[list[Item]]] = [[] for _ in range(count)]
+    turn = 0
+    for bundles in _bundles(train, by_group=skew is None, sites=count):
+        order = [bundles[index] for index in random.permutation(len(bundles))]
+        if skew is None:
+            owners = (turn + np.arange(len(order))) % count
+        else:
+            edges = np.cumsum(random.dirichlet(np.full(count, skew)))[:-1] * len(order)
+            owners = np.searchsorted(edges, np.arange(len(order)) + 0.5)
+        turn += len(order)
+        for owner, bundle in zip(owners, order, strict=True):
+            hands[owner].append(bundle)
+    return _named(train, hands)
+
+
+def deal_by_class(dataset: Dataset, count: int = DEFAULT_SITES) -> Hands:
+    """Each site sees a run of about half of the classes, which overlaps its neighbours'."""
+    labels = dataset.labels
+    seen = max(2, (len(labels) + 1) // 2, -(-len(labels) // count))
+    firsts = [site * len(labels) // count for site in range(count)]
+    train = [item for item in dataset.items if item.split == "train"]
+    hands: list[list[list[Item]]] = [[] for _ in range(count)]
+    for bundles in _bundles(train, by_group=True, sites=count):
+        place = labels.index(str(bundles[0][0].label))
+        holders = [s for s, first in enumerate(firsts) if (place - first) % len(labels) < seen]
+        for turn, bundle in enumerate(bundles):
+            hands[holders[turn % len(holders)]].append(bundle)
+    return _named(train, hands)
+
+
+def without_newcomers(dataset: Dataset, hands: Hands, count: int) -> tuple[Hands, Hands]:
+    """The sites that take part, and those that come later: the last in the data set's own order.
+
+    The last by name would often be all of one type, or all from one city.
+    """
+    if count >= len(hands):
+        raise BadInput(f"{count} newcomers leave none of the {len(hands)} sites to train")
+    listed = dict.fromkeys(item.site for item in dataset.items if item.site in hands)
+    late = list(listed | dict.fromkeys(hands))[len(hands) - count :]
+    early = {site: items for site, items in hands.items() if site not in late}
+    return early, {site: items for site, items in hands.items() if site in late}
+
+
+def test_hands(dataset: Dataset, hands: Hands) -> Hands:
+    """Each site's own part of the test split: that of its structures, or else a share in turn."""
+    holders = {item.site: site for site, items in hands.items() for item in items if item.site}
+    parts: Hands = {site: [] for site in hands}
+    turns: dict[str, str] = {}
+    for item in dataset.items:
+        if item.split != "test":
+            continue
+        if item.site is None:
+            parts[turns.setdefault(item.group, list(hands)[len(turns) % len(hands)])].append(item)
+        elif item.site in holders:
+            parts[holders[item.site]].append(item)
+    return parts
+
+
+def cases_of(dataset: Dataset, items: Sequence[Item], site: str) -> list[Case]:
+    """One for each file, or for each event of a fused data set."""
+    # A response model learns each structure apart, so sites that share a name would share data.
+    unnamed = site if dataset.kind == "response" else dataset.name
+    cases = []
+    for parts in events_of(dataset, items):
+        item = parts[0]
+        fused = dataset.kind == "fused"
+        read = partial(_read_all, dataset, parts) if fused else partial(dataset.read, item)
+        cases.append(Case(item.path, item.label, item.group, item.site or unnamed, read))
+    return cases
+
+
+def events_of(dataset: Dataset, items: Sequence[Item]) -> list[list[Item]]:
+    events: dict[object, list[Item]] = defaultdict(list)
+    for item in items:
+        events[(item.site, item.event) if dataset.kind == "fused" else item.path].append(item)
+    return list(events.values())
+
+
+def _read_all(dataset: Dataset, items: Sequence[Item]) -> tuple[Record | Frame, ...]:
+    return tuple(map(dataset.read, items))
+
+
+def _whole_structures(train: Sequence[Item], own: Hands, count: int) -> Hands:
+    if count > len(own):
+        raise BadInput(
+            f"each structure's response is its own, so {len(own)} cannot fill {count} sites"
+        )
+    structures = [own[name] for name in sorted(own)]
+    return _named(train, [structures[first::count] for first in range(count)])
+
+
+def _bundles(items: Sequence[Item], by_group: bool, sites: int) -> list[list[list[Item]]]:
+    """For each class, the lots that stay together: groups, if there are enough to go round."""
+    by_group = by_group and len({(item.label, item.group) for item in items}) >= 2 * sites
+    classes: dict[str, dict[object, list[Item]]] = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        lot = item.group if by_group else item.event or item.path
+        classes[item.label or ""][item.site, lot].append(item)
+    return [list(classes[label].values()) for label in sorted(classes)]
+
+
+def _named(train: Sequence[Item], hands: list[list[list[Item]]]) -> Hands:
+    if sum(map(len, hands)) < len(hands):
+        raise BadInput(f"{len(hands)} sites are too many for {len(train)} training files")
+    for hand in hands:  # a strong skew can leave a site with nothing
+        if not hand:
+            hand.append(max(hands, key=len).pop())
+    place = {item: index for index, item in enumerate(train)}
+    return {
+        f"site-{number}": sorted((item for lot in hand for item in lot), key=place.__getitem__)
+        for number, hand in enumerate(hands, 1)
+    }

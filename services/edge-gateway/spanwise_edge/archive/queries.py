@@ -1,0 +1,66 @@
+"""Reads stored readings and frames back, in order of time."""
+
+import math
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from spanwise.node.store.database import Connection
+from spanwise.signals.types import Frame, Measurement
+from spanwise_edge.archive.chunks import points_of
+from spanwise_edge.archive.tables import frames, streams
+
+_ROWS = (
+    "SELECT data FROM readings INDEXED BY readings_by_stream "
+    "WHERE stream = ? AND end >= ? AND end <= ? AND start < ? ORDER BY id"
+)
+_NEXT_END = "SELECT min(end) FROM readings WHERE stream = ? AND end >= ?"
+
+
+def next_reading_time(db: Connection, stream: Any, t: float) -> float:
+    """The time of the first reading from `t` on; infinity if there is none."""
+    end = db.exec_driver_sql(_NEXT_END, (stream.id, t)).scalar()
+    return math.inf if end is None else float(readings_between(db, stream, t, end + 1)[0][0])
+
+
+def readings_between(
+    db: Connection, stream: Any, start: float, end: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Times and values. Of two readings at one time, the first to arrive counts."""
+    rows = db.exec_driver_sql(_ROWS, (stream.id, start, end + stream.longest_s, end))
+    points = points_of(b"".join(rows.scalars()))
+    points = points[(points["t"] >= start) & (points["t"] < end)]
+    t, first = np.unique(points["t"], return_index=True)
+    return t, points["value"][first]
+
+
+_FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.c.data).join(
+    streams, streams.c.id == frames.c.stream
+)
+
+
+def frame_by_hash(db: Connection, sha256: str) -> Measurement | None:
+    row = db.execute(_FRAMES.where(frames.c.digest == sha256.lower()).limit(1)).first()
+    return _measurement(row) if row else None
+
+
+def frames_between(db: Connection, structure: str, start: float, end: float) -> list[Measurement]:
+    return [_measurement(row) for row in db.execute(_between(structure, start, end))]
+
+
+def frame_index(
+    db: Connection, structure: str, start: float, end: float
+) -> list[tuple[str, str, float]]:
+    columns = streams.c.sensor, frames.c.digest, frames.c.end
+    rows = db.execute(_between(structure, start, end).with_only_columns(*columns))
+    return [(sensor, sha256, t) for sensor, sha256, t in rows]
+
+
+def _between(structure: str, start: float, end: float) -> sa.Select[Any]:
+    t = frames.c.end
+    return _FRAMES.where(streams.c.structure == structure, t >= start, t < end).order_by(t)
+
+
+def _measurement(row: Any) -> Measurement:
+    return Measurement(row.structure, row.sensor, Frame(row.end, row.data))

@@ -1,0 +1,189 @@
+"""Every incident, and each step of its life. A step, its report and its events commit together."""
+
+import json
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from spanwise.errors import Conflict, NotFound
+from spanwise.federation import reports
+from spanwise.federation.tasks.task import Task
+from spanwise.monitoring.findings import Change, Cleared, Finding
+from spanwise.mqtt import Broker
+from spanwise.node.store.database import Connection
+from spanwise_edge.archive import Archive
+from spanwise_edge.incidents import store
+from spanwise_edge.incidents.incident import Incident, Step, Verdict, label_for
+from spanwise_edge.incidents.notifier import IncidentSettings, Notifier, to_broker, to_webhook
+from spanwise_edge.incidents.store import deliveries
+
+
+class Incidents:
+    """Any part of the gateway calls `raise_cause` and `clear_cause`, from any thread.
+
+    Events are delivered while it is entered. `tasks` lets a verdict become a label.
+    """
+
+    def __init__(
+        self,
+        gateway: str,
+        settings: IncidentSettings,
+        archive: Archive,
+        broker: Broker | None = None,
+        tasks: Callable[[], Iterable[Task]] = tuple,
+    ) -> None:
+        self.gateway = gateway
+        self._archive = archive
+        self._database = archive.database
+        self._tasks = tasks
+        self._kinds = {f"webhook {hook.name}": hook.kinds for hook in settings.webhooks}
+        senders = {f"webhook {hook.name}": to_webhook(hook) for hook in settings.webhooks}
+        if broker is not None and settings.topic:
+            senders["mqtt"] = to_broker(broker, settings.topic)
+        self.couriers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        for courier in self.couriers.values():
+            self._stack.enter_context(courier.loop)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def raise_cause(self, finding: Finding) -> None:
+        """Opens an incident, unless this cause has one. Raising it again tells nobody."""
+        with self.writing() as db:
+            self.apply(db, [finding])
+
+    def clear_cause(self, structure: str, cause: str, t: float | None = None) -> None:
+        """Only a read where the cause is not raised, so call it whenever all is well."""
+        with self._database.read() as db:
+            incident = store.latest(db, structure, cause)
+        if incident and incident.active:
+            with self.writing() as db:
+                self.apply(
+                    db, [Cleared(structure, cause, self._archive.clock() if t is None else t)]
+                )
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A write transaction, after which events go out."""
+        with self._database.write() as db:
+            yield db
+            told = [each for each in self.couriers.values() if db.info.pop(each, False)]
+        for courier in told:
+            courier.loop.wake()
+
+    def apply(self, db: Connection, changes: Iterable[Change]) -> None:
+        for change in changes:
+            incident = store.latest(db, change.structure, change.cause)
+            if isinstance(change, Finding):
+                self._raise(db, change, incident)
+            elif incident and incident.active:
+                incident.active = False
+                self._save(db, incident, "cleared")
+
+    def acknowledge(self, incident_id: str, by: str, note: str = "") -> Incident:
+        with self.writing() as db:
+            incident = store.get(db, incident_id)
+            if incident.status == "closed":
+                raise Conflict(f"incident {incident_id} is closed already")
+            if incident.status == "open":
+                incident.status = "acknowledged"
+                self._save(db, incident, "acknowledged", by, note)
+            return incident
+
+    def close(self, incident_id: str, by: str, verdict: Verdict) -> Incident:
+        tasks = list(self._tasks())
+        with self.writing() as db:
+            incident = store.get(db, incident_id)
+            if incident.status == "closed":
+                raise Conflict(f"incident {incident_id} has a verdict: withdraw it to give another")
+            if label := label_for(incident, verdict, tasks):
+                incident.label_id = self._archive.add_label(db, incident.structure, label)
+            incident.status, incident.verdict = "closed", verdict.verdict
+            self._save(db, incident, "closed", by, verdict.note)
+            return incident
+
+    def withdraw(self, incident_id: str, by: str, note: str = "") -> Incident:
+        """Take back a verdict and its label. The incident waits for another."""
+        with self.writing() as db:
+            incident = store.get(db, incident_id)
+            if incident.status != "closed":
+                raise Conflict(f"incident {incident_id} has no verdict to withdraw")
+            if incident.label_id is not None:
+                with suppress(NotFound):  # it has since been replaced, or withdrawn by itself
+                    self._archive.withdraw_label(db, incident.label_id)
+            incident.status, incident.verdict, incident.label_id = "acknowledged", None, None
+            self._save(db, incident, "withdrawn", by, note)
+            return incident
+
+    def get(self, incident_id: str) -> Incident:
+        with self._database.read() as db:
+            return store.get(db, incident_id)
+
+    def listed(self, limit: int | None = None, offset: int = 0, **where: Any) -> list[Incident]:
+        """Newest first, by `structure`, `kind`, `status` or `current` (not closed, or active)."""
+        with self._database.read() as db:
+            return store.listed(db, limit, offset, **where)
+
+    def raised(self, structure: str) -> set[str]:
+        return {
+            each.cause for each in self.listed(structure=structure, current=True) if each.active
+        }
+
+    def waiting(self) -> dict[str, int]:
+        """The events not yet taken, by target."""
+        query = sa.select(deliveries.c.target, sa.func.count()).group_by("target")
+        with self._database.read() as db:
+            return dict.fromkeys(self.couriers, 0) | {row[0]: row[1] for row in db.execute(query)}
+
+    def _raise(self, db: Connection, finding: Finding, old: Incident | None) -> None:
+        # Closing an incident whose cause is still there must not page everyone again. A camera
+        # may send only when something moves, though, so there each new frame is news.
+        news = finding.worse or (old and old.status == "closed" and finding.frame != old.frame)
+        if old and old.active and not news:
+            if old.status != "closed" and finding.t > old.latest:
+                old.latest = finding.t
+                store.store(db, old)
+            return
+        incident = Incident.of(finding)
+        if old and old.status != "closed":
+            incident.id, incident.opened, incident.history = old.id, old.opened, old.history
+            if old.active:
+                incident.since = old.since
+            self._save(db, incident, "worsened" if old.active else "recurred")
+            return
+        if old and old.active:
+            old.active = False
+            self._save(db, old, None)
+        self._save(db, incident, "opened")
+
+    def _save(
+        self,
+        db: Connection,
+        incident: Incident,
+        event: str | None,
+        by: str | None = None,
+        note: str = "",
+    ) -> None:
+        now = self._archive.clock()
+        if event is not None:
+            incident.log(Step(at=now, event=event, by=by, note=note))
+        store.store(db, incident)
+        reports.post(db, reports.URGENT, incident.id, incident.for_cloud())
+        if event is None:
+            return
+        event_id = secrets.token_hex(12)
+        shown = incident.model_dump(mode="json", exclude={"history"})
+        body = {"id": event_id, "event": event, "at": now, "gateway": self.gateway, "by": by}
+        row = {"event_id": event_id, "structure": incident.structure}
+        for target, courier in self.couriers.items():
+            if incident.kind in self._kinds.get(target, (incident.kind,)):
+                text = json.dumps(body | {"incident": shown}, ensure_ascii=False)
+                db.execute(deliveries.insert(), row | {"target": target, "body": text})
+                db.info[courier] = True

@@ -1,1 +1,0 @@
-"""Features that mean the same on any structure: departures from its own healthy record."""

@@ -1,0 +1,1 @@
+"""Serves each task's model, and assesses live data with it."""

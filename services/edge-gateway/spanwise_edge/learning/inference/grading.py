@@ -1,0 +1,114 @@
+"""A fused model's assessments as a safety grade, and an incident while that is not the best."""
+
+import logging
+from collections import defaultdict, deque
+from functools import partial
+
+from spanwise.federation.tasks.fusion import FusedModel
+from spanwise.monitoring.findings import Evidence, Finding
+from spanwise.monitoring.settings import Grades
+from spanwise.node.store import state
+from spanwise.node.store.database import Database
+from spanwise_edge.incidents import store
+from spanwise_edge.incidents.incident import Incident
+from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.monitoring.assessment import Assessment
+from spanwise_edge.monitoring.store import actions_of
+
+log = logging.getLogger(__name__)
+_KEPT, _TO_RAISE = 5, 3
+_DISMISSED = ("false-alarm", "sensor-fault")
+
+
+class Grader:
+    """The grade is the worst that three of the last five assessments reach.
+
+    An incident's witnesses are the sensors behind every assessment that found it not normal. They
+    are stored, and it clears only with all of them: silence must not make a structure look sound.
+    """
+
+    def __init__(self, database: Database, incidents: Incidents, grades: Grades) -> None:
+        self._database = database
+        self._incidents = incidents
+        self._levels = grades.levels
+        self._recent: dict[tuple[str, str], deque[Assessment]] = defaultdict(
+            partial(deque, maxlen=_KEPT)
+        )
+        self._awaited: dict[str, set[str]] = {}
+
+    def add(self, model: FusedModel, said: Assessment) -> None:
+        recent, cause = self._recent[said.task, said.structure], f"grade:{said.task}"
+        recent.append(said)
+        odd = [one for one in recent if not one.normal]
+        key = f"witnesses/{said.structure}/{cause}"
+        with self._database.read() as db:
+            before = store.latest(db, said.structure, cause)
+            raised = before if before and before.active else None
+            baselines = len(actions_of(db, said.structure, "baseline"))
+            kept = state.get(db, key) if raised else None
+        # A new baseline is a person's word that the sensors now silent are gone for good.
+        witnesses = set(kept["sensors"] if kept and kept["baselines"] == baselines else ())
+        if not odd:
+            if raised and len(recent) == _KEPT:
+                self._clear_if_heard(raised, witnesses, recent)
+            return
+        if not raised and len(odd) < _TO_RAISE:
+            return
+        grown = witnesses.union(*(one.heard for one in odd))
+        if grown != witnesses:  # stored first, so that no crash leaves an incident without them
+            with self._database.write() as db:
+                state.put(db, key, {"sensors": sorted(grown), "baselines": baselines})
+        if len(odd) < _TO_RAISE:
+            return
+        place = {label: rank for rank, label in enumerate(model.labels)}
+        graded = odd[-1]
+        if model.ordered:
+            graded = sorted(odd, key=lambda one: place[one.label])[-_TO_RAISE]
+        worse = model.ordered and before and place[graded.label] > place.get(before.label or "", 0)
+        self._incidents.raise_cause(self._finding(model, cause, graded, odd, bool(worse)))
+
+    def _clear_if_heard(
+        self, incident: Incident, witnesses: set[str], recent: deque[Assessment]
+    ) -> None:
+        silent = {name for one in recent for name in witnesses.difference(one.heard)}
+        # A dismissed incident that stayed raised would keep the next one from opening.
+        if not silent or incident.verdict in _DISMISSED:
+            self._awaited.pop(incident.id, None)
+            self._incidents.clear_cause(incident.structure, incident.cause, recent[-1].end)
+        elif silent != self._awaited.get(incident.id):
+            self._awaited[incident.id] = silent
+            where = f"{incident.cause} of {incident.structure}"
+            log.warning("%s cannot clear without %s", where, ", ".join(sorted(silent)))
+
+    def _finding(
+        self, model: FusedModel, cause: str, said: Assessment, odd: list[Assessment], worse: bool
+    ) -> Finding:
+        source = f"{said.task} version {said.version}"
+        used = [name for name in model.modalities if name not in said.missing]
+        if "environment" in used:
+            used += [gauge.name for gauge in model.environment if gauge.name not in said.missing]
+        lacking = f", without {' or '.join(said.missing)}" if said.missing else ""
+        score, unit = said.scores[said.label], f"score of {said.label}"
+        return Finding(
+            said.structure,
+            cause,
+            "structure",
+            odd[-1].end or odd[-1].t,
+            f"graded {said.label} by {source}{lacking}",
+            tuple(Evidence(name, None, score, unit, model=source) for name in used),
+            source="fused",
+            level=self._level(model, said.label),
+            since=odd[0].t,
+            worse=worse,
+            task=said.task,
+            label=said.label,
+        )
+
+    def _level(self, model: FusedModel, label: str) -> str | None:
+        """The gateway's level of that name, or else the one as far along its scale, rounded up."""
+        if label in self._levels[1:]:
+            return label
+        if not model.ordered:
+            return None
+        steps = model.labels.index(label) * (len(self._levels) - 1)
+        return self._levels[-(-steps // (len(model.labels) - 1))]

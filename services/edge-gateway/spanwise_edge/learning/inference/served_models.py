@@ -1,0 +1,69 @@
+"""Each task's served model, kept loaded so that data never waits for torch or for a file."""
+
+import importlib
+import io
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from spanwise.federation.task_store import TaskState
+from spanwise.node.store.database import Database
+from spanwise.signals.types import Frame
+from spanwise_edge.learning import served
+
+if TYPE_CHECKING:
+    from spanwise_edge.learning.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Loaded:
+    about: served.Served
+    predictor: "Predictor"
+    lock: threading.Lock
+    """Held while the predictor is used or changed."""
+
+
+class ServedModels:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._loaded: dict[str, Loaded] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def prepare(self, state: TaskState) -> None:
+        """Ahead of the first model, since importing torch takes seconds."""
+        importlib.import_module("spanwise_edge.learning.predictor")
+        self.get(state)
+
+    def keep_only(self, tasks: set[str]) -> None:
+        for name in set(self._loaded) - tasks:
+            del self._loaded[name]
+
+    def get(self, state: TaskState) -> Loaded | None:
+        """None until the task has a served model."""
+        lock = self._locks.setdefault(state.name, threading.Lock())
+        with lock, self._database.read() as db:
+            about, before = served.about(db, state.name), self._loaded.get(state.name)
+            if about is None or (before and before.about == about):
+                return before
+            from spanwise_edge.learning.models import kinds
+            from spanwise_edge.learning.predictor import Predictor
+
+            if before:
+                predictor = before.predictor
+                kinds.assign(predictor.kind, predictor.network, served.tensors(db, state.name))
+            else:
+                predictor = Predictor(served.model_file(db, state), exact=False)
+                _warm_up(predictor)
+            loaded = self._loaded[state.name] = Loaded(about, predictor, lock)
+            return loaded
+
+
+def _warm_up(predictor: "Predictor") -> None:
+    """A convolution's first call compiles it, which takes longer than many frames."""
+    model = predictor.description.model
+    if model.kind == "images" or (model.kind == "fused" and model.images):
+        blank = io.BytesIO()
+        Image.linear_gradient("L").save(blank, "JPEG")
+        predictor.predict(Frame(0.0, blank.getvalue()))

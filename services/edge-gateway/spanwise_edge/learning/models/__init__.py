@@ -1,0 +1,1 @@
+"""What each kind of model is: its inputs, network, loss and score."""

@@ -1,0 +1,72 @@
+"""Where in a frame a network saw a defect: activations times the gradient of its log-odds."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spanwise.signals.frames import in_pixels
+from spanwise_edge.learning.models.images.resnet import ResidualBlock
+from spanwise_edge.learning.models.images.tiling import Tiles
+from spanwise_edge.learning.models.network import Network, float32
+
+SIDE_PX = 256
+_TRACED_TILES = 4
+_CELLS = 16
+
+
+def heat_map(
+    network: Network, tiles: Tiles, scores: list[float], label: int, against: int
+) -> np.ndarray:
+    """Over the whole upright frame, from 0 to 1. Only the tiles that score highest are traced."""
+    worst = np.argsort(scores)[::-1][:_TRACED_TILES].tolist()
+    canvas = torch.zeros(SIDE_PX, SIDE_PX)
+    for tile, heat in zip(
+        worst, _traced(network, tiles.pixels[worst], label, against), strict=True
+    ):
+        left, top, right, bottom = in_pixels(tiles.boxes[tile], (SIDE_PX, SIDE_PX))
+        area = canvas[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
+        area.copy_(area.maximum(scores[tile] * _resized(heat[None], area.shape)[0, 0]))
+    return _to_one(canvas[None, None])[0, 0].numpy()
+
+
+def _traced(network: Network, pixels: Tensor, label: int, against: int) -> Tensor:
+    inputs = pixels.to(next(network.parameters()).device).float().requires_grad_()
+    maps: list[Tensor] = []
+    hooks = [
+        layer.register_forward_hook(lambda _, __, output: maps.append(output))
+        for layer in _watched(network)
+    ]
+    try:
+        with torch.enable_grad(), float32():
+            outputs = network.eval()(network.embed(inputs))
+            maps = maps or [inputs]
+            margin = (outputs[:, label] - outputs[:, against]).sum()
+            gradients = torch.autograd.grad(margin, maps, materialize_grads=True)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    layers = [
+        _resized((x.detach() * gradient).sum(1, keepdim=True), (_CELLS, _CELLS)).relu()
+        for x, gradient in zip(maps, gradients, strict=True)
+    ]
+    smooth = nn.functional.avg_pool2d(torch.stack(layers).sum(0), 3, 1, 1)
+    return _to_one(smooth).square().cpu()
+
+
+def _watched(network: Network) -> list[nn.Module]:
+    """The end of each stage of a ResNet, or any other network's last convolution."""
+    blocks: list[nn.Module] = [
+        layer for layer in network.modules() if isinstance(layer, ResidualBlock)
+    ]
+    convolutions: list[nn.Module] = [m for m in network.modules() if isinstance(m, nn.Conv2d)]
+    return blocks[1::2] or convolutions[-1:]
+
+
+def _resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    return nn.functional.interpolate(maps, size, mode="bilinear", antialias=True)
+
+
+def _to_one(maps: Tensor) -> Tensor:
+    return (maps / maps.amax((2, 3), keepdim=True)).nan_to_num()

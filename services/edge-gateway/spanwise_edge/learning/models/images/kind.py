@@ -1,0 +1,217 @@
+"""Camera frames as a kind of task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spanwise.federation.layout import Tensors
+from spanwise.federation.tasks.images import ImageModel
+from spanwise.signals.frames import WHOLE, Box
+from spanwise.signals.types import Frame, Measurement
+from spanwise_edge.archive import Archive, StoredLabel, streams
+from spanwise_edge.learning.models.classification import Classification, Prediction
+from spanwise_edge.learning.models.examples import Case, Examples
+from spanwise_edge.learning.models.images import threshold, tiling
+from spanwise_edge.learning.models.images.networks import (
+    Contrast,
+    FrozenResNet,
+    FullResNet,
+    LaterResNet,
+    SmallCnn,
+    TunedResNet,
+    textures,
+)
+from spanwise_edge.learning.models.images.plugins import OwnNetwork
+from spanwise_edge.learning.models.images.resnet import load_pretrained
+from spanwise_edge.learning.models.images.tiling import FrameRegion, Tiles, telling_tiles
+from spanwise_edge.learning.models.kind import Recipe, Subject
+from spanwise_edge.learning.models.network import Network, float32, outputs_of
+
+_HEAD = Recipe(epochs=1, batch_size=32, lr=2.0, weight_decay=1e-4, decay_rounds=5)
+_SMALL = Recipe(epochs=1, batch_size=16, lr=0.02)
+_FINE_TUNE = Recipe(
+    epochs=1,
+    batch_size=32,
+    lr=2e-4,
+    optimiser="relative-adamw",
+    decay_rounds=5,
+    warm_up=True,
+    rounds=16,
+)
+_FROM_SCRATCH = Recipe(
+    epochs=1, batch_size=32, lr=3e-4, optimiser="adamw", decay_rounds=10, warm_up=True
+)
+_SHIFT = 1 / 16
+"""Teaches a new network that place does not matter. A pretrained one is spared it, since a crack
+at the edge leaves the picture and keeps its label."""
+
+
+@dataclass(frozen=True)
+class ImagePrediction(Prediction):
+    tiles: list[float]
+    """Each tile's probability of a defect."""
+
+
+class ImageKind(Classification):
+    def __init__(self, settings: ImageModel) -> None:
+        super().__init__(settings)
+        self.settings = settings
+        self._normal = None if self.normal is None else self.labels.index(self.normal)
+
+    def recipe(self) -> Recipe:
+        settings = self.settings
+        if settings.network == "small-cnn":
+            return _SMALL
+        if not settings.is_pretrained:
+            return _FROM_SCRATCH
+        return _HEAD if settings.train == "head" else _FINE_TUNE
+
+    def network(self, standardise: bool) -> Network:
+        settings, classes = self.settings, len(self.labels)
+        if not settings.is_resnet:
+            return SmallCnn(classes) if settings.network == "small-cnn" else OwnNetwork(settings)
+        if settings.train == "head":
+            return FrozenResNet(classes, settings.hidden, standardise)
+        gated = settings.network == "se-resnet18"
+        if settings.train == "later":
+            return LaterResNet(classes, gated, standardise)
+        return FullResNet(classes, gated, not settings.is_pretrained, standardise)
+
+    def first_network(self, standardise: bool) -> Network:
+        network = self.network(standardise)
+        if isinstance(network, FrozenResNet | TunedResNet) and self.settings.is_pretrained:
+            load_pretrained(network.backbone, self.settings.weights)
+        if isinstance(network, FrozenResNet) and isinstance(network.contrast, Contrast):
+            with torch.no_grad(), float32():
+                network.contrast.observe(network.embed(textures()))
+        return network
+
+    def tiles(self, value: Frame | FrameRegion) -> Tiles:
+        view = value if isinstance(value, FrameRegion) else FrameRegion(value)
+        return tiling.cut(view, self.settings.size_px, self.settings.tile_px)
+
+    def inputs(self, value: Frame | FrameRegion) -> Tensor:
+        return self.tiles(value).pixels
+
+    def select_examples(
+        self, network: Network, examples: Examples, generator: torch.Generator
+    ) -> Examples:
+        if self._normal is None or len(np.unique(examples.cases)) == len(examples):
+            return examples
+        outputs = outputs_of(network, examples.inputs)
+        rows = telling_tiles(outputs, examples, self._normal, generator)
+        return Examples(
+            examples.inputs[rows],
+            examples.targets[rows],
+            examples.cases[rows.numpy()],
+            examples.groups[rows.numpy()],
+        )
+
+    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+        if self.settings.is_resnet and self.settings.train != "full":
+            return embedded  # these are no longer pixels
+        shift = self.settings.shift
+        if shift is None:
+            shift = 0.0 if self.settings.is_pretrained else _SHIFT
+        return augmented(embedded, generator, shift)
+
+    def pool(self, probabilities: np.ndarray) -> np.ndarray:
+        """The mean of the tiles' odds: those of a defect in one tile or another, against none.
+
+        The worst tile alone would condemn nearly every frame that has a hundred of them.
+        """
+        if self._normal is None:
+            return super().pool(probabilities)
+        shares = probabilities.astype(float).clip(min=1e-40)
+        odds = (shares / shares[:, [self._normal]]).mean(axis=0)
+        return odds / odds.sum()
+
+    def answer(self, outputs: Tensor) -> ImagePrediction:
+        whole = super().answer(outputs.double())
+        probabilities = outputs.double().softmax(1)
+        tiles = (
+            probabilities[:, self.labels.index(whole.label)]
+            if self._normal is None
+            else 1 - probabilities[:, self._normal]
+        )
+        return ImagePrediction(whole.label, whole.scores, tiles.tolist())
+
+    def calibrate(self, outputs: Tensor, examples: Examples) -> Tensors:
+        if self._normal is None or not len(examples):
+            return {}
+        probabilities, truth = self.by_case(outputs.double(), examples)
+        scores = 1 - probabilities[:, self._normal]
+        return threshold.held_out(scores[truth != self._normal], scores[truth == self._normal])
+
+    def cases(self, archive: Archive, task: str) -> list[Case]:
+        watched = streams.stored_regions(archive.database)
+        return [
+            Case(
+                (sha256, stored.label.label),
+                stored.label.label,
+                f"{stored.structure}/{stored.label.group or stored.id}",
+                stored.structure,
+                partial(_view, archive, sha256, watched),
+                file=sha256,
+            )
+            for stored in archive.labels(task)
+            for sha256 in self._frames_under(archive, stored)
+        ]
+
+    def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
+        items = [i for i in arrived if isinstance(i.value, Frame) and self._watches(i.sensor)]
+        watched = streams.stored_regions(archive.database) if items else {}
+        for item in items:
+            view = _view_of(item, watched)
+            yield Subject(item.structure, item.sensor, view.frame.t, view, frame=view.frame.sha256)
+
+    def _watches(self, sensor: str) -> bool:
+        return not self.settings.sensors or sensor in self.settings.sensors
+
+    def _frames_under(self, archive: Archive, stored: StoredLabel) -> list[str]:
+        label = stored.label
+        if label.start is None or label.end is None:
+            return [str(label.frame)]
+        index = archive.frame_index(stored.structure, label.start, label.end)
+        return [sha256 for sensor, sha256, _ in index if self._watches(sensor)]
+
+
+def _view(archive: Archive, sha256: str, watched: dict[tuple[str, str], Box]) -> FrameRegion | None:
+    found = archive.frame(sha256)
+    return _view_of(found, watched) if found else None
+
+
+def _view_of(item: Measurement, watched: dict[tuple[str, str], Box]) -> FrameRegion:
+    assert isinstance(item.value, Frame)
+    return FrameRegion(item.value, watched.get((item.structure, item.sensor), WHOLE))
+
+
+_BRIGHTNESS = 0.2
+_CONTRAST = 0.2
+
+
+def augmented(pixels: Tensor, generator: torch.Generator, shift: float) -> Tensor:
+    """Floats from 0 to 255: each image mirrored or not, moved by up to `shift` sides, and relit."""
+    count, side = len(pixels), pixels.shape[-1]
+    mirror, down, across, brightness, contrast = 2 * torch.rand(5, count, generator=generator) - 1
+    rows, columns = _shifted(down * shift, side), _shifted(across * shift, side)
+    columns = torch.where(mirror[:, None] < 0, columns.flip(1), columns)
+    places = (torch.arange(count)[:, None, None] * side + rows[:, :, None]) * side
+    places = (places + columns[:, None, :]).flatten().to(pixels.device)
+    moved = pixels.permute(0, 2, 3, 1).reshape(-1, 3).index_select(0, places)
+    values = moved.view(count, 3 * side * side).float()
+    gain = (1 + _CONTRAST * contrast[:, None]).to(pixels.device)
+    level = (1 + _BRIGHTNESS * brightness[:, None]).to(pixels.device)
+    offset = values.mean(1, keepdim=True) * (level - gain)
+    values = values.mul_(gain).add_(offset).clamp_(0, 255)
+    return values.view(count, side, side, 3).permute(0, 3, 1, 2)
+
+
+def _shifted(share: Tensor, side: int) -> Tensor:
+    """Indices reflected at the edges: a black border would look like a crack."""
+    indices = torch.arange(side) + (share[:, None] * side).round().long()
+    return side - 1 - (side - 1 - indices.abs()).abs()

@@ -1,0 +1,94 @@
+"""Cuts a frame into the square tiles that a network sees, and chooses those to learn from."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from spanwise.errors import BadInput
+from spanwise.signals import frames
+from spanwise.signals.frames import WHOLE, Box
+from spanwise.signals.types import Frame
+from spanwise_edge.learning.models.examples import Examples
+
+_OVERLAP = 1 / 8
+_STRETCH = 1.5
+"""A side of up to this many tiles is squeezed into one."""
+
+
+@dataclass(frozen=True)
+class FrameRegion:
+    """A frame's region of interest."""
+
+    frame: Frame
+    region: Box = WHOLE
+
+
+@dataclass(frozen=True)
+class Tiles:
+    pixels: Tensor
+    """Bytes, shaped (tiles, 3, side, side)."""
+    boxes: list[Box]
+
+
+def cut(view: FrameRegion, size_px: int, tile_px: int) -> Tiles:
+    tile_px = tile_px and max(tile_px, size_px)
+    with frames.opened(view.frame.data) as image:
+        width, height = frames.upright_size(image)
+        left, top, right, bottom = view.region
+        columns = _spans(left, right, tile_px / width)
+        rows = _spans(top, bottom, tile_px / height)
+        boxes = [(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
+        x0, y0, x1, y1 = frames.in_pixels(boxes[0], (width, height))
+        if len(boxes) * size_px**2 > 2 * frames.MAX_PIXELS:
+            raise BadInput(f"the image would make {len(boxes)} tiles: raise model.tile_px")
+        decoded = frames.upright(image, "RGB", min(1, size_px / min(x1 - x0, y1 - y0)))
+        pixels = np.empty((len(boxes), size_px, size_px, 3), np.uint8)
+        for tile, box in zip(pixels, boxes, strict=True):
+            area = frames.in_pixels(box, decoded.size)
+            tile[:] = np.asarray(
+                decoded.resize((size_px, size_px), Image.Resampling.BILINEAR, area)
+            )
+    return Tiles(torch.from_numpy(pixels).permute(0, 3, 1, 2), boxes)
+
+
+def tile_px_for(training: Iterable[Frame]) -> int:
+    """A tile as large as the training images, so that large frames are seen at their scale."""
+    sides = [0]
+    for frame in training:
+        with suppress(BadInput), frames.opened(frame.data) as image:
+            sides.append(max(image.size))
+    return max(sides)
+
+
+def _spans(start: float, end: float, tile: float) -> list[tuple[float, float]]:
+    if not tile or end - start <= _STRETCH * tile:
+        return [(start, end)]
+    count = math.ceil((end - start - tile) / (tile * (1 - _OVERLAP)) - 1e-9) + 1
+    return [(at, min(at + tile, end)) for at in np.linspace(start, end - tile, count).tolist()]
+
+
+TILES_A_FRAME = 8
+
+
+def telling_tiles(
+    outputs: Tensor, examples: Examples, normal: int, generator: torch.Generator
+) -> Tensor:
+    """Rows drawn from each frame by their odds of showing a defect.
+
+    That is, on average, the gradient of a frame's score taken as a soft maximum over its tiles: it
+    closes in on the defect in a defective frame, and on what looks like one in a normal frame.
+    """
+    log_odds = outputs.index_fill(1, torch.tensor(normal), -torch.inf).logsumexp(1)
+    log_odds = (log_odds - outputs[:, normal]).nan_to_num()
+    chosen = []
+    for first, count in zip(*np.unique(examples.cases, True, False, True)[1:], strict=True):
+        odds = log_odds[first : first + count].softmax(0)
+        draws = min(int(count), TILES_A_FRAME)
+        chosen.append(int(first) + torch.multinomial(odds, draws, True, generator=generator))
+    return torch.cat(chosen)

@@ -1,0 +1,151 @@
+"""What sets one kind of task apart: its inputs, its network, its loss and its score."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spanwise.federation.layout import STATISTICS, Tensors
+from spanwise.federation.tasks.training import Training
+from spanwise_edge.learning.models.examples import Case, Examples, Rows
+from spanwise_edge.learning.models.network import Network
+
+if TYPE_CHECKING:
+    from spanwise.signals.types import Measurement
+    from spanwise_edge.archive import Archive
+
+PRIVATE = "private."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Training settings with nothing left unset."""
+
+    epochs: int
+    batch_size: int
+    lr: float
+    optimiser: str = "sgd"
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    decay_rounds: float = math.inf
+    balance: bool = True
+    warm_up: bool = False
+    """Ramp the learning rate up over a round's first steps."""
+    rounds: int = 30
+    """As many as an experiment runs unless it is told."""
+
+    def under(self, training: Training) -> "Recipe":
+        chosen = training.model_dump(include=set(self.__dataclass_fields__), exclude_none=True)
+        return replace(self, **chosen)
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    """At most 1, and higher is better. Minus infinity if the model's output is not finite."""
+    loss: float
+    chance: float
+    """The value of a model that has learned nothing."""
+    complete: bool = True
+    """Whether the examples covered every class."""
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Live data that is ready to be assessed."""
+
+    structure: str
+    sensor: str
+    t: float
+    value: Any
+    end: float | None = None
+    frame: str | None = None
+
+
+class Kind(ABC):
+    """Made from a task's `[model]` settings."""
+
+    scored_by_site = False
+    """Whether a site's model speaks only of that site's structures."""
+    private: Mapping[str, np.ndarray] = {}
+    """What `fit_reference` and `calibrate` learned here: served with the model, and never sent."""
+
+    @abstractmethod
+    def recipe(self) -> Recipe: ...
+
+    @abstractmethod
+    def network(self, standardise: bool) -> Network:
+        """With its tensors yet to be assigned."""
+
+    def first_network(self, standardise: bool) -> Network:
+        """As a new task starts from it."""
+        return self.network(standardise)
+
+    def fit_reference(self, cases: Sequence[Case]) -> set[str]:
+        """Learn what each structure is measured against, and name those for which it changed."""
+        return set()
+
+    def attach_reference(self, value: Any, structure: str) -> Any:
+        """`value` as `inputs` takes it, given the structure that it came from."""
+        return value
+
+    def calibrate(self, outputs: Tensor, examples: Examples) -> Tensors:
+        """More `private` arrays, from the served model's outputs on the held-out data."""
+        return {}
+
+    @abstractmethod
+    def inputs(self, value: Any) -> Tensor:
+        """A row for each window or tile of a record or frame. Raises BadInput if there is none."""
+
+    @abstractmethod
+    def rows(self, value: Any, label: str | None) -> Rows: ...
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """One for each row."""
+
+    def select_examples(
+        self, network: Network, examples: Examples, generator: torch.Generator
+    ) -> Examples:
+        """The rows to train on in this round."""
+        return examples
+
+    def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
+        """A batch, varied anew each time that it is trained on."""
+        return embedded
+
+    def row_weights(self, examples: Examples) -> Tensor:
+        return torch.ones(len(examples))
+
+    @abstractmethod
+    def score(self, outputs: Tensor, examples: Examples) -> Score: ...
+
+    @abstractmethod
+    def answer(self, outputs: Tensor) -> Any:
+        """What the rows of one record or frame say together."""
+
+    @abstractmethod
+    def cases(self, archive: "Archive", task: str) -> list[Case]:
+        """What a gateway holds to train on, oldest first."""
+
+    def revision(self, archive: "Archive", task: str) -> int:
+        """Changes when `cases` or their data do."""
+        return archive.labelled_revision(task)
+
+    @abstractmethod
+    def subjects(self, archive: "Archive", arrived: "Sequence[Measurement]") -> Iterator[Subject]:
+        """What these new measurements make ready for assessment."""
+
+
+def of_network(tensors: Tensors) -> Tensors:
+    return {k: v for k, v in tensors.items() if not k.startswith((METHOD, PRIVATE))}
+
+
+METHOD = f"{STATISTICS}method."
+"""What a method shares beside the network, such as SCAFFOLD's variates."""

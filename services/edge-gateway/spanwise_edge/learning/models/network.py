@@ -1,0 +1,183 @@
+"""A task's network, its tensors as the federation sees them, and a dense classifier."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spanwise.errors import BadInput
+from spanwise.federation.layout import STATISTICS, Tensors
+
+_exact = ContextVar("exact", default=False)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fast_precision(device: torch.device, inputs: torch.Tensor) -> AbstractContextManager[object]:
+    """bfloat16 for convolutions, where the hardware has it. Emulated, it is slower than float32."""
+    if inputs.ndim != 4 or _exact.get() or not has_bfloat16(device.type):
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16)
+
+
+@contextmanager
+def float32(exact: bool = True) -> Iterator[None]:
+    """Turns `fast_precision` off in this thread, for outputs that every machine agrees on."""
+    token = _exact.set(exact)
+    try:
+        yield
+    finally:
+        _exact.reset(token)
+
+
+@cache
+def has_bfloat16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+HEAD = "head."
+
+
+class Network(nn.Module):
+    """inputs → `embed` → `encode` → `head`.
+
+    `embed` is frozen, so it runs once for each example and its result is kept. Parameters that
+    need a gradient are federated, and so are the buffers of `statistics`.
+    """
+
+    head: nn.Module
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.statistics = nn.ModuleDict()
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def observed(self, embedded: Tensor) -> Tensor:
+        """The features whose moments the fleet shares."""
+        return embedded
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        return embedded
+
+    def decode(self, features: Tensor, embedded: Tensor) -> Tensor:
+        return self.head(features)
+
+    def forward(self, embedded: Tensor) -> Tensor:
+        return self.decode(self.encode(embedded), embedded)
+
+    def trained_parameters(self) -> dict[str, nn.Parameter]:
+        return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+    def changing(self) -> Tensors:
+        """Copies of every tensor that training or merging can change."""
+        statistics = dict(self.statistics.named_buffers(STATISTICS.removesuffix(".")))
+        return arrays(self.trained_parameters() | statistics)
+
+    @contextmanager
+    def training_only(self, head: bool) -> Iterator[None]:
+        """Freeze the encoder or else the head, for a while."""
+        frozen = [p for k, p in self.trained_parameters().items() if k.startswith(HEAD) != head]
+        for parameter in frozen:
+            parameter.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad_(True)
+
+    def assign(self, tensors: Tensors) -> None:
+        own = self.state_dict()
+        for name, values in tensors.items():
+            if name not in own or own[name].shape != values.shape:
+                raise BadInput(f"tensor {name!r} does not fit the network that this gateway builds")
+            own[name].copy_(torch.from_numpy(np.array(values)))
+
+
+class Standardiser(nn.Module):
+    """Scales features by the fleet's mean and spread, which are means of each site's moments.
+
+    The result has a mean square length of 1, so one learning rate suits any number of features.
+    """
+
+    mean: Tensor
+    square: Tensor
+
+    def __init__(self, size: int, least_variance: float = 1e-3) -> None:
+        super().__init__()
+        self._least_variance = least_variance
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("square", torch.zeros(size))
+
+    @property
+    def is_empty(self) -> bool:
+        return not bool(self.square.any())
+
+    def observe(self, features: Tensor) -> None:
+        flat = features.reshape(-1, len(self.mean)).double()
+        self.mean.copy_(flat.mean(0))
+        self.square.copy_(flat.square().mean(0) + 1e-12)
+
+    def forward(self, features: Tensor) -> Tensor:
+        variance = (self.square - self.mean.square()).clamp(min=0)
+        # A constant feature must not blow up elsewhere.
+        floor = self._least_variance * variance.mean() + 1e-12
+        return (features - self.mean) * torch.rsqrt((variance + floor) * len(self.mean))
+
+
+def arrays(tensors: dict[str, Tensor]) -> Tensors:
+    return {
+        name: np.array(value.detach().cpu().numpy(), order="C") for name, value in tensors.items()
+    }
+
+
+class Dense(Network):
+    """Linear, or with one hidden layer. Unless the fleet's statistics standardise them, features
+    are scaled one example at a time, which tells nobody anything."""
+
+    def __init__(self, features: int, hidden: int, outputs: int, standardise: bool) -> None:
+        super().__init__()
+        if standardise:
+            self.statistics["features"] = Standardiser(features)
+        self.encoder = nn.Sequential()
+        if hidden:
+            layer = nn.Linear(features, hidden)
+            nn.init.normal_(layer.weight, std=(2 / hidden) ** 0.5)  # keeps the length near 1
+            nn.init.zeros_(layer.bias)
+            self.encoder.extend([layer, nn.ReLU()])
+        head = nn.Linear(hidden or features, outputs)
+        if not hidden:
+            nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
+        self.head = head
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        if "features" in self.statistics:
+            return self.encoder(self.statistics["features"](embedded))
+        return self.encoder(nn.functional.normalize(embedded - embedded.mean(-1, keepdim=True)))
+
+
+_EVALUATE_ROWS = 128
+_EVALUATE_IMAGES = 16
+
+
+@torch.no_grad()
+def outputs_of(network: Network, embedded: Tensor) -> Tensor:
+    where = next(network.parameters()).device
+    network.eval()
+    outputs = []
+    for part in embedded.split(_EVALUATE_IMAGES if embedded.ndim == 4 else _EVALUATE_ROWS):
+        part = part.to(where)
+        with fast_precision(where, part):
+            features = network.encode(part)
+        outputs.append(network.decode(features.float(), part).cpu())
+    return torch.cat(outputs)

@@ -1,0 +1,1 @@
+"""Predicts a structure's response to ground motion or load."""

@@ -1,0 +1,1 @@
+"""Classifies a structure's state from its vibration."""

@@ -1,0 +1,245 @@
+"""One task at one gateway: it votes on candidates, chooses what to serve, and trains."""
+
+import math
+from functools import partial
+
+from pydantic import BaseModel
+
+from spanwise.federation import payload, task_store, versions
+from spanwise.federation.layout import Tensors
+from spanwise.federation.model_file import ModelFile
+from spanwise.federation.reports import Vote
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.training import is_synchronous
+from spanwise.federation.update import Base
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.federation.uplink.sending import seed_blob
+from spanwise.node.store import blobs
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Clock, Connection, Database
+from spanwise_edge.learning.models.examples import CaseSource, Preparer, RowCache
+from spanwise_edge.learning.models.kind import METHOD, Score, of_network
+from spanwise_edge.learning.models.kinds import network_of
+from spanwise_edge.learning.models.network import HEAD
+from spanwise_edge.learning.training import local_round, selection
+from spanwise_edge.learning.training.first_model import first_model
+from spanwise_edge.learning.training.selection import Serving
+from spanwise_edge.learning.training.sharing import Sharing
+from spanwise_edge.learning.training.site_model import SiteModel, is_personal
+
+
+class TrainingContext:
+    """The sites of an experiment share one."""
+
+    def __init__(
+        self, model: ModelFile, data_changes: bool = True, rows: RowCache | None = None
+    ) -> None:
+        self.kind, self.network = network_of(model)
+        self.preparer = Preparer(self.kind, self.network, rows)
+        self.data_changes = data_changes
+        self.start = self.network.changing()
+        """Where a personal head, and a model trained alone, begin."""
+
+
+_MOST_ROUNDS_AHEAD = 200
+_LEAST_DELAY_S = 10.0
+"""An update that has waited this long is held up by the link, and not just about to leave."""
+
+
+class _Memory(BaseModel):
+    """What a learner has done, kept across restarts."""
+
+    base: Base | None = None
+    revision: int | None = None
+    rounds: int = 0
+    """Of training since `base`."""
+    trained_at: float | None = None
+    next_number: int = 0
+    """The next round's place in the learning rate's schedule, by this site's own count."""
+    voted: Base | None = None
+
+
+class Learner:
+    """With `serves` off it chooses no model to serve, which an experiment does once, at the end."""
+
+    def __init__(
+        self,
+        name: str,
+        database: Database,
+        clock: Clock,
+        source: CaseSource,
+        workshop: TrainingContext | None = None,
+        sharing: Sharing | None = None,
+        serves: bool = True,
+    ) -> None:
+        self._name = name
+        self._database = database
+        self._clock = clock
+        self._source = source
+        self._workshop = workshop
+        self._sharing = sharing or Sharing(database)
+        self._serves = serves
+        self._site: SiteModel | None = None
+        self._revision: int | None = None
+        self._scores: dict[str, Score | None] = {}
+        self._seeded = False
+
+    def step(self, state: TaskState) -> float:
+        """Do all that is due. Returns the seconds until waiting alone could make more due."""
+        if state.progress.head is None:
+            self._seed(state)
+            return math.inf
+        with self._database.read() as db:
+            memory = _Memory(**stored.get(db, f"learner/{state.name}", {}))
+            obstacle = self._sharing.obstacle(db, state)
+        progress = state.progress
+        wait_s = self._wait_s(state, memory)
+        # New labels can stream in all day, so they are read only when they can be used.
+        site = self._load(state, refresh=wait_s == 0)
+        self._declare_idle(state, bool(obstacle) or not len(site.data.train))
+        if progress.candidate and progress.candidate != memory.voted:
+            self._vote(state, site, memory, progress.candidate)
+        if self._serves and progress.stable:
+            self._serve(state, site, progress.stable)
+        is_wanted = progress.invited and not progress.finished and not progress.idle
+        if not is_wanted or not self._has_work(state, memory):
+            return wait_s or math.inf
+        if wait_s == 0:
+            self._train(state, site, memory)
+        return wait_s
+
+    def head(self, state: TaskState) -> Tensors:
+        """This site's personal head, if the task has them."""
+        if not is_personal(state.task, HEAD):
+            return {}
+        return {name: values for name, values in self._kept(state).items() if name.startswith(HEAD)}
+
+    def _tensors(self, state: TaskState, version: Base) -> Tensors:
+        with self._database.read() as db:
+            shared = state.layout.split(versions.vector(db, state.name, version.hash))
+        return self.head(state) | of_network(shared)
+
+    def _has_work(self, state: TaskState, memory: _Memory) -> bool:
+        with self._database.read() as db:
+            outbox = Outbox(db, state).state
+        if state.head != memory.base or outbox.lost:
+            return True
+        if state.task.privacy.epsilon:  # more rounds would spend budget, and show when labels came
+            return False
+        if self._revision != memory.revision:
+            return True
+        # A site that cannot deliver keeps in step with the rounds that it misses.
+        waited_s = abs(self._clock() - (memory.trained_at or 0.0))
+        if not 0 < memory.rounds < _MOST_ROUNDS_AHEAD or waited_s < _LEAST_DELAY_S:
+            return False
+        return outbox.waiting is not None and state.task.merge.algorithm.keeps_slots
+
+    def _wait_s(self, state: TaskState, memory: _Memory) -> float:
+        if memory.trained_at is None or not memory.rounds:
+            return 0.0
+        elapsed_s = self._clock() - memory.trained_at
+        # A clock that has jumped back must not stop training until it catches up.
+        return max(0.0, state.task.training.min_interval_s - elapsed_s) if elapsed_s >= 0 else 0.0
+
+    def _seed(self, state: TaskState) -> None:
+        if not self._seeded and self._source.cases():
+            model = first_model(state.task).to_bytes()
+            with self._database.write() as db:
+                blobs.put(db, seed_blob(state.name), model)
+            self._seeded = True
+
+    def _open(self, state: TaskState) -> TrainingContext:
+        if self._workshop is None:
+            with self._database.read() as db:
+                model = versions.model_file(db, state, state.head)
+            self._workshop = TrainingContext(model)
+        return self._workshop
+
+    def _load(self, state: TaskState, refresh: bool) -> SiteModel:
+        workshop, revision = self._open(state), self._source.revision()
+        if (
+            self._site
+            and self._site.task == state.task
+            and (revision == self._revision or not refresh)
+        ):
+            return self._site
+        cases = self._source.cases()
+        if workshop.data_changes:
+            workshop.preparer.keep_only(cases)
+        self._site = None  # frees the old examples before the new are joined
+        data = self._sharing.site_data(state.task, workshop.preparer, cases)
+        self._site = SiteModel(self._name, state.task, workshop.kind, workshop.network, data)
+        self._revision, self._scores = revision, {}
+        return self._site
+
+    def _declare_idle(self, state: TaskState, idle: bool) -> None:
+        if idle != state.progress.idle:
+            state.progress.idle = idle
+            with self._database.write() as db:
+                current = task_store.lock(db, state.name)
+                current.progress.idle = idle
+                task_store.save(db, current)
+
+    def _score(self, state: TaskState, site: SiteModel, version: Base) -> Score | None:
+        if version.hash not in self._scores:
+            wanted = {held.hash for held in state.progress.versions()}
+            self._scores = {key: score for key, score in self._scores.items() if key in wanted}
+            # Training data flatters a model, but still shows one that is broken.
+            examples = site.data.held_out if len(site.data.held_out) else site.data.train
+            self._scores[version.hash] = site.score(self._tensors(state, version), examples)
+        return self._scores[version.hash]
+
+    def _vote(self, state: TaskState, site: SiteModel, memory: _Memory, candidate: Base) -> None:
+        stable = state.progress.stable
+        new = self._score(state, site, candidate)
+        old = self._score(state, site, stable) if stable else None
+        verdict = selection.no_worse(new, old, state.task.gate.tolerance) if new else None
+        gain = self._sharing.gain(site, state.progress, partial(self._tensors, state))
+        memory.voted = candidate
+        with self._database.write() as db:
+            score = selection.reportable(new) if len(site.data.held_out) else None
+            vote = Vote(version=candidate, no_worse=verdict, score=score)
+            self._sharing.vote(db, state, vote, gain)
+            _remember(db, state, memory)
+
+    def _serve(self, state: TaskState, site: SiteModel, stable: Base) -> None:
+        serving = Serving(self._database, self._open(state).start)
+        if serving.is_due(state, self._revision):
+            serving.consider(state, site, self._tensors(state, stable), self._revision)
+
+    def _kept(self, state: TaskState) -> Tensors:
+        """What the last round left, unless a rollback has come since."""
+        with self._database.read() as db:
+            kept = blobs.read(db, f"local/{state.name}")
+        if kept and payload.read_header(Base, kept).epoch == state.head.epoch:
+            return payload.read_tensors(kept)
+        return self._open(state).start
+
+    def _train(self, state: TaskState, site: SiteModel, memory: _Memory) -> None:
+        """With no new base, as when the link is down, training goes on from where it had got to."""
+        base, layout = state.head, state.layout
+        done = memory.rounds if base == memory.base else 0
+        with self._database.read() as db:
+            start = versions.vector(db, state.name, base.hash)
+        kept = {
+            name: values
+            for name, values in self._kept(state).items()
+            if done or name.startswith(METHOD) or is_personal(state.task, name)
+        }
+        number = state.progress.rounds + done
+        # Where every arrival may be a merge, the fleet's count runs far ahead of any site's.
+        if not is_synchronous(state.task):
+            number = min(number, memory.next_number)
+        trained = local_round.train(site, self._sharing, layout.split(start), kept, number)
+        update, vector = local_round.update_of(site, layout, base, start, trained, done + 1)
+        memory.base, memory.revision = base, self._revision
+        memory.rounds, memory.trained_at = update.rounds, self._clock()
+        memory.next_number = number + bool(update.rounds)
+        with self._database.write() as db:
+            _remember(db, state, memory)
+            blobs.put(db, f"local/{state.name}", payload.pack(base, trained.kept))
+            self._sharing.send(db, task_store.lock(db, state.name), update, vector)
+
+
+def _remember(db: Connection, state: TaskState, memory: _Memory) -> None:
+    stored.put(db, f"learner/{state.name}", memory.model_dump())

@@ -1,0 +1,84 @@
+"""One site's part of a round, from a base to an update."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from spanwise.federation.layout import Layout, Tensors
+from spanwise.federation.update import Base, Update
+from spanwise_edge.learning.models.kind import METHOD, Recipe
+from spanwise_edge.learning.training.methods import methods_of
+from spanwise_edge.learning.training.methods.method import LocalRound
+from spanwise_edge.learning.training.sharing import Sharing
+from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.trainer import Fit, fit
+
+
+@dataclass(frozen=True)
+class Trained:
+    fit: Fit | None
+    """None if the fleet had no statistics yet: the round then only gathered them."""
+    kept: Tensors
+    """The network as it ended, and what the methods want back."""
+    sent: Tensors
+
+
+def train(site: SiteModel, sharing: Sharing, base: Tensors, kept: Tensors, number: int) -> Trained:
+    """Start from the base, under those of the network's tensors that are in `kept`."""
+    site.load(base | kept)
+    this = LocalRound(site, site.seed(number), base, dict(kept))
+    waiting = site.standardiser and site.standardiser.is_empty
+    result = None if waiting else _descend(this, sharing, number)
+    reached = site.network.changing()
+    site.observe_statistics()
+    return Trained(result, this.kept | reached, site.network.changing() | this.sent)
+
+
+def update_of(
+    site: SiteModel, layout: Layout, base: Base, start: np.ndarray, trained: Trained, rounds: int
+) -> tuple[Update, np.ndarray]:
+    """The change from the base's vector, followed by the site's statistics."""
+    shapes, result = layout.shapes, trained.fit
+    unset = {name: np.zeros(shapes[name]) for name in shapes if name.startswith(METHOD)}
+    vector = layout.flatten(unset | {k: v for k, v in trained.sent.items() if k in shapes})
+    vector[: layout.trained] -= start[: layout.trained]
+    update = Update(
+        base=base,
+        weight=len(site.data.train),
+        rounds=rounds if result else 0,
+        steps=effective_steps(result.steps, site.recipe) * rounds if result else 1,
+        quality=site.data.quality,
+        structures=site.data.structures,
+        metrics={"loss": result.loss} if result and math.isfinite(result.loss) else {},
+    )
+    return update, vector
+
+
+def effective_steps(steps: int, recipe: Recipe) -> float:
+    """FedNova's τ: how many times over a constant gradient is applied, momentum included."""
+    carried = recipe.momentum if recipe.optimiser == "sgd" else 0.0
+    return max(1.0, (steps - carried * (1 - carried**steps) / (1 - carried)) / (1 - carried))
+
+
+def _descend(this: LocalRound, sharing: Sharing, number: int) -> Fit:
+    site = this.site
+    if not site.task.method.freeze_encoder:
+        return _fit(this, sharing, number)
+    with site.network.training_only(head=True):
+        site.descend(range(number, number + 1))
+    with site.network.training_only(head=False):
+        return _fit(this, sharing, number)
+
+
+def _fit(this: LocalRound, sharing: Sharing, number: int) -> Fit:
+    methods = [method(this) for method in methods_of(this.site.task)]
+    penalties = [method.penalty for method in methods if method.penalises]
+    descent = sharing.descent(this.site, this.seed, penalties)
+    for method in methods:
+        method.begin(descent)
+    result = fit(descent, number, [partial(method.correct, descent) for method in methods])
+    for method in methods:
+        method.finish()
+    return result

@@ -1,0 +1,85 @@
+"""What the methods that align sites' features share: each class's mean summary over the fleet.
+
+Classes are aligned one by one, or a site with unusual labels would be taught to confuse them. Only
+means leave a site, and none of a class that has too few recordings to hide one of them.
+"""
+
+from abc import ABC, abstractmethod
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spanwise.federation.layout import Tensors
+from spanwise.federation.tasks.task import Task
+from spanwise_edge.learning.models.kind import METHOD
+from spanwise_edge.learning.models.network import Network
+from spanwise_edge.learning.training.methods.method import LocalRound, Method
+
+SUMS, SHARES = f"{METHOD}class_sums", f"{METHOD}class_shares"
+FEWEST_CASES = 5
+_ROWS_AT_ONCE = 128
+
+
+class Alignment(Method, ABC):
+    penalises = True
+
+    def __init__(self, this: LocalRound) -> None:
+        super().__init__(this)
+        self.device = next(self.network.parameters()).device
+        shares = torch.tensor(this.base[SHARES], device=self.device)
+        self.is_known = shares > 0
+        self.fleet = torch.tensor(this.base[SUMS], device=self.device)
+        self.fleet /= shares.clamp(min=1e-12)[:, None]
+
+    @classmethod
+    def first_statistics(cls, task: Task, network: Network) -> Tensors:
+        classes = len(getattr(task.model, "labels", [None]))
+        width = next(m.in_features for m in network.head.modules() if hasattr(m, "in_features"))
+        size = cls.summary(torch.zeros(1, cast(int, width))).shape[1]
+        return {SUMS: np.zeros((classes, size), np.float32), SHARES: np.zeros(classes, np.float32)}
+
+    @staticmethod
+    @abstractmethod
+    def summary(directions: Tensor) -> Tensor:
+        """What is averaged, for each row."""
+
+    @abstractmethod
+    def distance(self, directions: Tensor, classes: Tensor) -> Tensor:
+        """Of these rows from the fleet's."""
+
+    def penalty(self, features: Tensor, targets: Tensor) -> Tensor:
+        classes = _classes(targets)
+        known = self.is_known[classes]
+        if not known.any():
+            return features.new_zeros(())
+        distance = self.distance(_directions(features)[known], classes[known])
+        return self.settings.align_weight * distance
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        train = self.round.site.data.train
+        classes, sums = _classes(train.targets), torch.zeros(self.fleet.shape)
+        self.network.eval()
+        for rows in torch.arange(len(train)).split(_ROWS_AT_ONCE):
+            features = self.network.encode(train.inputs[rows].to(self.device))
+            sums.index_add_(0, classes[rows], self.summary(_directions(features)).cpu())
+        firsts = np.unique(train.cases, return_index=True)[1]
+        told = torch.bincount(classes[firsts], minlength=len(sums)) >= FEWEST_CASES
+        counts = torch.bincount(classes, minlength=len(sums))
+        self.round.sent[SUMS] = (told[:, None] * sums / len(train)).numpy()
+        self.round.sent[SHARES] = (told * counts / len(train)).numpy()
+
+
+def _classes(targets: Tensor) -> Tensor:
+    """A response model has one class."""
+    if targets.is_floating_point():
+        return torch.zeros(len(targets), dtype=torch.long, device=targets.device)
+    return targets
+
+
+def _directions(features: Tensor) -> Tensor:
+    """Of unit length, or shrinking the features would pass for aligning them."""
+    over_time = features.reshape(len(features), -1, features.shape[-1]).mean(1)
+    return torch.nn.functional.normalize(over_time)

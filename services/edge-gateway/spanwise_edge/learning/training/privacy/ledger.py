@@ -1,0 +1,146 @@
+"""What a gateway has spent of each task's privacy budget, and what its status may say.
+
+Training and held-out units are disjoint, so each side has the whole budget.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from spanwise.federation import task_store
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.privacy import Privacy
+from spanwise.federation.uplink import pending
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Connection
+
+VOTES_SHARE = 0.1
+"""Of the budget of the units that are trained on. Updates have the rest."""
+
+_LIMIT = "privacy/max_epsilon"
+_MOST_DELTA = 1e-5
+_FIRST_PACE = 0.5
+_QUICKENING = 1.1
+
+
+class Ledger(BaseModel):
+    terms: Privacy
+    """The settings under which it was opened."""
+    updates: int = 0
+    votes: int = 0
+    spent: float = 0.0
+    """How much of their part of the budget the updates have taken."""
+    epsilon: float = 0.0
+    pace: float = _FIRST_PACE
+    """Of the adaptive schedule: the next update's share, in even shares of what is left."""
+    size: float = 0.0
+    """The noised number of files or groups that the site trains on."""
+
+    @property
+    def updates_left(self) -> int:
+        return max(0, self.terms.rounds - self.updates)
+
+    @property
+    def may_vote(self) -> bool:
+        """Once before the first update and once after each, so that votes last as long."""
+        return self.votes <= min(self.updates, self.terms.rounds)
+
+    @property
+    def next_share(self) -> float:
+        adapts = self.terms.schedule == "adaptive" and self.updates_left > 1
+        return (1 - self.spent) / self.updates_left * (self.pace if adapts else 1)
+
+    def charge_update(self, made_headway: bool) -> None:
+        """While updates agree, the signal is above the noise, and the budget is saved for later."""
+        self.spent += self.next_share
+        self.updates += 1
+        self.pace = self.pace if made_headway else min(1.0, self.pace * _QUICKENING)
+
+
+def load(db: Connection, state: TaskState) -> Ledger:
+    ledger = _find(db, state.name) or Ledger(terms=state.task.privacy)
+    # After a restore from backup, the parent knows of updates that the ledger has forgotten.
+    sent = max(Outbox(db, state).state.sequence, pending.load(db, state.name).offered)
+    if sent > ledger.updates:
+        ledger.updates, ledger.votes = sent, max(ledger.votes, sent + 1)
+        ledger.spent = max(ledger.spent, min(1.0, sent / ledger.terms.rounds))
+        if not ledger.updates_left:  # no further release will work it out
+            ledger.epsilon = ledger.terms.epsilon or 0.0
+    return ledger
+
+
+def save(db: Connection, task: str, ledger: Ledger) -> None:
+    stored.put(db, f"privacy/ledger/{task}", ledger.model_dump(mode="json"))
+
+
+def set_limit(db: Connection, max_epsilon: float | None) -> None:
+    """The owner's own limit on the sum of all tasks' ε, which no aggregator can change."""
+    stored.put(db, _LIMIT, max_epsilon)
+
+
+def protects(db: Connection, state: TaskState) -> bool:
+    """Whether the task's settings, its first release or the owner's limit promise privacy."""
+    return bool(state.task.privacy.epsilon or _find(db, state.name) or stored.get(db, _LIMIT))
+
+
+def objection(db: Connection, state: TaskState) -> str | None:
+    """Why the gateway will release nothing at all for this task, if so."""
+    privacy, opened, most = state.task.privacy, _find(db, state.name), stored.get(db, _LIMIT)
+    if opened and opened.terms != privacy:
+        return "its privacy settings have changed since the first release: create a new task"
+    if most is None:
+        return None
+    if privacy.epsilon is None:
+        return "this gateway's max_epsilon allows no task without privacy.epsilon"
+    if privacy.delta > _MOST_DELTA or privacy.trusts_aggregator or not privacy.hide_healthy:
+        return f"max_epsilon needs δ ≤ {_MOST_DELTA:g}, noise at the gateway and hide_healthy"
+    if opened:
+        return None
+    others = [ledger for task in task_store.every(db) if (ledger := _find(db, task.name))]
+    left = most - sum(ledger.terms.epsilon or 0 for ledger in others)
+    if privacy.epsilon > left + 1e-9:
+        return f"its ε of {privacy.epsilon:g} is over the {max(left, 0):g} left of max_epsilon"
+    return None
+
+
+def obstacle(db: Connection, state: TaskState) -> str | None:
+    """Why it will send no more updates, if so."""
+    if reason := objection(db, state):
+        return reason
+    if state.task.privacy.epsilon and not load(db, state).updates_left:
+        return "its privacy budget is spent"
+    return None
+
+
+def _find(db: Connection, task: str) -> Ledger | None:
+    found = stored.get(db, f"privacy/ledger/{task}")
+    return Ledger.model_validate(found) if found else None
+
+
+_INDEPENDENT_OF_DATA = ("idle", "unsent")
+
+
+def screened(db: Connection, status: dict[str, Any], local: bool = False) -> dict[str, Any]:
+    """Adds each task's spending. Unless the reader is `local`, takes out what depends on labelled
+    data: exact counts, the choice of the served model, and the text of an error."""
+    states = [state for state in task_store.every(db) if state.name in status["tasks"]]
+    hidden = {state.name for state in states if not local and protects(db, state)}
+    by_task = {}
+    for state in states:
+        shown = status["tasks"][state.name]
+        if state.name in hidden:
+            problem = shown.get("problem") and "training failed: see the gateway's own status"
+            shown = {k: v if k in _INDEPENDENT_OF_DATA else None for k, v in shown.items()}
+            shown["problem"] = problem
+        by_task[state.name] = shown | _spending(db, state)
+    return status | {"tasks": by_task} | ({"counts": {}} if hidden else {})
+
+
+def _spending(db: Connection, state: TaskState) -> dict[str, Any]:
+    book = load(db, state) if state.task.privacy.epsilon else None
+    return {
+        "epsilon_spent": book.epsilon if book else None,
+        "updates_left": book.updates_left if book else None,
+        "not_sharing": obstacle(db, state),
+    }

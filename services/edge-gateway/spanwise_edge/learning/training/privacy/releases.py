@@ -1,0 +1,149 @@
+"""The examples, updates and votes of a site, as differential privacy arranges and releases them."""
+
+import hmac
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from spanwise.errors import BadInput
+from spanwise.federation import noise
+from spanwise.federation.layout import Tensors
+from spanwise.federation.reports import Vote
+from spanwise.federation.task_store import TaskHeads, TaskState
+from spanwise.federation.tasks.task import Task
+from spanwise.federation.update import Base, Update
+from spanwise.node.store import blobs
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Connection, Database
+from spanwise_edge.learning.models.classification import Classification
+from spanwise_edge.learning.models.examples import Case, Examples, Preparer, SiteData
+from spanwise_edge.learning.training.privacy import ledger as ledgers
+from spanwise_edge.learning.training.privacy.accountant import accountant
+from spanwise_edge.learning.training.privacy.descent import PrivateDescent
+from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
+from spanwise_edge.learning.training.site_model import SiteModel
+
+
+def site_data(
+    database: Database, task: Task, preparer: Preparer, cases: Sequence[Case]
+) -> SiteData:
+    """In the result, `groups` numbers the units.
+
+    Each group tosses its own secret coin to be held out: taking every tenth would let one file move
+    others across. For the same reason no case is dropped to make room for a newer one.
+    """
+    holds_out, by_file = _coin(database, task), task.privacy.unit == "file"
+    sides: tuple[list, list] = ([], [])
+    first_groups: dict[str, str] = {}
+    for case, rows in preparer.prepare(cases):
+        unit = repr(case.key if case.file is None else case.file) if by_file else case.group
+        group = first_groups.setdefault(unit, case.group)  # a file is never on both sides
+        sides[holds_out(group)].append((replace(case, group=unit), rows))
+    return SiteData(Examples.join(sides[False]), Examples.join(sides[True]))
+
+
+def _coin(database: Database, task: Task) -> Callable[[str], bool]:
+    """Its odds are fixed at the first toss: a group that changed sides would be paid for twice."""
+    name = f"privacy/held_out/{task.name}"
+    with database.write() as db:
+        if stored.get(db, name) is None:
+            stored.put(db, name, [secrets.token_hex(32), task.training.held_out])
+        key, share = stored.get(db, name)
+    return lambda group: (
+        int.from_bytes(hmac.digest(key.encode(), group.encode(), "sha256")) < share * 2**256
+    )
+
+
+_FIRST_CREDIT = 1.5
+"""In spreads of a vote's noise: where there is no `stable` yet, a doubtful one beats none."""
+
+
+def update(
+    db: Connection, state: TaskState, base: Base, vector: np.ndarray, descent: PrivateDescent | None
+) -> tuple[Update, np.ndarray]:
+    """The header is built anew, so any field that is not named here is withheld."""
+    ledger, privacy = ledgers.load(db, state), state.task.privacy
+    if state.layout.size > state.layout.trained:
+        raise BadInput("the model has statistics tensors, which privacy.epsilon cannot release")
+    step = vector.copy()
+    if privacy.by_record:
+        assert descent is not None, "a record-level update comes only from DP-SGD"
+        ledger.size = descent.size
+        header = Update(base=base, weight=descent.weight)
+    else:
+        spread = privacy.site_sensitivity * accountant(privacy).noise(ledger.next_share)
+        _clip(step, privacy.site_sensitivity / 2)
+        if not privacy.trusts_aggregator:
+            step[:] = step + spread * noise.gaussian(len(step))
+        header = Update(base=base, weight=1, noise=spread * privacy.trusts_aggregator)
+    ledger.charge_update(privacy.schedule == "adaptive" and _agrees(db, state.name, step))
+    _enter(db, state, ledger)
+    return header, step
+
+
+def gain(site: SiteModel, standing: TaskHeads, tensors: Callable[[Base], Tensors]) -> float:
+    """How many more units the candidate gets right than `stable`, in spreads of the vote's noise.
+
+    Held-out units are too few to be heard over that noise, so those trained on count too, for less.
+    """
+    privacy, share = site.task.privacy, 1 / (site.task.privacy.rounds + 1)
+    sides = (
+        (site.data.held_out, accountant(privacy, sampled=False).noise(share)),
+        (site.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
+    )
+    new, old = (tensors(v) if v else None for v in (standing.candidate, standing.stable))
+    gained = sum((_right(site, new, e) - _right(site, old, e)) / noised for e, noised in sides)
+    return gained if standing.stable else gained + _FIRST_CREDIT
+
+
+def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote:
+    """A site with no data votes on the noise alone, since abstaining would say so."""
+    ledger = ledgers.load(db, state)
+    if not state.task.privacy.by_record or not ledger.may_vote:
+        return Vote(version=version, no_worse=None)
+    ledger.votes += 1
+    _enter(db, state, ledger)
+    return Vote(version=version, no_worse=bool(gained + noise.gaussian(1)[0] > 0))
+
+
+def _right(site: SiteModel, tensors: Tensors | None, examples: Examples) -> float:
+    """Each unit counts for the share of its cases that are right. With no model, that is chance."""
+    assert isinstance(site.kind, Classification)
+    if not len(examples):
+        return 0.0
+    units = examples.groups[np.unique(examples.cases, return_index=True)[1]]
+    if tensors is None:
+        return len(np.unique(units)) / len(site.kind.labels)
+    probabilities, truth = site.kind.by_case(site.outputs(tensors, examples), examples)
+    return float(((probabilities.argmax(axis=1) == truth) / np.bincount(units)[units]).sum())
+
+
+def _enter(db: Connection, state: TaskState, ledger: Ledger) -> None:
+    terms, trained, voted = ledger.terms, ledger.spent, 0.0
+    if terms.by_record:
+        voted = ledger.votes / (terms.rounds + 1)
+        trained = (1 - VOTES_SHARE) * ledger.spent + VOTES_SHARE * voted
+    ledger.epsilon = max(
+        accountant(terms).epsilon(trained), accountant(terms, sampled=False).epsilon(voted)
+    )
+    ledgers.save(db, state.name, ledger)
+
+
+def _clip(step: np.ndarray, longest: float) -> None:
+    length = float(np.linalg.norm(step.astype(np.float64)))
+    if not np.isfinite(length):  # refusing to send would itself be a release
+        step[:] = 0
+    elif length > longest * (1 - 1e-6):
+        step *= longest * (1 - 1e-6) / length
+
+
+def _agrees(db: Connection, task: str, step: np.ndarray) -> bool:
+    """Whether it points the way of the last one, by more than two spreads of chance."""
+    name = f"privacy/last/{task}"
+    last = blobs.floats(db, name)
+    blobs.put(db, name, step)
+    if not last.size:
+        return True
+    return bool(last @ step > 2 * np.linalg.norm(last) * np.linalg.norm(step) / len(step) ** 0.5)

@@ -1,0 +1,208 @@
+"""Chooses which model a site serves, by comparing candidates on its held-out data."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from pydantic import BaseModel
+
+from spanwise.federation import payload
+from spanwise.federation.layout import Tensors
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.update import Base
+from spanwise.node.store import blobs
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Database
+from spanwise_edge.learning import served
+from spanwise_edge.learning.models.kind import Score, of_network
+from spanwise_edge.learning.training.site_model import SiteModel
+
+_STANDARD_ERRORS = 1.0
+_FEWEST_CASES = 2
+_COLLAPSE = 0.4
+
+
+def no_worse(new: Score, old: Score | None, tolerance: float) -> bool:
+    """A small fall is put down to chance only if the loss fell too, so falls cannot add up."""
+    if not math.isfinite(new.value):
+        return False
+    if old is None:
+        return new.value > new.chance
+    return new.value >= old.value or (new.loss <= old.loss and new.value >= old.value - tolerance)
+
+
+def could_be_beaten(site: SiteModel, score: Score | None) -> bool:
+    if (
+        score is None
+        or not len(site.data.train)
+        or site.data.held_out.cases[-1] + 1 < _FEWEST_CASES
+    ):
+        return False
+    return score.complete and score.value < 1
+
+
+def is_better(site: SiteModel, new: Tensors, old: Tensors) -> bool:
+    """The score must rise, and the loss fall by more than its standard error over the cases."""
+    held, kind = site.data.held_out, site.kind
+    ours, theirs = site.outputs(new, held), site.outputs(old, held)
+    if not kind.score(ours, held).value > kind.score(theirs, held).value:
+        return False
+    saved = kind.losses(theirs, held.targets) - kind.losses(ours, held.targets)
+    by_case = np.bincount(held.cases, (saved * kind.row_weights(held)).numpy())
+    error = by_case.std() / math.sqrt(max(len(by_case) - 1, 1))
+    return not by_case.mean() <= _STANDARD_ERRORS * error  # true if the old loss is NaN
+
+
+def should_stay(site: SiteModel, present: Tensors, new: Tensors, score: Score | None) -> bool:
+    """Whether the served model is so much better here that `new`, with this score, must wait.
+
+    Where a class is missing, only a collapse counts. A model that learns to see that class will
+    sometimes see it wrongly, and here that is all that shows.
+    """
+    if score is None:
+        return False
+    old = site.score(present)
+    assert old is not None
+    margin = 0.0 if score.complete else _COLLAPSE
+    return old.value > score.value + margin and is_better(site, present, new)
+
+
+def reportable(score: Score | None) -> float | None:
+    return max(score.value, -1e6) if score and math.isfinite(score.value) else None
+
+
+@dataclass(frozen=True)
+class ServingChoice:
+    source: str
+    tensors: Tensors
+    score: Score | None
+    alone: Score | None = None
+    """Of the site's own model, if it was tried."""
+
+
+def from_fleet(site: SiteModel, version: Tensors, rounds: int) -> ServingChoice:
+    """The version as it is. If it comes with a personal head, that is first fitted to it."""
+    if not site.has_personal_head or not len(site.data.train):
+        return ServingChoice("global", version, site.score(version))
+    site.load(version)
+    with site.network.training_only(head=True):
+        fitted = version | site.descend(_personal_rounds(site, rounds))
+    return ServingChoice("personal", fitted, site.score(fitted))
+
+
+def best(
+    site: SiteModel, fleet: ServingChoice, rounds: int, alone: Callable[[], Tensors]
+) -> ServingChoice:
+    """The fleet's model, unless the held-out data shows that another is better here.
+
+    Data that lacks a class cannot show that: a model blind to the class would lose nothing on it.
+    """
+    personal = site.task.method.personal_for(site.task.model.kind)
+    if personal == "none" or not could_be_beaten(site, fleet.score):
+        return fleet
+    rivals = {"local": alone()}
+    if personal == "fine-tune":
+        rivals = {"personal": fine_tuned(site, fleet.tensors, rounds)} | rivals
+    chosen = fleet
+    for source, tensors in rivals.items():
+        if is_better(site, tensors, chosen.tensors):
+            chosen = ServingChoice(source, tensors, site.score(tensors))
+    return replace(chosen, alone=site.score(rivals["local"]))
+
+
+def fine_tuned(site: SiteModel, version: Tensors, rounds: int) -> Tensors:
+    site.load(version)
+    return site.descend(_personal_rounds(site, rounds))
+
+
+def train_alone(site: SiteModel, start: Tensors, rounds: range) -> Tensors:
+    """What this site's data gives by itself, with the task's recipe."""
+    site.load(start)
+    site.observe_statistics()
+    return site.descend(rounds)
+
+
+def _personal_rounds(site: SiteModel, after: int) -> range:
+    return range(after, after + site.task.method.personal_rounds)
+
+
+_MOST_ROUNDS_AT_ONCE = 30
+
+
+class _Considered(BaseModel):
+    stable: Base | None = None
+    revision: int | None = None
+    orders: int = 0
+    ordered: Base | None = None
+    """The version that an operator chose. While it is stable, nothing rivals it."""
+
+
+class _Alone(BaseModel):
+    rounds: int = 0
+
+
+class Serving:
+    def __init__(self, database: Database, start: Tensors) -> None:
+        self._database = database
+        self._start = start
+
+    def is_due(self, state: TaskState, revision: int | None) -> bool:
+        done, progress = self._considered(state), state.progress
+        news = (progress.stable, progress.orders, revision)
+        return progress.stable is not None and news != (done.stable, done.orders, done.revision)
+
+    def consider(
+        self, state: TaskState, site: SiteModel, version: Tensors, revision: int | None
+    ) -> None:
+        """`version` is the stable one, with this site's head if that is personal."""
+        progress, before = state.progress, self._considered(state)
+        assert progress.stable is not None
+        ordered = progress.stable if progress.orders != before.orders else before.ordered
+        number = progress.stable.number
+        chosen = from_fleet(site, version, progress.rounds)
+        if ordered != progress.stable:
+            alone = partial(self._train_alone, state, site)
+            chosen = best(site, chosen, progress.rounds, alone)
+            with self._database.read() as db:
+                about = served.about(db, state.name)
+                present = served.tensors(db, state.name) if about else {}
+            if about and should_stay(site, present, chosen.tensors, chosen.score):
+                number = about.version
+                chosen = ServingChoice(about.source, present, site.score(present), chosen.alone)
+        about = served.Served(
+            version=number,
+            source=chosen.source,
+            score=reportable(chosen.score),
+            local_score=reportable(chosen.alone),
+        )
+        tensors = _with_private(site, chosen.tensors)
+        done = _Considered(
+            stable=progress.stable, revision=revision, orders=progress.orders, ordered=ordered
+        )
+        with self._database.write() as db:
+            served.replace(db, state.name, about, tensors)
+            stored.put(db, f"considered/{state.name}", done.model_dump())
+
+    def _considered(self, state: TaskState) -> _Considered:
+        with self._database.read() as db:
+            return _Considered(**stored.get(db, f"considered/{state.name}", {}))
+
+    def _train_alone(self, state: TaskState, site: SiteModel) -> Tensors:
+        """Carries on from last time, keeping pace with the fleet's rounds."""
+        with self._database.read() as db:
+            kept = blobs.read(db, f"alone/{state.name}")
+        done = payload.read_header(_Alone, kept).rounds if kept else 0
+        until = min(max(state.progress.rounds, done + 1), done + _MOST_ROUNDS_AT_ONCE)
+        start = payload.read_tensors(kept) if kept else self._start
+        reached = train_alone(site, start, range(done, until))
+        with self._database.write() as db:
+            blobs.put(db, f"alone/{state.name}", payload.pack(_Alone(rounds=until), reached))
+        return reached
+
+
+def _with_private(site: SiteModel, tensors: Tensors) -> Tensors:
+    held = site.data.held_out
+    calibrated = site.kind.calibrate(site.outputs(tensors, held), held) if len(held) else {}
+    return of_network(tensors) | dict(site.kind.private) | calibrated

@@ -1,0 +1,75 @@
+"""The one door through which what a site has learned leaves it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from spanwise.errors import Conflict
+from spanwise.federation import reports, task_store
+from spanwise.federation.layout import Tensors
+from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.task_store import TaskHeads, TaskState
+from spanwise.federation.tasks.task import Task
+from spanwise.federation.update import Base, Update
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.node.store.database import Connection, Database
+from spanwise_edge.learning.models.examples import Case, Preparer, SiteData
+from spanwise_edge.learning.training.privacy import ledger, releases
+from spanwise_edge.learning.training.privacy.descent import PrivateDescent
+from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.trainer import Descent, Penalty
+
+
+class Sharing:
+    """For one task at one gateway."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._unpaid: PrivateDescent | None = None
+
+    def obstacle(self, db: Connection, state: TaskState) -> str | None:
+        """Why no more updates may be sent, if so."""
+        return ledger.obstacle(db, state)
+
+    def site_data(self, task: Task, preparer: Preparer, cases: Sequence[Case]) -> SiteData:
+        if task.privacy.by_record:
+            return releases.site_data(self._database, task, preparer, cases)
+        return preparer.site_data(cases, task.training)
+
+    def descent(self, site: SiteModel, seed: int, penalties: Sequence[Penalty] = ()) -> Descent:
+        """For training whose result will be sent."""
+        if not site.task.privacy.by_record:
+            return Descent(site.kind, site.network, site.data.train, site.recipe, seed, penalties)
+        with self._database.read() as db:
+            book = ledger.load(db, task_store.get(db, site.task.name))
+        self._unpaid = PrivateDescent(site, book)
+        return self._unpaid
+
+    def send(self, db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
+        """Pay for an update and queue it, in the caller's transaction.
+
+        One that a rollback has overtaken is paid for too: what the site keeps of it may show later.
+        """
+        if obstacle := self.obstacle(db, state):
+            raise Conflict(f"task {state.name!r} may not be shared: {obstacle}")
+        if state.task.privacy.epsilon:
+            descent, self._unpaid = self._unpaid, None
+            update, vector = releases.update(db, state, update.base, vector, descent)
+        if update.base.epoch == state.head.epoch:
+            self.queue(db, state, update, vector)
+
+    def queue(self, db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
+        Outbox(db, state).put(update, vector)
+
+    def gain(
+        self, site: SiteModel, standing: TaskHeads, tensors: Callable[[Base], Tensors]
+    ) -> float:
+        """What a private vote is made from. It runs the network, so it comes before `vote`."""
+        return releases.gain(site, standing, tensors) if site.task.privacy.by_record else 0.0
+
+    def vote(self, db: Connection, state: TaskState, vote: Vote, gain: float) -> None:
+        if ledger.objection(db, state):
+            vote = Vote(version=vote.version, no_worse=None)
+        elif state.task.privacy.epsilon:
+            vote = releases.vote(db, state, vote.version, gain)
+        reports.post(db, VOTE, state.name, vote.model_dump())

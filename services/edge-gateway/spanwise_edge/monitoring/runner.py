@@ -1,0 +1,177 @@
+"""Runs one structure's monitor on a gateway: fed from the archive, and saved with its findings."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from spanwise.monitoring.findings import Change, Cleared
+from spanwise.monitoring.monitor import Monitor, MonitorState
+from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.node.store.database import Connection
+from spanwise_edge.archive import Archive, Sensor
+from spanwise_edge.monitoring import feed, store
+
+log = logging.getLogger(__name__)
+
+_TURN_S = 0.5
+
+
+class Horizon(NamedTuple):
+    """How far a structure's data goes, by the sensors' clocks."""
+
+    newest: float | None
+    """Of what has arrived live."""
+    stored: float
+    """Of what was there when the gateway started."""
+    complete: float
+    """Up to here, no more vibration is expected."""
+
+
+class RunnerState(BaseModel):
+    memory: MonitorState = Field(default_factory=MonitorState)
+    cursors: feed.Cursors = Field(default_factory=feed.Cursors)
+    imports: list[tuple[float, float]] = []
+    unread_import: bool = False
+    """History came in behind the cursors, after a baseline was frozen."""
+    quiet_until: float | None = None
+    learn_until: float | None = None
+    muted: bool = False
+    """Something was found in history, and nobody was told."""
+
+
+class MonitorRunner:
+    """Nothing here is durable until `save`; after a failure, make a new one from the database."""
+
+    watch: Monitor
+
+    def __init__(
+        self, structure: str, settings: MonitorSettings, archive: Archive, progress: RunnerState
+    ) -> None:
+        self.structure = structure
+        self.progress = progress
+        self.changes: list[Change] = []
+        self.skipped = 0
+        self.vibrating: set[str] = set()
+        self.observations = store.Observations(archive.database, structure)
+        self.settings = settings
+        self._archive = archive
+        self._retry_at: dict[str, float] = {}
+        self._begin(progress.memory)
+        with archive.database.read() as db:
+            self.watch.baselines = store.frozen(db, structure, progress.memory.version)
+        self._stored = set(self.watch.baselines)
+
+    def advance(self, sensors: Sequence[Sensor], horizon: Horizon, raised: set[str]) -> bool:
+        """Assess what is new for one turn, and say whether there is more."""
+        progress, record_s = self.progress, self.settings.record_s
+        until = horizon.stored
+        if horizon.newest is not None:
+            until = max(until, horizon.newest)
+            # One message from a clock far ahead must not leave everything after it unread.
+            progress.cursors.rewind(
+                max(self._archive.clock(), horizon.newest) + DAY_S, horizon.newest
+            )
+        self._note_imports()
+        self.vibrating = {sensor.sensor for sensor in sensors if sensor.kind == "vibration"}
+        # An import that is under way is not read until its span is known.
+        until = max([until, *(end for _, end in progress.imports)])
+        deadline = time.monotonic() + _TURN_S
+        for event in feed.items(
+            self._archive, sensors, progress.cursors, record_s, until, horizon.complete
+        ):
+            quiet = self._is_history(event.t - (0 if event.readings else record_s / 2))
+            if progress.muted and not quiet:  # what is still wrong in live data is news
+                progress.muted = False
+                self.watch.memory.forget(raised)
+            changes = self._assess(event, quiet)
+            progress.muted |= quiet and bool(changes)
+            self.changes += [] if quiet else changes
+            if time.monotonic() > deadline:
+                return True
+        return False
+
+    def rebaseline(self, start: float | None, end: float | None, raised: set[str]) -> None:
+        """Learn anew: from now on, or from what is stored between `start` and `end`."""
+        progress, old = self.progress, self.watch.memory
+        now = progress.cursors.furthest()
+        stale = [cause for cause in raised if cause.startswith(("change:", "sensor:"))]
+        self.changes += [Cleared(self.structure, cause, now) for cause in stale]
+        progress.learn_until, version = end, old.version + 1
+        if start is None:
+            self._begin(MonitorState(version=version, weather=old.weather))
+        elif progress.unread_import or not old.recent:
+            self._start_over(version, start)
+        else:  # the tracked values outlive the raw data, which the quota may have taken
+            recent = {group: each.from_start(start) for group, each in old.recent.items()}
+            usual = {n: u for n, u in old.vibration.usual.items() if n not in old.faults.raised}
+            vibration = old.vibration.model_copy(update={"usual": usual, "frozen": False})
+            self._begin(
+                MonitorState(
+                    version=version, weather=old.weather, recent=recent, vibration=vibration
+                )
+            )
+            self._end_learning(now, quiet=False)
+
+    def save(self, db: Connection) -> list[Change]:
+        """Store all but `progress`, and hand over what was found."""
+        self.observations.save(db)
+        new = {g: each for g, each in self.watch.baselines.items() if g not in self._stored}
+        store.add_baselines(db, self.structure, self.watch.memory.version, new)
+        self._stored |= set(new)
+        changes, self.changes = self.changes, []
+        return changes
+
+    def _assess(self, event: feed.FeedItem, quiet: bool) -> list[Change]:
+        self._end_learning(event.t, quiet)
+        try:
+            return event.apply(self.watch, self.progress.cursors, self.settings.record_s)
+        except (ArithmeticError, ValueError):  # numbers that nothing can be made of must not stall
+            log.exception("%s: the data at %.0f is skipped", self.structure, event.t)
+            self.skipped += 1
+            return []
+
+    def _begin(self, memory: MonitorState) -> None:
+        self.progress.memory, self._stored, self._retry_at = memory, set(), {}
+        rows = self.observations
+        self.watch = Monitor(self.structure, self.settings, rows.add, rows.between, memory)
+
+    def _start_over(self, version: int, start: float | None) -> None:
+        progress = self.progress
+        progress.quiet_until = progress.cursors.furthest()
+        progress.cursors, progress.unread_import = feed.Cursors(floor=start), False
+        progress.muted = True
+        self.observations.drop_from(-math.inf if start is None else start)
+        self._begin(MonitorState(version=version))
+
+    def _note_imports(self) -> None:
+        progress = self.progress
+        imports = self._archive.imports(self.structure)
+        new, progress.imports = imports[len(progress.imports) :], imports
+        if any(start < progress.cursors.furthest() for start, _ in new):
+            if self.watch.baselines or self.watch.memory.version > 1:
+                progress.unread_import = True
+            else:
+                self._start_over(1, None)
+
+    def _is_history(self, t: float) -> bool:
+        progress = self.progress
+        if progress.quiet_until is not None and t < progress.quiet_until:
+            return True
+        return any(start <= t <= end for start, end in progress.imports)
+
+    def _end_learning(self, t: float, quiet: bool) -> None:
+        """Left to itself it learns all of an imported history, which may hold the only winter."""
+        chosen, learn_s = self.progress.learn_until, self.settings.learn_s
+        for group, recent in self.watch.memory.recent.items():
+            if group in self.watch.baselines or t < self._retry_at.get(group, -math.inf):
+                continue
+            if chosen is not None and recent.start < chosen and group not in self._retry_at:
+                due, end = t >= chosen, chosen
+            else:
+                due, end = not quiet and recent.covered_s >= learn_s, t
+            if due and not self.watch.freeze(group, end):
+                self._retry_at[group] = t + learn_s / 10

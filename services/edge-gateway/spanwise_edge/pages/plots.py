@@ -1,0 +1,112 @@
+"""The charts of a structure: a live signal with its spectrum, and tracked frequencies."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.settings import DAY_S
+from spanwise.node.pages import charts
+from spanwise.node.pages.charts import Chart, Series
+from spanwise_edge.archive import Sensor
+from spanwise_edge.monitoring.routes import tracked
+from spanwise_edge.monitoring.service import MonitoringService
+
+_WINDOW_S = 60.0
+_MOST_SAMPLES = 1 << 17
+_SHORTEST_SEGMENT, _LONGEST_SEGMENT = 32, 8192
+_SEGMENTS = 4
+"""End to end. With their overlap, there are at least seven to average."""
+_DECADES = 9
+
+
+@dataclass(frozen=True)
+class LiveSignal:
+    channel: str
+    heard: float
+    trace: Chart | None
+    spectrum: Chart | None
+
+
+def channels(sensors: list[Sensor]) -> dict[str, Sensor]:
+    """By `sensor/channel`. Where a sensor has changed its channels, the latest to send each."""
+    vibrating = sorted((s for s in sensors if s.kind == "vibration"), key=lambda s: s.heard)
+    found = {f"{s.sensor}/{channel}": s for s in vibrating for channel in s.channels}
+    return dict(sorted(found.items()))
+
+
+def live(monitor: MonitoringService, sensor: Sensor, channel: str) -> LiveSignal:
+    # What arrived last, since one message from a clock far ahead stays the newest for ever.
+    end = min(sensor.last, monitor.reached(sensor.structure).get(sensor.sensor, sensor.last))
+    window_s = min(_WINDOW_S, _MOST_SAMPLES / (sensor.rate_hz or 1))
+    record = monitor.archive.record(sensor.structure, end - window_s, end, [sensor.sensor])
+    if record is None or channel not in record.channels:
+        return LiveSignal(channel, sensor.heard, None, None)
+    row = record.channels.index(channel)
+    samples, unit = record.samples[row], record.units[row]
+    t = record.start + np.arange(len(samples)) / record.rate_hz
+    trace = charts.plot(f"Signal, {unit}", "UTC", [Series("", t, samples)], charts.times)
+    hz, power = density(samples, record.rate_hz)
+    floor = power.max(initial=0) / 10**_DECADES or np.nan  # a dead channel has no spectrum
+    levels = Series("", hz[1:], np.log10(np.maximum(power[1:], floor)))
+    spectrum = charts.plot(f"Spectrum, ({unit})²/Hz", "Hz", [levels], y_scale=charts.decades)
+    return LiveSignal(channel, sensor.heard, trace, spectrum)
+
+
+def density(samples: np.ndarray, rate_hz: float) -> tuple[np.ndarray, np.ndarray]:
+    """Welch's estimate, from the segments that have no gap. Empty if there is none."""
+    from scipy.signal import periodogram  # slow to import
+
+    present = int(np.isfinite(samples).sum())
+    length = min(_LONGEST_SEGMENT, 1 << (present // _SEGMENTS).bit_length() >> 1)
+    while length >= _SHORTEST_SEGMENT:
+        segments = sliding_window_view(samples, length)[:: length // 2]
+        if len(whole := segments[np.isfinite(segments).all(axis=1)]):
+            hz, powers = periodogram(whole, rate_hz, "hann")
+            return hz, powers.mean(axis=0)
+        length //= 2
+    return np.empty(0), np.empty(0)
+
+
+Period = Literal["week", "quarter", "year"]
+
+_DAYS: dict[Period, int] = {"week": 7, "quarter": 91, "year": 366}
+_MOST_POINTS = 1500
+
+
+def frequency_plots(
+    monitor: MonitoringService, structure: str, period: Period
+) -> list[tuple[Chart | None, Chart | None]]:
+    """The period ends with the newest data, so a site that has gone dark still shows its last."""
+    end = monitor.summary(structure)["t"]
+    if end is None:
+        return []
+    found = tracked(monitor, structure, MODES, end - _DAYS[period] * DAY_S, np.inf, _MOST_POINTS)
+    return [(_against_temperature(each, end), _against_time(each)) for each in found]
+
+
+def _against_temperature(mode: dict[str, Any], end: float) -> Chart | None:
+    celsius, hz = np.array([mode["temperature_c"], mode["value"]], float)
+    newest = np.array(mode["t"]) > end - DAY_S
+    series = [
+        Series("earlier", celsius[~newest], hz[~newest], "dots"),
+        Series("last 24 h", celsius[newest], hz[newest], "dots", "c4"),
+    ]
+    if (band := mode["envelope"]) and np.isfinite(celsius).any():
+        at = np.linspace(np.nanmin(celsius) - 0.5, np.nanmax(celsius) + 0.5, 60)
+        low, high, expected = (
+            np.interp(at, band["temperature_c"], band[edge]) for edge in ("low", "high", "expected")
+        )
+        outline = np.r_[at, at[::-1]], np.r_[low, high[::-1]]
+        series.insert(
+            0, Series("range of the expected", *outline, "area", "band", sets_range=False)
+        )
+        series.append(Series("expected", at, expected, "line", "c5"))
+    return charts.plot(f"{mode['name']}, {mode['unit']}", "temperature, °C", series)
+
+
+def _against_time(mode: dict[str, Any]) -> Chart | None:
+    series = [Series("", mode["t"], mode["value"], "dots")]
+    return charts.plot(f"{mode['name']}, {mode['unit']}", "UTC", series, charts.times)

@@ -1,0 +1,107 @@
+"""The routes that a child's uplink calls."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from spanwise.errors import NotFound
+from spanwise.federation import versions
+from spanwise.federation.aggregator import intake
+from spanwise.federation.aggregator.aggregator import Aggregator, RevisionNotifier
+from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver, Upload
+from spanwise.federation.sync import Answer, Call
+from spanwise.federation.update import Hash, Receipt
+from spanwise.node.access.accounts import Account
+from spanwise.node.store import blobs
+from spanwise.node.web.auth import Node, Seeder
+from spanwise.settings import Name
+
+BINARY = "application/octet-stream"
+_LINGER_S = 0.1
+
+Offset = Annotated[int, Query(ge=0, le=2**40)]
+Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
+
+
+def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["nodes"])
+    # These bodies are limited by the task's own model, as they are read.
+    large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * intake.MAX_BYTES + (4 << 20))
+    database, receiver = aggregator.database, Receiver(aggregator)
+    downloads = Downloads(database)
+    callers: GroupCommit[tuple[Account, Call], Answer] = GroupCommit(aggregator.sync_all)
+
+    @routes.post("/sync", response_model=Answer)
+    async def sync(call: Call, who: Node) -> Response:
+        """Hand over reports, and hear of tasks and versions."""
+        if call.after is not None:
+            await bell.wait(call.after, _LINGER_S)
+        answer = await callers.join((who, call))
+        return Response(answer.model_dump_json(), media_type="application/json")
+
+    @routes.get("/news")
+    async def news(
+        request: Request, who: Node, after: int, wait_s: Annotated[float, Query(ge=0, le=300)] = 0
+    ) -> dict[str, int]:
+        """Wait until the revision passes `after`."""
+        request.app.state.before_stopping.add(bell.close)
+        return {"revision": await bell.wait(after, wait_s)}
+
+    @large.post("/updates")
+    async def post_update(task: Name, request: Request, who: Node) -> Receipt:
+        """The body is a safetensors file of changes. The receipt means that it is on disk."""
+        return await receiver.receive(request, Upload(who, task))
+
+    @large.put("/updates/{update}")
+    async def put_update(
+        task: Name, update: Hash, request: Request, reply: Response, who: Node, offset: Offset = 0
+    ) -> Receipt:
+        """The resumable form: `update` is its SHA-256, and the body is all from `offset` on."""
+        receipt = await receiver.receive(request, Upload(who, task, update, offset))
+        work_s = time.monotonic() - request.state.body_ended
+        reply.headers["Server-Timing"] = f"store;dur={1e3 * work_s:.0f}"
+        return receipt
+
+    @large.patch("/updates/{update}")
+    async def patch_update(
+        task: Name, update: Hash, request: Request, who: Node, offset: Offset = 0
+    ) -> dict[str, int]:
+        """A piece from `offset` on that is not the last."""
+        return {"offset": await receiver.receive_piece(request, Upload(who, task, update, offset))}
+
+    @routes.get("/tasks/{task}/updates/{update}")
+    def upload_offset(task: Name, update: Hash, who: Node) -> dict[str, int]:
+        with database.read() as db:
+            return {"offset": intake.upload_size(db, task, who.name, update)}
+
+    @large.put("/models/0", status_code=201)
+    async def seed(
+        task: Name, request: Request, who: Seeder, sha256: Hash | None = None, offset: Offset = 0
+    ) -> dict[str, int]:
+        """The body is the task's first model, as a safetensors file. With its `sha256`, it resumes
+        as an update does."""
+        await receiver.receive_seed(request, Upload(who, task, sha256 or "", offset))
+        return {"version": 0}
+
+    @routes.get("/tasks/{task}/parts/{part}", response_class=Response)
+    def download(
+        task: Name, part: Part, who: Node, offset: Offset = 0, most: Offset = 2**40
+    ) -> Response:
+        """A part that `sync` named: `most` bytes of it from `offset` on. Parts never change."""
+        name = versions.part_blob(task, part)
+        with database.read() as db:
+            size = blobs.size(db, name)
+            if offset >= size:
+                raise NotFound(f"task {task!r} has no such part, or it ends before that offset")
+            stop = min(size, offset + most)
+            if stop - offset <= downloads.piece_bytes:
+                return Response(blobs.read(db, name, offset, stop), media_type=BINARY)
+        length = {"Content-Length": str(stop - offset)}
+        return StreamingResponse(
+            downloads.pieces(name, offset, stop), headers=length, media_type=BINARY
+        )
+
+    routes.include_router(large)
+    return routes

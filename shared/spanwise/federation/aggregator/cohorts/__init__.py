@@ -1,0 +1,1 @@
+"""An aggregator's part in secure aggregation: it selects cohorts, and opens their sums."""

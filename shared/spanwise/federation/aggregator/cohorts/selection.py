@@ -1,0 +1,131 @@
+"""Who is in the next cohort, and on what terms."""
+
+import math
+import secrets
+from collections.abc import Mapping
+
+from spanwise.federation import versions
+from spanwise.federation.aggregator import defences, quarantine, rounds
+from spanwise.federation.aggregator.cohorts import cohort as cohorts
+from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog, Member, MemberHistory
+from spanwise.federation.secure import ring, schemes
+from spanwise.federation.secure.messages import Entry, Roster
+from spanwise.federation.task_store import TaskState
+from spanwise.node.access import accounts
+from spanwise.node.store.database import Connection
+
+
+def merges_regions(db: Connection) -> bool:
+    return any(account.role == "region" and not account.revoked for account in accounts.every(db))
+
+
+def in_good_standing(db: Connection) -> set[str]:
+    return {a.name for a in accounts.every(db) if not a.revoked} - quarantine.held(db)
+
+
+def candidates(db: Connection, state: TaskState, book: CohortLog) -> dict[str, Entry]:
+    """Those who have trained or, if they are too few, those who bring only statistics."""
+    allowed = in_good_standing(db)
+    usable = {
+        name: entry
+        for name, entry in sorted(book.entries.items())
+        if name in allowed and _has_usable_base(db, state, entry)
+    }
+    trained = {name: entry for name, entry in usable.items() if entry.update.rounds}
+    untrained = {name: entry for name, entry in usable.items() if name not in trained}
+    enough = len(trained) >= min(state.task.secure.least, len(untrained))
+    return trained if enough else untrained
+
+
+def awaited(db: Connection, state: TaskState, book: CohortLog, now: float) -> list[str]:
+    """One whose update is on an older version is about to bring a newer."""
+    ready = {name for name, entry in book.entries.items() if entry.update.base == state.head}
+    return [name for name in rounds.current(db, state, now).awaited if name not in ready]
+
+
+def due(db: Connection, state: TaskState, book: CohortLog, now: float) -> float:
+    if state.progress.finished or book.deadline is None:
+        return math.inf
+    if len(candidates(db, state, book)) < state.task.secure.least:
+        return math.inf
+    return book.deadline if awaited(db, state, book, now) else now
+
+
+def convene(
+    db: Connection, state: TaskState, book: CohortLog, now: float, holder_keys: list[bytes]
+) -> None:
+    holders = [schemes.keep_holder_key(db, key) for key in holder_keys]
+    entries = candidates(db, state, book)
+    seats = _seats(state, book, entries)
+    members = {name: entry.keys for name, entry in entries.items()}
+    deals = not holders
+    book.entries, book.deadline = {}, None
+    book.cohort = Cohort(
+        task=state.name,
+        roster=Roster(
+            id=secrets.token_hex(16),
+            members=members,
+            holders=holders,
+            dealers=[] if deals else list(members),
+        ),
+        seats=seats,
+        units=[_scale(state, seats, span) for span in range(len(ring.spans(state.layout)))],
+        epoch=state.head.epoch,
+        phase="deal" if deals else "upload",
+        deadline=now + cohorts.step_s(state),
+    )
+
+
+def is_safe_to_open(state: TaskState, seats: Mapping[str, Member], span: int) -> bool:
+    """A site's statistics seldom change, so two sums could differ by just one site's. If each sum
+    holds `least` values that no earlier one held, every difference of sums holds as many."""
+    return span == 0 or sum(s.news[span - 1] for s in seats.values()) >= state.task.secure.least
+
+
+def weight_in(seat: Member, span: int) -> float:
+    """Statistics describe the data, so they are weighed by its size alone."""
+    return seat.population if span else seat.weight
+
+
+def _seats(state: TaskState, book: CohortLog, entries: Mapping[str, Entry]) -> dict[str, Member]:
+    """Weights are capped and updates clipped as in a plain merge, from what the members state."""
+    settings, seats = state.task.merge, {}
+    pasts = {name: book.past.setdefault(name, MemberHistory()) for name in entries}
+    for name, entry in entries.items():
+        pasts[name].peak_norm = max(pasts[name].peak_norm, entry.norm)
+    updates = {name: entry.update for name, entry in entries.items()}
+    weights = defences.site_weights(updates, settings)
+    populations = defences.populations(updates, settings)
+    peak = defences.typical_length([past.peak_norm for past in pasts.values()], updates.values())
+    longest, allowances = defences.longest_update(peak, settings), defences.allowances(updates)
+    for name, entry in entries.items():
+        seats[name] = Member(
+            entry=entry,
+            weight=weights[name][name],
+            population=populations[name],
+            clipped_to=defences.clip_scale(entry.norm, longest * allowances[name]),
+            news=[pasts[name].stamps.get(n) != stamp for n, stamp in enumerate(entry.stamps)],
+        )
+    return seats
+
+
+def _scale(state: TaskState, seats: Mapping[str, Member], span: int) -> float:
+    """Give each seat its scale for the span, and return the unit of the sum."""
+    factors = [weight_in(s, span) * (1 if span else s.clipped_to) for s in seats.values()]
+    unit = ring.unit(factors, [seat.entry.peaks[span] for seat in seats.values()])
+    included = is_safe_to_open(state, seats, span)
+    for seat, factor in zip(seats.values(), factors, strict=True):
+        seat.scales.append(factor / unit if included else 0.0)
+    return unit if included else 0.0
+
+
+def _has_usable_base(db: Connection, state: TaskState, entry: Entry) -> bool:
+    base = entry.update.base
+    if base == state.head:
+        return True
+    row = versions.find(db, state.name, base.publisher, base.number)
+    if row is None or not row.stored or versions.base_of(row) != base:
+        return False
+    limit = state.task.merge.max_staleness
+    is_recent = limit is None or state.progress.position - row.position <= limit
+    return is_recent and base.epoch == state.head.epoch

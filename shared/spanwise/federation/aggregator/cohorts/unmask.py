@@ -1,0 +1,116 @@
+"""A cohort's sum as a merge: the weighted mean of the survivors' updates."""
+
+from statistics import median_low
+
+import numpy as np
+
+from spanwise.federation import versions
+from spanwise.federation.aggregator.cohorts import cohort as cohorts
+from spanwise.federation.aggregator.cohorts import selection
+from spanwise.federation.aggregator.cohorts.cohort import Cohort, Member
+from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.secure import ring
+from spanwise.federation.task_store import TaskState
+from spanwise.node.store import blobs
+from spanwise.node.store.database import Connection
+
+
+def mean(state: TaskState, cohort: Cohort, total: np.ndarray) -> np.ndarray:
+    """From the sum of the survivors' integers. Refuses one that no model could take."""
+    ring.check_sum(total)
+    seats, values = [cohort.seats[name] for name in cohort.present], np.empty(len(total), "<f4")
+    for number, (span, unit) in enumerate(zip(ring.spans(state.layout), cohort.units, strict=True)):
+        weight = sum(selection.weight_in(seat, number) for seat in seats)
+        np.multiply(total[span], unit / weight, out=values[span], casting="same_kind")
+    state.layout.checked_norm(values)
+    return values
+
+
+def is_ready(db: Connection, state: TaskState) -> bool:
+    cohort = cohorts.load(db, state.name).cohort if state.task.secure.scheme else None
+    return cohort is not None and cohort.phase == "merge" and cohort.epoch == state.head.epoch
+
+
+def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
+    """Needs the task's lock, and a sum that is ready."""
+    book = cohorts.load(db, state.name)
+    cohort = book.cohort
+    assert cohort is not None
+    seats = {name: cohort.seats[name] for name in cohort.roster.survivors}
+    updates = [seat.entry.update for seat in seats.values()]
+    total = sum(seat.weight for seat in seats.values())
+    merged = Merged(
+        change=_with_statistics(db, state, cohort),
+        trained=bool(updates[0].rounds),
+        population=sum(seat.population for seat in seats.values()),
+        rounds=median_low(update.rounds for update in updates),
+    )
+    merged.sites = {name: seat.weight for name, seat in seats.items()}
+    merged.shares = {name: seat.weight / total for name, seat in seats.items()}
+    merged.steps = float(np.dot([u.steps for u in updates], list(merged.shares.values())))
+    for name, seat in seats.items():
+        share = merged.shares[name]
+        staleness = _correct(db, state, model, merged.change, seat, share)
+        merged.contributors.append(
+            {"name": name, "update": seat.entry.ticket, "fresh": True, "staleness": staleness}
+            | {"share": share, "clipped_to": seat.clipped_to}
+        )
+    state.progress.merges += 1
+    cohorts.dissolve(db, book)
+    cohorts.save(db, state.name, book)
+    return merged
+
+
+def waiting_for(db: Connection, state: TaskState, now: float) -> str | None:
+    """None unless this aggregator's gateways form cohorts for the task."""
+    settings = state.task.secure
+    if not settings.scheme or selection.merges_regions(db):
+        return None
+    book = cohorts.load(db, state.name)
+    note = f" ({book.problem})" if book.problem else ""
+    if cohort := book.cohort:
+        if cohort.phase in ("open", "merge"):
+            return f"a cohort's sum to {cohort.phase}{note}"
+        return f"{_some(cohort.awaited)} to {cohort.phase}, in a cohort of {len(cohort.seats)}"
+    joined = len(selection.candidates(db, state, book))
+    wanted = f"a cohort of {settings.least} or more: {joined} have an update"
+    if not (awaited := selection.awaited(db, state, book, now)):
+        return wanted + note
+    if joined >= settings.least and book.deadline:
+        note = f", or the deadline in {max(0, book.deadline - now):.0f} s{note}"
+    return f"{wanted}; waiting for {_some(awaited)}{note}"
+
+
+def _with_statistics(db: Connection, state: TaskState, cohort: Cohort) -> np.ndarray:
+    """A statistic that was left out of the sum keeps the value that it had in the last."""
+    layout, kept = state.layout, f"secure/statistics/{state.name}"
+    change, before = blobs.floats(db, cohort.mean_blob).copy(), blobs.floats(db, kept)
+    for span, unit in zip(ring.spans(layout), cohort.units, strict=True):
+        if before.size and not unit:
+            change[span] = before[span.start - layout.trained : span.stop - layout.trained]
+    blobs.put(db, kept, change[layout.trained :])
+    return change
+
+
+def _correct(
+    db: Connection,
+    state: TaskState,
+    model: np.ndarray,
+    step: np.ndarray,
+    seat: Member,
+    share: float,
+) -> int:
+    """Bases are public, so a stale update gets its rule's pull unseen. Returns its staleness."""
+    update, settings, size = seat.entry.update, state.task.merge, state.layout.trained
+    row = versions.find(db, state.name, update.base.publisher, update.base.number)
+    if row is None or update.base == state.head:
+        return 0
+    if row.stored and update.rounds:
+        pull = settings.pull if settings.algorithm.keeps_slots and update.rounds == 1 else 1.0
+        base = versions.vector(db, state.name, row.hash)
+        step[:size] += np.float32(share * pull) * (base[:size] - model[:size])
+    return int(state.progress.position - row.position)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")

@@ -1,0 +1,115 @@
+"""Sites whose updates and votes do not count until an operator releases them.
+
+Unlike a revoked site, one in quarantine still gets models and still reports its incidents. The
+cloud's orders are a bulletin, so a region follows them as soon as it hears; a region's operator can
+also give orders of their own while the cloud is away.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from spanwise.errors import Forbidden, NotFound
+from spanwise.federation import bulletins, reports, task_store
+from spanwise.federation.aggregator import slots
+from spanwise.federation.reports import VOTE
+from spanwise.federation.update import CLOUD
+from spanwise.node.access import accounts, audit
+from spanwise.node.store import state
+from spanwise.node.store.database import Connection, Database
+
+_BULLETIN = "quarantine"
+_OWN = "quarantine/own"
+_HELD = "quarantine/held"
+
+Orders = dict[str, dict[str, Any]]
+
+
+def held(db: Connection) -> set[str]:
+    """The children in quarantine and, at the cloud, any `region/gateway` that is."""
+    return set(state.get(db, _HELD, ()))
+
+
+def covers(sites: Collection[str], origin: str) -> bool:
+    return origin in sites or origin.partition("/")[0] in sites
+
+
+def refuse(db: Connection, child: str) -> None:
+    if child in held(db):
+        raise Forbidden(f"{child} is in quarantine: its updates are refused until it is released")
+
+
+def orders(db: Connection, aggregator: str) -> Orders:
+    """Who is in quarantine here, with the reason, the operator and the time."""
+    prefix = "" if aggregator == CLOUD else f"{aggregator}/"
+    posted = bulletins.get(db, _BULLETIN) or {}
+    return state.get(db, _OWN, {}) | {
+        site.removeprefix(prefix): order
+        for site, order in posted.items()
+        if site.startswith(prefix)
+    }
+
+
+def impose(db: Connection, aggregator: str, site: str, reason: str, by: str, now: float) -> None:
+    _check_known(db, site)
+    order = {"reason": reason, "by": by, "since": now}
+    _save(db, aggregator, _own(db, aggregator) | {site: order})
+    audit.record(db, by, "quarantine", site, reason=reason)
+
+
+def release(db: Connection, aggregator: str, site: str, by: str) -> None:
+    own = _own(db, aggregator)
+    if own.pop(site, None) is None:
+        if site in orders(db, aggregator):
+            raise Forbidden(f"the cloud put {site} in quarantine: release it there")
+        raise NotFound(f"{site!r} is not in quarantine")
+    _save(db, aggregator, own)
+    audit.record(db, by, "release", site)
+
+
+def enforce(database: Database, aggregator: str) -> None:
+    """Act on orders that have come from the cloud."""
+    with database.read() as db:
+        if orders(db, aggregator).keys() == held(db):
+            return
+    with database.write() as db:
+        _apply(db, aggregator)
+
+
+def _own(db: Connection, aggregator: str) -> Orders:
+    for task in task_store.every(db):  # in the order in which a merge takes its locks
+        task_store.lock(db, task.name)
+    task_store.advance_revision(db)  # the lock among replicas
+    return orders(db, CLOUD) if aggregator == CLOUD else state.get(db, _OWN, {})
+
+
+def _save(db: Connection, aggregator: str, own: Orders) -> None:
+    if aggregator == CLOUD:
+        bulletins.post(db, _BULLETIN, own)
+    else:
+        state.put(db, _OWN, own)
+    _apply(db, aggregator)
+
+
+def _apply(db: Connection, aggregator: str) -> None:
+    sites = sorted(orders(db, aggregator))
+    for task in task_store.every(db):
+        locked = task_store.lock(db, task.name)
+        for site in sites:
+            slots.clear(db, locked, site)
+    state.put(db, _HELD, sites)
+    task_store.advance_revision(db)
+
+
+def _check_known(db: Connection, site: str) -> None:
+    """A mistyped name must not look like success."""
+    children = {a.name for a in accounts.every(db) if a.role in accounts.NODE_ROLES}
+    heard = {
+        report.origin
+        for kind in (reports.STATUS, VOTE)
+        for report in reports.latest(db, kind)
+        if report.origin
+    }
+    if site not in children | heard:
+        alike = sorted(name for name in heard if name.endswith(f"/{site}"))
+        hint = f"did you mean {alike[0]}?" if alike else "`spanwise status` lists them"
+        raise NotFound(f"there is no site or region {site[:200]!r} below this service: {hint}")

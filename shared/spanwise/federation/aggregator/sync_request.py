@@ -1,0 +1,96 @@
+"""One sync call: the offers that answer it, and what must be stored before they are sent."""
+
+from spanwise.errors import Forbidden
+from spanwise.federation import bulletins, reports, task_store, versions
+from spanwise.federation.aggregator import rounds, slots
+from spanwise.federation.aggregator.rounds import Participation
+from spanwise.federation.sync import Answer, Call, Offer
+from spanwise.federation.task_store import TaskHeads, TaskState
+from spanwise.node.access import accounts
+from spanwise.node.access.accounts import Account
+from spanwise.node.store import backup, blobs
+from spanwise.node.store.database import Connection
+
+_SEEN_EVERY_S = 30.0
+
+
+def has_returned(child: Account, now: float) -> bool:
+    return abs(now - child.seen) > _SEEN_EVERY_S
+
+
+class SyncRequest:
+    """Making one only reads. If it `has_news`, the answer must wait for `note` to be committed."""
+
+    def __init__(
+        self, db: Connection, states: list[TaskState], child: Account, call: Call, now: float
+    ) -> None:
+        if child.role != "region" and any(report.origin for report in call.reports):
+            raise Forbidden("only a region may relay the reports of other sites")
+        self.child, self._call, self._now = child, call, now
+        self._states = [] if call.reports_only else states
+        self._room_bytes = call.enclose_bytes
+        self.answer = Answer(
+            revision=task_store.current_revision(db),
+            now=now,
+            restored=backup.restored_at(db),
+            offers={state.name: self._offer(db, state) for state in self._states},
+            bulletins=None if call.bulletins == bulletins.fingerprint(db) else bulletins.every(db),
+        )
+        known = rounds.participation_of(db, child.name)
+        told = {state.name: self._interest(state) for state in self._states}
+        self._changed = {task: new for task, new in told.items() if new != known.get(task)}
+        self.toggled = any(
+            new.idle != known.get(t, Participation()).idle for t, new in told.items()
+        )
+        """The child has fallen idle or woken, which is news for the others."""
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._call.reports or self._changed) or has_returned(self.child, self._now)
+
+    @property
+    def may_move_a_round(self) -> bool:
+        return bool(self._call.reports) or self.toggled
+
+    def note(self, db: Connection) -> None:
+        child, now = self.child, self._now
+        accounts.mark_seen(db, child.name, now)
+        reports.receive(db, child.name, self._call.reports, now)
+        for task, interest in self._changed.items():
+            rounds.note_participation(db, task, child.name, interest)
+        if self.toggled or has_returned(child, now):  # either changes who a round waits for
+            for state in self._states:
+                self.answer.offers[state.name].invited = rounds.is_invited(db, state, child, now)
+
+    def _offer(self, db: Connection, state: TaskState) -> Offer:
+        holding = self._call.holdings.get(state.name)
+        standing = TaskHeads(
+            **{key: getattr(state.progress, key) for key in TaskHeads.model_fields}
+        )
+        held, routes = set(holding.models if holding else ()), {}
+        for version in standing.versions():
+            if version.hash not in held:
+                routes[version.hash] = versions.route(db, state, held, version.hash)
+                held.add(version.hash)
+        enclosed = {}
+        for part, size in (item for route in routes.values() for item in route.items()):
+            if size <= self._room_bytes:
+                enclosed[part] = blobs.read(db, versions.part_blob(state.name, part))
+                self._room_bytes -= size
+        slot = slots.find(db, state.name, self.child.name)
+        knows_definition = holding and holding.definition == state.definition.hash
+        return Offer(
+            definition=None if knows_definition else state.definition,
+            standing=standing,
+            routes=routes,
+            enclosed=enclosed,
+            invited=rounds.is_invited(db, state, self.child, self._now),
+            slot=slots.receipt_of(slot) if slot else None,
+        )
+
+    def _interest(self, state: TaskState) -> Participation:
+        holding = self._call.holdings.get(state.name)
+        served = frozenset([state.progress.head.hash] if state.progress.head else [])
+        if holding is None:
+            return Participation(bases=served)
+        return Participation(holding.idle, served.union(holding.bases), holding.allowance_bytes)

@@ -1,0 +1,20 @@
+"""FedBuff (Nguyen et al., 2022): the mean of a buffer of updates, each discounted for staleness.
+
+The quorum is the buffer's size.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spanwise.federation.rules.rule import MergeOutcome, Slot, combine, discount
+
+if TYPE_CHECKING:
+    from spanwise.federation.tasks.merge import Merge
+
+
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+    gains = [slot.weight * discount(slot.staleness, settings) for slot in slots]
+    # An update of many rounds may hold one that was merged already, so it is taken as a model.
+    return combine(slots, model, gains, [float(slot.rounds > 1) for slot in slots])

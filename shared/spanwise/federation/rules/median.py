@@ -1,0 +1,20 @@
+"""The coordinate median (Yin et al., 2018): a trimmed mean that keeps only the middle."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spanwise.federation.rules import trimmed_mean
+from spanwise.federation.rules.rule import MergeOutcome, Reader, Slot
+
+if TYPE_CHECKING:
+    from spanwise.federation.tasks.merge import Merge
+
+
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+    return trimmed_mean.trimmed(slots, model, settings, (len(slots) - 1) // 2)
+
+
+def of(readers: Sequence[Reader], size: int) -> np.ndarray:
+    return trimmed_mean.of(readers, size, (len(readers) - 1) // 2)[0]

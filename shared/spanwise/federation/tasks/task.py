@@ -1,0 +1,181 @@
+"""A task's settings, and the combinations of them that are refused as unsound.
+
+The pipeline is: train, clip, noise, compress, mask or encrypt, send.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from spanwise.federation.tasks.compression import Compression
+from spanwise.federation.tasks.images import Alarms
+from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.tasks.model import Model
+from spanwise.federation.tasks.privacy import Privacy, Secure
+from spanwise.federation.tasks.training import MethodSettings, Training
+from spanwise.settings import Name, Settings
+
+
+class Stop(Settings):
+    """With neither `rounds` nor `tolerance`, a task runs for ever."""
+
+    rounds: int | None = Field(None, ge=1)
+    tolerance: float | None = Field(None, gt=0)
+    """Converged when |step| / |model| stays below this for `patience` merges."""
+    patience: int = Field(3, ge=1)
+
+
+class Gate(Settings):
+    """How a version becomes `stable`."""
+
+    enabled: bool = True
+    approval: float = Field(0.5, ge=0, lt=1)
+    """More than this share of the voting sites must find it no worse."""
+    tolerance: float = Field(0.02, ge=0, le=1)
+    """The fall in a site's held-out score that still counts as no worse, if its loss fell too."""
+
+
+class Task(Settings):
+    name: Name
+    model: Model
+    structures: tuple[Name, ...] = ()
+    """Where the model assesses; by default, everywhere."""
+    training: Training = Training()
+    method: MethodSettings = MethodSettings()
+    merge: Merge = Merge()
+    cloud_merge: dict[str, Any] = {}
+    """Keys of `merge` that differ where the children are regions."""
+    compression: Compression = Compression()
+    privacy: Privacy = Privacy()
+    secure: Secure = Secure()
+    alarms: Alarms = Alarms()
+    stop: Stop = Stop()
+    gate: Gate = Gate()
+    keep_versions: int = Field(100, ge=2)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    def merge_of(self, regions: bool) -> Merge:
+        """The settings of an aggregator whose children are regions, or gateways."""
+        return self.merge.above(self.cloud_merge) if regions else self.merge
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        refuse_unsound(self)
+        return self
+
+
+def refuse_unsound(task: "Task") -> None:
+    task.method.refuse_unsound(task)
+    for check in (_secure_sums, _robust_rules, _any_epsilon, _record_level, _trusted_aggregator):
+        for reason in check(task):
+            raise ValueError(reason)
+
+
+def may_compress(task: "Task", regions: bool) -> bool:
+    """Whether gateways' updates, or regions', may pass through a lossy codec."""
+    return regions or not task.privacy.trusts_aggregator
+
+
+def may_sparsify(task: "Task", regions: bool) -> bool:
+    return may_compress(task, regions) and not task.merge_of(regions).algorithm.robust
+
+
+def _secure_sums(task: "Task") -> Iterator[str]:
+    if task.secure.scheme is None:
+        return
+    merge, setting = task.merge, "with secure aggregation,"
+    if merge.rule not in ("slots", "fedavg"):
+        yield (
+            f"{setting} only a weighted mean is opened, and the rule {merge.rule!r} needs each "
+            'update: use "slots" or "fedavg" here, and that rule in cloud_merge'
+        )
+    if merge.quorum != "all":
+        yield (
+            f'{setting} a cohort is synchronous: set merge.quorum = "all", and any other in '
+            "cloud_merge"
+        )
+    if merge.sample < 1:
+        yield (
+            f"{setting} the difference between changing cohorts shows single sites: "
+            "set merge.sample = 1"
+        )
+    if task.compression.is_sparse:
+        yield (
+            f"{setting} updates must be summed unseen, and the codec {task.compression.codec!r} "
+            'sends other values from each site: use "auto", "none" or "int8"'
+        )
+    if task.privacy.trusts_aggregator:
+        yield f'{setting} the aggregator is not trusted, so set privacy.noise_at = "gateway"'
+
+
+def _robust_rules(task: "Task") -> Iterator[str]:
+    for regions in (False, True):
+        merge = task.merge_of(regions)
+        if merge.algorithm.robust and task.compression.is_sparse:
+            yield (
+                f"{merge.rule} cannot compare updates from codec {task.compression.codec!r}: "
+                "most of their values are zero, and so is their median. Use auto, int8 or none"
+            )
+        if merge.attackers and not merge.algorithm.robust:
+            yield f"rule {merge.rule!r} takes no account of `attackers`: choose a robust rule"
+
+
+def _any_epsilon(task: "Task") -> Iterator[str]:
+    if task.privacy.epsilon is None:
+        return
+    if task.model.kind == "tensors":
+        yield "privacy.epsilon is kept by gateways, and your own clients would add no noise"
+    if task.method.scaffold:
+        yield "SCAFFOLD's variates would leave the gateway with no noise: not with privacy.epsilon"
+    if task.method.align != "none":
+        yield "align shares class means with no noise: not with privacy.epsilon"
+    if "fednova" in (task.merge.rule, task.merge_of(regions=True).rule):
+        yield "fednova needs each site's count of steps, which privacy.epsilon withholds"
+    if task.privacy.unit == "site" and task.privacy.sample_rate != 1:
+        yield 'sample_rate draws files or groups, and does nothing for unit = "site"'
+
+
+def _record_level(task: "Task") -> Iterator[str]:
+    """DP-SGD bounds a record's effect only through its own gradient."""
+    if not task.privacy.by_record:
+        return
+    model, method = task.model, task.method
+    spectra = getattr(model, "vibration", model)
+    if getattr(spectra, "features", None) == "relative" and task.privacy.hide_healthy:
+        yield (
+            'features = "relative" measures every record against the healthy ones, so '
+            "privacy.epsilon cannot hide those: set privacy.hide_healthy = false to hide only the "
+            'others, or set privacy.unit = "site"'
+        )
+    couplings = {
+        "a response model fits its linear path to all of them": model.kind == "response",
+        "meta_lr takes a step on some before the gradient of others": method.meta_lr > 0,
+        "freeze_encoder trains on them twice in a round": method.freeze_encoder,
+    }
+    for coupling in filter(couplings.get, couplings):
+        yield (
+            f"privacy.epsilon cannot hide one {task.privacy.unit} among a site's, since "
+            f'{coupling}: do without that, or set privacy.unit = "site"'
+        )
+
+
+def _trusted_aggregator(task: "Task") -> Iterator[str]:
+    privacy, merge = task.privacy, task.merge
+    if not privacy.trusts_aggregator:
+        return
+    setting = 'noise_at = "aggregator"'
+    if privacy.unit != "site":
+        yield f'{setting} is for unit = "site": DP-SGD adds its noise at every step, in the gateway'
+    if merge.rule != "fedavg" or merge.clip:
+        yield (
+            f'{setting} needs merge.rule = "fedavg" with no merge.clip: the noise covers an '
+            "update that is used once, with a weight that does not depend on any other"
+        )
+    if privacy.schedule != "uniform":
+        yield f"{setting} needs the uniform schedule: the adaptive one reads updates as sent"
+    if task.compression.codec not in ("auto", "none"):
+        yield (
+            f"{setting} cannot follow codec {task.compression.codec!r}: error feedback between "
+            "clipping and noise would carry an update past its bound"
+        )

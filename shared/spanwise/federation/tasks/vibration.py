@@ -1,0 +1,30 @@
+"""A classifier of a structure's state from its vibration."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from spanwise.federation.tasks.classifier import Classifier
+
+
+class VibrationModel(Classifier):
+    kind: Literal["vibration"] = "vibration"
+    features: Literal["spectrum", "relative"] = "spectrum"
+    """`spectrum` suits like structures. `relative` measures each against its own healthy record."""
+    window_s: float = Field(20.0, gt=0, le=3600)
+    max_hz: float = Field(40.0, gt=0, le=1e6)
+    bands: int = Field(256, ge=4, le=4096)
+    channels: int = Field(1, ge=1, le=256)
+    """1 averages the spectra of any number of channels; more keeps that many apart."""
+    hidden: int = Field(0, ge=0, le=4096)
+    """The width of a hidden layer; 0 is a linear model."""
+    normal_odds: float = Field(1.0, ge=1e-6, le=1e6)
+    """Multiplies the odds of `normal`. Above 1, fewer false alarms and more missed damage."""
+
+    @model_validator(mode="after")
+    def _resolves_bands(self) -> Self:
+        if self.window_s * self.max_hz < 4:
+            raise ValueError("the window must hold at least 4 cycles at max_hz: lengthen window_s")
+        if self.features == "relative" and self.normal is None:
+            raise ValueError("relative features need `normal`, the label of healthy records")
+        return self

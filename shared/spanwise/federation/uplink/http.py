@@ -1,0 +1,118 @@
+"""A parent across the network. Every byte passes the meter."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from spanwise.errors import Unavailable
+from spanwise.federation.sync import Answer, Call
+from spanwise.federation.update import Receipt
+from spanwise.federation.uplink.parent import BudgetSpent, Meter
+from spanwise.node.web.caller import Caller, path
+
+M = TypeVar("M", bound=BaseModel)
+
+WATCH_S = 50.0
+_SEND_BYTES = 1 << 18
+_OVERHEAD_BYTES = 600
+"""The headers of a request and of its reply, and of their packets: an estimate."""
+_JSON = {"Content-Type": "application/json"}
+
+
+class _Offset(BaseModel):
+    offset: int
+
+
+class _News(BaseModel):
+    revision: int
+
+
+class HttpParent:
+    def __init__(
+        self, url: str, token: str | Callable[[], str], ca_file: Path | None = None
+    ) -> None:
+        self.caller = Caller(url, token, ca_file)
+        self.meter = Meter()
+
+    def sync(self, call: Call) -> Answer:
+        body = call.model_dump_json(exclude_defaults=True).encode()
+        reply = self._call("POST", "/v1/sync", content=body, headers=_JSON)
+        self.meter.call_bytes += len(body)
+        return self._read(Answer, reply)
+
+    def watch(self, after: int) -> int:
+        """The parent's revision, once it passes `after` or a while has gone by."""
+        reply = self._call("GET", f"/v1/news?after={after}&wait_s={WATCH_S}")
+        return self._read(_News, reply).revision
+
+    def uploaded(self, task: str, update_id: str) -> int:
+        reply = self._call("GET", path("/v1/tasks/{}/updates/{}", task, update_id))
+        return self._read(_Offset, reply).offset
+
+    def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
+        stop, started = offset + self.meter.room(len(payload) - offset), time.monotonic()
+        reply = self._call(
+            "PUT" if stop == len(payload) else "PATCH",
+            path("/v1/tasks/{}/updates/{}?offset={}", task, update_id, offset),
+            content=self._pieces(payload, offset, stop),
+            headers={"Content-Length": str(stop - offset)},
+        )
+        if stop < len(payload):
+            raise BudgetSpent("today's byte budget is spent")
+        # The time that the parent took to store it says nothing of the link.
+        work_ms = re.search(r"store;dur=(\d{1,9})", reply.headers.get("server-timing", ""))
+        work_s = int(work_ms[1]) / 1e3 if work_ms else 0.0
+        self.meter.up.note(stop - offset, time.monotonic() - started - work_s)
+        return self._read(Receipt, reply)
+
+    def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:
+        most, size = self.meter.room(2**40), 0
+        url = path("/v1/tasks/{}/parts/{}?offset={}&most={}", task, part, offset, most)
+        with self.caller.stream("GET", url) as response:
+            self.meter.call_bytes += _OVERHEAD_BYTES
+            started = arrived = time.monotonic()
+            try:
+                for chunk in response.iter_raw():
+                    size, arrived = size + len(chunk), time.monotonic()
+                    self.meter.model_bytes += len(chunk)
+                    yield chunk
+            finally:
+                self.meter.down.note(size, arrived - started)
+
+    def seed(self, task: str, model_id: str, model_file: bytes, offset: int) -> None:
+        self._call(
+            "PUT",
+            path("/v1/tasks/{}/models/0?sha256={}&offset={}", task, model_id, offset),
+            content=self._pieces(model_file, offset, len(model_file)),
+            headers={"Content-Length": str(len(model_file) - offset)},
+        )
+
+    def confer(self, task: str, move: bytes) -> bytes:
+        self.meter.model_bytes += len(move)
+        return self._call("POST", path("/v1/tasks/{}/cohort", task), content=move).content
+
+    def _pieces(self, payload: bytes, start: int, stop: int) -> Iterator[bytes]:
+        for at in range(start, stop, _SEND_BYTES):
+            piece = payload[at : min(at + _SEND_BYTES, stop)]
+            self.meter.model_bytes += len(piece)
+            yield piece
+
+    def _call(self, method: str, url: str, **options: Any) -> httpx.Response:
+        reply = self.caller.call(method, url, **options)
+        self.meter.call_bytes += _OVERHEAD_BYTES + len(reply.content)
+        return reply
+
+    def _read(self, kind: type[M], reply: httpx.Response) -> M:
+        try:
+            return kind.model_validate_json(reply.content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Unavailable(
+                f"{self.caller.url} gave an answer that this node cannot read "
+                f"({first['loc']}: {first['msg']}); is it a newer Spanwise?"
+            ) from None

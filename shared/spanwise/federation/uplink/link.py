@@ -1,0 +1,152 @@
+"""Runs an uplink against the real clock: when to exchange, and what to do when it fails."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, Self
+
+from pydantic import Field
+
+from spanwise.errors import SpanwiseError
+from spanwise.federation import reports
+from spanwise.federation.uplink.http import HttpParent
+from spanwise.federation.uplink.pace import Pacing
+from spanwise.federation.uplink.uplink import Uplink
+from spanwise.node.loops import Loop
+from spanwise.node.web.address import Address
+
+log = logging.getLogger(__name__)
+_POLL_S = 0.5
+_FIRST_RETRY_S = 0.2
+_IDLE_S = 0.02
+"""A busy link hears the news in its own calls. It is watched only after a pause this long."""
+
+
+class ParentSettings(Address, Pacing):
+    heartbeat_s: float = Field(60.0, gt=0, le=240)
+    max_retry_s: float = Field(60.0, gt=0)
+
+    def connect(self) -> HttpParent:
+        return HttpParent(self.url, self.token.get_secret_value, self.ca_file)
+
+
+class Link:
+    """While entered, calls whenever either end has news; models travel at the pace that is set.
+
+    `status` describes the node in each heartbeat. `exchanged` is called after every attempt.
+    """
+
+    def __init__(
+        self,
+        settings: ParentSettings,
+        uplink: Uplink,
+        status: Callable[[], dict[str, Any]],
+        exchanged: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._uplink = uplink
+        self._status = status
+        self._exchanged = exchanged
+        self._watched = settings.connect()
+        self._watched.meter = uplink.parent.meter
+        uplink.keep_pace(settings)
+        self._exchanging = False
+        self._heard = 0
+        self._failures = 0
+        self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = 0.0
+        self._loop = Loop("uplink", self._step)
+        self._watcher = Loop("watching the parent", self._watch)
+        self._threads = ExitStack()
+
+    def wake(self) -> None:
+        self._loop.wake()
+
+    def describe(self) -> str:
+        return f"down: {self._uplink.failure}" if self._uplink.failure else "up"
+
+    def __enter__(self) -> Self:
+        self._threads.enter_context(self._loop)
+        self._threads.enter_context(Loop("reporting", self._report))
+        if self._uplink.pace.may_watch:
+            self._threads.enter_context(self._watcher)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.close()
+
+    def _step(self) -> float:
+        now, uplink = time.monotonic(), self._uplink
+        if now < self._retry_at:
+            return self._retry_at - now
+        self._beat()
+        if not ((self._is_behind() or uplink.has_news()) and self._may_call()):
+            if not self._is_idle():
+                return _IDLE_S if now < self._idle_at else _POLL_S
+            self._watcher.wake()
+            return _POLL_S
+        heard, self._exchanging = self._heard, True
+        try:
+            uplink.exchange(is_current=uplink.pace.may_watch and not self._is_behind())
+        except SpanwiseError as error:
+            self._back_off(error)
+        else:
+            self._failures = 0
+            if heard > uplink.revision:  # the parent was restored from a backup
+                self._heard = uplink.revision
+        finally:
+            self._exchanging, self._idle_at = False, time.monotonic() + _IDLE_S
+        self._exchanged()
+        return 0.0
+
+    def _is_behind(self) -> bool:
+        """Whether the parent may have something to say."""
+        return not self._idle_at or self._failures > 0 or self._heard > self._uplink.revision
+
+    def _is_idle(self) -> bool:
+        return not (self._exchanging or self._is_behind()) and time.monotonic() >= self._idle_at
+
+    def _report(self) -> float:
+        """Incidents and heartbeats pass a transfer on a connection of their own."""
+        if self._exchanging:
+            self._beat()
+            with self._uplink.database.read() as db:
+                has_news = bool(reports.unsent(db))
+            if has_news and self._may_call():
+                with suppress(SpanwiseError):  # the exchange will find out what is wrong
+                    self._uplink.report()
+        return _POLL_S
+
+    def _beat(self) -> None:
+        if (now := time.monotonic()) >= self._heartbeat_at:
+            self._heartbeat_at, pace = now + self._settings.heartbeat_s, self._uplink.pace
+            status = self._status() | pace.status() | {"refused": self._uplink.refusals()}
+            with self._uplink.database.write() as db:
+                reports.post(db, reports.STATUS, "node", status)
+                pace.save(db)
+
+    def _may_call(self) -> bool:
+        if self._uplink.pace.may_call:
+            return True
+        with self._uplink.database.read() as db:
+            return any(report.kind == reports.URGENT for report in reports.unsent(db))
+
+    def _back_off(self, error: SpanwiseError) -> None:
+        """With jitter, so that a fleet does not return all at once."""
+        if not self._failures:
+            log.warning("the link is down, and will be retried: %s", error)
+        longest = min(self._settings.max_retry_s, _FIRST_RETRY_S * 2 ** min(self._failures, 30))
+        self._failures += 1
+        self._retry_at = time.monotonic() + random.uniform(longest / 2, longest)
+
+    def _watch(self) -> float:
+        if not self._is_idle() or time.monotonic() < self._watch_at:
+            return _POLL_S
+        try:
+            self._heard = self._watched.watch(self._uplink.revision)
+        except SpanwiseError:
+            self._heard = self._uplink.revision + 1  # an exchange will find out what is wrong
+            self._watch_at = time.monotonic() + 2 * _POLL_S
+        self.wake()
+        return _POLL_S

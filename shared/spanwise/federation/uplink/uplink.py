@@ -1,0 +1,202 @@
+"""One exchange with the parent: reports up, then updates up, then versions down."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from spanwise.errors import NotFound, SpanwiseError
+from spanwise.federation import bulletins, reports, task_store, versions
+from spanwise.federation.sync import Answer, Call, ChildState, Offer
+from spanwise.federation.task_store import TaskState
+from spanwise.federation.uplink import download, following, member, pending, sending
+from spanwise.federation.uplink.outbox import Outbox
+from spanwise.federation.uplink.pace import Pace, Pacing, Traffic
+from spanwise.federation.uplink.parent import BudgetSpent, Parent
+from spanwise.federation.uplink.sending import Sender
+from spanwise.node.store.database import Clock, Connection, Database
+
+_MODELS_NAMED = 16
+
+
+class Uplink:
+    """`adopted` runs in the transaction in which a new version from the parent becomes the head.
+    It is told the head that went before, and prunes what this node no longer needs.
+    `allowance_below` gives the largest step that this node's children want, if it has any."""
+
+    def __init__(
+        self,
+        database: Database,
+        parent: Parent,
+        adopted: following.Adopted,
+        allowance_below: Callable[[Connection, str], float | None] | None = None,
+    ) -> None:
+        self.database = database
+        self.parent = parent
+        self.failure: str | None = None
+        """Why the last exchange failed, if it did."""
+        self.revision = 0
+        self._adopted = adopted
+        self._allowance_below = allowance_below
+        self._told_idle: set[str] = set()
+        self._closed: set[str] = set()
+        """Tasks that the parent has stopped or lost. Their updates wait."""
+        self._put_off: dict[str, bool] = {}
+        """Tasks with a version still to fetch, and whether it is awaited."""
+        self.keep_pace(Pacing(every_s=0))
+
+    def keep_pace(self, settings: Pacing, monotonic: Clock = time.monotonic) -> None:
+        with self.database.read() as db:
+            self.pace = Pace(db, settings, self.parent.meter, monotonic)
+
+    @property
+    def traffic(self) -> Traffic:
+        return self.pace.traffic
+
+    def exchange(self, is_current: bool = False) -> None:
+        """If the parent's last answer `is_current`, an update goes at once, and the call that
+        follows waits a moment for the version that it may bring."""
+        try:
+            answer = self._sync(has_sent=is_current and self._send_unasked())
+            following.erase_deleted(self.database, self._closed - answer.offers.keys())
+            for name, offer in answer.offers.items():
+                state = following.define(self.database, name, offer)
+                sending.send_first_model(self.database, self.parent, state, offer)
+                if name not in self._closed and not following.is_rolled_back(state, offer):
+                    sender = Sender(self.database, self.parent, self.pace, state)
+                    sender.observe(offer.slot)
+                    sender.send(self.pace.allowance_bytes(upward=True, tasks=len(answer.offers)))
+                member.take_part(self.database, self.parent, self.pace, state)
+                with suppress(BudgetSpent):
+                    self._receive(state, offer)
+        except SpanwiseError as error:
+            self.failure = str(error)
+            raise
+        self.failure, self.revision = None, answer.revision
+
+    def report(self) -> None:
+        """Send only reports. Another thread may be in the middle of an exchange."""
+        self._sync(reports_only=True)
+
+    def has_news(self) -> bool:
+        """Whether an exchange is due on this node's account."""
+        if any(self.pace.may_fetch(*put_off) for put_off in self._put_off.items()):
+            return True
+        with self.database.read() as db:
+            states = task_store.every(db)
+            if reports.unsent(db) or {s.name for s in states if s.progress.idle} != self._told_idle:
+                return True
+            return any(
+                (self.pace.may_send(state.name) and Outbox(db, state).unsent)
+                or sending.first_model_is_waiting(db, state)
+                or pending.has_news(db, state)
+                for state in states
+                if state.name not in self._closed
+            )
+
+    def refusals(self) -> dict[str, str]:
+        """By task, why the parent would not take the last update."""
+        with self.database.read() as db:
+            boxes = {state.name: Outbox(db, state).state for state in task_store.every(db)}
+        return {name: box.refusal for name, box in boxes.items() if box.refusal}
+
+    def _send_unasked(self) -> bool:
+        with self.database.read() as db:
+            states = [] if reports.unsent(db) else task_store.every(db)  # reports go first
+        allowance = self.pace.allowance_bytes(upward=True, tasks=len(states))
+        sent = [
+            Sender(self.database, self.parent, self.pace, state).send(allowance)
+            for state in states
+            if state.name not in self._closed
+        ]
+        return any(sent)
+
+    def _sync(self, reports_only: bool = False, has_sent: bool = False) -> Answer:
+        while True:
+            with self.database.read() as db:
+                states = [] if reports_only else task_store.every(db)
+                call = Call(
+                    holdings={s.name: self._holding(db, s, len(states)) for s in states},
+                    bulletins=bulletins.fingerprint(db),
+                    reports=reports.unsent(db),
+                    reports_only=reports_only,
+                    after=self.revision if has_sent else None,
+                    enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
+                )
+            answer = self.parent.sync(call)
+            self.pace.called(answer.now)
+            if not reports_only:
+                self._check_for_restore(answer)
+                self._closed = following.closed(call, answer)
+                self._told_idle = {name for name, held in call.holdings.items() if held.idle}
+                self._put_off = {}
+            if call.reports or answer.bulletins is not None:
+                with self.database.write() as db:
+                    reports.mark_sent(db, call.reports)
+                    if answer.bulletins is not None:
+                        bulletins.replace(db, answer.bulletins)
+                        task_store.advance_revision(db)
+            if len(call.reports) < reports.BATCH:
+                return answer
+
+    def _check_for_restore(self, answer: Answer) -> None:
+        """A restored parent may lack reports. After another tool's restore, its revision falls."""
+        ledger = self.pace.ledger
+        if answer.restored != ledger.parent_restored or answer.revision < ledger.parent_revision:
+            with self.database.write() as db:
+                reports.mark_all_unsent(db)
+        ledger.parent_restored, ledger.parent_revision = answer.restored, answer.revision
+
+    def _holding(self, db: Connection, state: TaskState, task_count: int) -> ChildState:
+        progress = state.progress
+        bases = [update.base for update in Outbox(db, state).unsent] + [progress.anchor]
+        if cut := download.interrupted(db, state.name):
+            bases += cut.standing.versions()
+        # Those that the parent may name again, or step from, come before this node's own.
+        wanted = [version.hash for version in (*progress.versions(), progress.anchor) if version]
+        models = dict.fromkeys(wanted + versions.stored_hashes(db, state.name))
+        own = self.pace.allowance_bytes(upward=False, tasks=task_count)
+        below = self._allowance_below(db, state.name) if self._allowance_below else None
+        allowance = min(filter(None, (own, below)), default=None)
+        return ChildState(
+            definition=state.definition.hash,
+            models=list(models)[:_MODELS_NAMED],
+            bases=sorted({base.hash for base in bases if base}),
+            idle=progress.idle,
+            # Coarse, so that the parent need not store a new figure after every transfer.
+            allowance_bytes=allowance and 2 ** (math.floor(4 * math.log2(allowance) + 1e-9) / 4),
+        )
+
+    def _receive(self, state: TaskState, offer: Offer) -> None:
+        name, progress, standing = state.name, state.progress, offer.standing
+        with self.database.read() as db:
+            answered = Outbox(db, state).answered(offer.slot)
+            cut = download.interrupted(db, name)
+        if not (answered or following.news(progress, offer)):
+            return
+        urgent = progress.anchor is None or standing.orders != progress.orders
+        is_first = not progress.rounds or bool(standing.stable and not progress.stable)
+        if offer.routes:
+            awaited = self._put_off[name] = answered or is_first or cut is not None
+            if not (urgent or self.pace.may_fetch(name, awaited)):
+                return
+        with nullcontext() if urgent else self.pace.budgeted():
+            if cut and cut.standing.orders == standing.orders and cut.standing != standing:
+                with suppress(NotFound):  # unless the parent has lost it
+                    self._take(state, cut)
+                    return  # the next call names the way on from there
+            self._take(state, offer)
+        self._put_off.pop(name, None)
+
+    def _take(self, state: TaskState, offer: Offer) -> None:
+        if offer.standing.head:
+            download.Downloader(self.database, self.parent, self.pace, state, offer).fetch()
+        # A version can be fetched again, but children must not be served one that may vanish.
+        with self.database.write(durable=self._allowance_below is not None) as db:
+            download.forget_interrupted(db, state.name)
+            following.adopt(db, task_store.lock(db, state.name), offer, self._adopted)
+            if offer.routes:
+                # The first model comes once, and says nothing of what a round costs.
+                routes = offer.routes.values() if state.progress.anchor else ()
+                self.pace.fetched(state.name, sum(sum(route.values()) for route in routes))
+                self.pace.save(db)

@@ -1,0 +1,1 @@
+"""The detectors. Each takes observations, keeps its own state, and gives findings."""

@@ -1,0 +1,220 @@
+"""Whether a group of series has left its baseline, and stayed away."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from spanwise.monitoring.baseline import MODES, QUICK, Baseline, Observation
+from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.temperature import COLDEST_C, GRID_C, STEP_C, Prior
+
+State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
+"""From the worst to the best."""
+
+
+class ScoredPoint(NamedTuple):
+    t: float
+    excess: float
+    """How far outside the envelope; zero within it."""
+    observed: float
+    expected: float
+    celsius: float | None
+    known: bool
+
+
+class Recent(BaseModel):
+    start: float
+    latest: float
+    covered_s: float = 0
+    """The time since `start` for which there was data."""
+    values: dict[str, float] = {}
+    """The latest of each series."""
+    kept: dict[str, float] = {}
+    windows: dict[str, tuple[list[ScoredPoint], list[ScoredPoint]]] = {}
+    raised: float = 0
+    """The size of the change, in thresholds, when it was last raised."""
+    raised_t: float = 0
+    calm: int = 0
+    state: State = "learning"
+
+    def from_start(self, start: float) -> "Recent":
+        """As if it had been learning since `start`."""
+        covered_s = min(self.covered_s, max(self.latest - start, 0))
+        return Recent(start=start, latest=self.latest, covered_s=covered_s)
+
+
+_WORSE = 2.5
+_CLEAR = 0.4
+"""A change has gone once it is under this share of what raises one."""
+
+
+def _place(celsius: float) -> int:
+    return round((celsius - COLDEST_C) / STEP_C)
+
+
+_ANY_WEATHER = slice(_place(-10), _place(45))
+
+
+class Novelty:
+    def __init__(
+        self, group: str, baseline: Baseline, settings: MonitorSettings, fleet: Prior
+    ) -> None:
+        self._baseline = baseline
+        self._group = group
+        self._relative = group == MODES
+        self._uses_fleet = self._relative and bool(fleet)
+        self._envelopes = {
+            name: [row.tolist() for row in series.thermal.envelope(fleet if self._relative else {})]
+            for name, series in baseline.series.items()
+        }
+        self._weights = [
+            dict(zip(baseline.series, baseline.weights(window), strict=True)) for window in (0, 1)
+        ]
+        self._sizes = (QUICK, baseline.steady)
+
+        def thresholds(least: float, sigmas: float, scatter: Sequence[float]) -> list[float]:
+            steady = max(least, sigmas * scatter[1])
+            return [max(baseline.haste * steady, sigmas * scatter[0]), steady]
+
+        least, sigmas = settings.least_change, settings.sigmas
+        self._joint = thresholds(least, sigmas, baseline.joint_scatter)
+        if len(baseline.series) > 1:  # wind or rain can move one mode alone, and each is a chance
+            least, sigmas = 1.2 * least, 1.6 * sigmas
+        self._thresholds = {
+            name: thresholds(series.least_change or least, sigmas, series.scatter)
+            for name, series in baseline.series.items()
+        }
+
+    def score(self, recent: Recent, seen: Observation, may_be_frozen: bool) -> float | None:
+        """The size of the change in thresholds; None if nothing in `seen` can be judged."""
+        known = []
+        for name, value in seen.values.items():
+            if name in self._envelopes:
+                point = self._point(name, value, seen, may_be_frozen)
+                self._remember(recent.windows.setdefault(name, ([], [])), point)
+                known.append(point.known)
+        if not known:
+            return None
+        recent.state = "normal" if 2 * sum(known) >= len(known) else "outside learned conditions"
+        return max(self._size(self._shifts(recent, w, seen.t), w) for w in (0, 1))
+
+    def changes(
+        self, structure: str, model: str, recent: Recent, t: float, size: float, may_be_frozen: bool
+    ) -> list[Change]:
+        """What a score of `size` raises or clears. `model` names the baseline."""
+        cause = f"change:{self._group}"
+        if self._is_news(recent, t, size):
+            model += " with the fleet's temperature behaviour" if self._uses_fleet else ""
+            since, evidence = self._explain(recent, t, model)
+            worse, recent.raised, recent.raised_t, recent.calm = bool(recent.raised), size, t, 0
+            finding = Finding(structure, cause, "structure", t, _describe(evidence), evidence)
+            source = "vibration" if self._relative else "slow"
+            return [replace(finding, source=source, since=since, worse=worse)]
+        if recent.raised and self._has_calmed(recent, size, may_be_frozen):
+            recent.raised = 0
+            return [Cleared(structure, cause, t)]
+        return []
+
+    def curve(self, name: str) -> dict[str, list[float]]:
+        """The envelope of one series for each whole degree, for a plot."""
+        each = slice(_ANY_WEATHER.start, _ANY_WEATHER.stop, round(1 / STEP_C))
+        physical = math.exp if self._relative else float
+        rows = zip(("expected", "low", "high"), self._envelopes[name], strict=True)
+        return {"temperature_c": GRID_C[each].tolist()} | {
+            key: [physical(value) for value in row[each]] for key, row in rows
+        }
+
+    def _is_news(self, recent: Recent, t: float, size: float) -> bool:
+        """A change is told once, and again if it grows much after the windows have filled."""
+        if recent.raised and any(
+            steady[0].t <= recent.raised_t and t - steady[-1].t <= DAY_S
+            for _, steady in recent.windows.values()
+        ):
+            recent.raised = max(recent.raised, size)
+        return size > max(1, _WORSE * recent.raised)
+
+    def _has_calmed(self, recent: Recent, size: float, may_be_frozen: bool) -> bool:
+        """Only a full window of conditions that are well known can show that a change has gone."""
+        clear_sight = recent.state == "normal" and not (may_be_frozen and self._relative)
+        recent.calm = recent.calm + 1 if size < _CLEAR and clear_sight else 0
+        return recent.calm >= 2 * self._baseline.steady
+
+    def _explain(self, recent: Recent, t: float, model: str) -> tuple[float, tuple[Evidence, ...]]:
+        """When the change began, and the series that show it."""
+        sizes = [self._size(self._shifts(recent, window, t), window) for window in (0, 1)]
+        window = int(sizes[1] > sizes[0])
+        shifts = self._shifts(recent, window, t)
+        shares = {name: shift / self._thresholds[name][window] for name, shift in shifts.items()}
+        if -min(shares.values()) >= min(1, max(shares.values())) or sum(shares.values()) < 0:
+            shares = {name: -share for name, share in shares.items()}
+        physical = math.exp if self._relative else float
+        evidence, onsets = [], []
+        for name in (name for name in shares if shares[name] >= 0.3 * max(shares.values())):
+            points = [p for p in recent.windows[name][window] if p.excess / shifts[name] >= 0.7]
+            typical = sorted(points, key=lambda point: point.excess)[len(points) // 2]
+            onsets.append(points[0].t)
+            expected, observed = physical(typical.expected), physical(typical.observed)
+            unit = self._baseline.unit
+            evidence.append(Evidence(name, expected, observed, unit, typical.celsius, model))
+        return median(onsets), tuple(evidence)
+
+    def _point(
+        self, name: str, value: float, seen: Observation, may_be_frozen: bool
+    ) -> ScoredPoint:
+        y = math.log(value) if self._relative else value
+        lag = self._baseline.series[name].lag
+        expected, lows, highs = self._envelopes[name]
+        celsius = None if lag is None or seen.lagged_c is None else seen.lagged_c[lag]
+        at = _place(15 if celsius is None else celsius)
+        low, high = lows[at], highs[at]
+        if lag is not None and celsius is None:  # the thermometer has failed
+            low, high = min(lows[_ANY_WEATHER]), max(highs[_ANY_WEATHER])
+        threshold = self._thresholds[name][1]
+        known = high - low < 2 * threshold and (lag is None or celsius is not None)
+        if self._relative and may_be_frozen and y > high:
+            known, high = known and y < high + threshold, y
+        return ScoredPoint(seen.t, y - min(max(y, low), high), y, expected[at], celsius, known)
+
+    def _remember(
+        self, windows: tuple[list[ScoredPoint], list[ScoredPoint]], point: ScoredPoint
+    ) -> None:
+        quick, steady = windows
+        quick.append(point)
+        if not steady or abs(point.t - steady[-1].t) >= self._baseline.spacing_s:
+            steady.append(point)
+        del quick[:-QUICK], steady[: -self._baseline.steady]
+
+    def _shifts(self, recent: Recent, window: int, t: float) -> dict[str, float]:
+        """The median excess of each series. A window not yet full is filled with zeros."""
+        size, shifts = self._sizes[window], {}
+        for name, windows in recent.windows.items():
+            points = windows[window]
+            if points and abs(t - points[-1].t) <= DAY_S:
+                excesses = [point.excess for point in points] + [0.0] * (size - len(points))
+                shifts[name] = sorted(excesses)[size // 2]
+        return shifts
+
+    def _size(self, shifts: dict[str, float], window: int) -> float:
+        sizes = [shift / self._thresholds[name][window] for name, shift in shifts.items()]
+        if not self._relative or len(self._envelopes) == 1:
+            return max(map(abs, sizes), default=0)
+        # One mode rising alone is most often the other mode of a close pair, not the structure.
+        weights = self._weights[window]
+        joint = sum(weights[name] * shift for name, shift in shifts.items()) / sum(weights.values())
+        together = abs(joint) / self._joint[window]
+        if joint > 0 and 2 * sum(size > 0.4 for size in sizes) <= len(sizes):
+            together = 0
+        return max(together, -min(sizes, default=0))
+
+
+def _describe(evidence: Sequence[Evidence]) -> str:
+    return "; ".join(
+        f"{item.channel} is {item.observed:.4g} {item.unit}, expected {item.expected:.4g}"
+        + ("" if item.temperature_c is None else f" at {item.temperature_c:.1f} °C")
+        for item in evidence
+    )

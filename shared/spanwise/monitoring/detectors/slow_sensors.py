@@ -1,0 +1,149 @@
+"""Whether gauges and thermometers can be believed. The thresholds are engineering judgement.
+
+A wrong temperature looks like a changed structure, so doubt is enough to leave one out. A
+thunderstorm makes a sound thermometer leap too: what tells them apart is the day that follows.
+"""
+
+from statistics import median
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel
+
+from spanwise.monitoring.detectors.sensor_faults import SensorFault
+from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.monitoring.temperature import COLDEST_C, HOTTEST_C
+from spanwise.signals import units
+
+ABSURD = 1e15
+
+
+def out_of_range(value: float, unit: str) -> SensorFault | None:
+    si, si_unit = units.to_si(value, unit)
+    if abs(value) > ABSURD or (si_unit == "degC" and not COLDEST_C <= si <= HOTTEST_C):
+        return SensorFault("out of range", observed=value)
+    return None
+
+
+class GaugeCheck(BaseModel):
+    """It is stuck when it repeats one value for far longer than it ever did."""
+
+    t: float
+    value: float
+    same_since: float
+    repeats: int = 0
+    longest_s: float = 0
+    changes: int = 0
+
+    def check(self, t: float, value: float, unit: str) -> SensorFault | None:
+        if value != self.value:
+            if not self._is_stuck():
+                self.longest_s = max(self.longest_s, t - self.same_since)
+            self.same_since, self.repeats, self.changes = t, 0, self.changes + 1
+        self.t, self.value, self.repeats = t, value, self.repeats + 1
+        stuck = SensorFault("stuck", observed=value) if self._is_stuck() else None
+        return out_of_range(value, unit) or stuck
+
+    def may_be_stuck(self) -> bool:
+        return self._has_repeated(2, 1.5 * self.longest_s)
+
+    def _is_stuck(self) -> bool:
+        return self._has_repeated(12, max(6 * HOUR_S, 5 * self.longest_s))
+
+    def _has_repeated(self, times: int, for_s: float) -> bool:
+        lively = self.changes >= 20  # a dry drain reads zero for months, and is not stuck
+        return lively and self.repeats >= times and self.t - self.same_since > for_s
+
+
+_LEAP_C, _LEAP_C_PER_H = 3.0, 2.0
+_BEYOND_C = 10.0
+"""After a leap, this far past its own readings is a fault at once."""
+_SEASON_C_PER_DAY = 0.3
+_NEAR_ZERO_C = 5.0
+"""Any weather, scaled down tenfold, lies within this."""
+_STRIKES = 3
+_DAYS = 14
+
+
+class Day(NamedTuple):
+    start: float
+    low: float
+    high: float
+    step: float = 0
+    """The most that it moved between two readings, beyond what the time between them allows."""
+
+    @property
+    def swing(self) -> float:
+        return self.high - self.low
+
+
+class ThermometerCheck(BaseModel):
+    t: float
+    celsius: float
+    """The last reading that was no lone glitch."""
+    today: Day
+    days: list[Day] = []
+    """The latest that were believed."""
+    seen_c: tuple[float, float]
+    glitch: bool = False
+    strikes: int = 0
+    """One for each day unlike its others, and two for a leap. A usual day clears them."""
+
+    @classmethod
+    def first(cls, t: float, celsius: float) -> Self:
+        return cls(t=t, celsius=celsius, today=Day(t, celsius, celsius), seen_c=(celsius, celsius))
+
+    @property
+    def believed(self) -> bool:
+        return not (self.glitch or self.strikes)
+
+    def skip(self, t: float) -> None:
+        """A reading that is plainly wrong is no gap, in which the weather could do anything."""
+        self.t = t
+
+    def check(self, t: float, celsius: float) -> SensorFault | None:
+        step = abs(celsius - self.celsius) - _LEAP_C_PER_H * abs(t - self.t) / HOUR_S
+        # One in the sun leaps every day, and that is usual for it.
+        leapt = step > max([_LEAP_C, *(1.5 * day.step for day in self.days)])
+        self.t, self.glitch = t, leapt and not (self.glitch or self.strikes)
+        if self.glitch:
+            return None
+        if leapt and not self.strikes:
+            self._keep_today()
+            self.today, self.strikes = Day(t, celsius, celsius), _STRIKES - 1
+        elif abs(t - self.today.start) >= DAY_S:
+            self.strikes = 0 if self._today_is_usual() else self.strikes + 1
+            self._keep_today()
+            self.today = Day(t, celsius, celsius)
+        start, low, high, most = self.today
+        self.today = Day(start, min(low, celsius), max(high, celsius), max(most, step))
+        self.celsius = celsius
+        if self.strikes and len(self.days) > 1 and self._beyond(celsius) > _BEYOND_C:
+            self.strikes = max(self.strikes, _STRIKES)
+        if self.strikes < _STRIKES:
+            return None
+        name = "gain or offset" if self.today.swing else "stuck"
+        return SensorFault(name, (self.days[-1].low + self.days[-1].high) / 2, celsius)
+
+    def _keep_today(self) -> None:
+        if not self.strikes:
+            self.days = [*self.days[1 - _DAYS :], self.today]
+            self.seen_c = min(self.seen_c[0], self.today.low), max(self.seen_c[1], self.today.high)
+
+    def _beyond(self, celsius: float) -> float:
+        """How far past what it has lately read, less what the season may have done since."""
+        last = self.days[-1]
+        low, high = min(day.low for day in self.days), max(day.high for day in self.days)
+        if min(celsius, last.low) < 0:  # fronts and föhn winds leap into and out of frost
+            low, high = self.seen_c
+        season_c = _SEASON_C_PER_DAY * abs(self.t - last.start) / DAY_S
+        return max(low - celsius, celsius - high) - season_c
+
+    def _today_is_usual(self) -> bool:
+        if len(self.days) < 3:
+            return True
+        today, usual = self.today, median(day.swing for day in self.days)
+        ratio = 3 if self.strikes else 5
+        shrunk = today.swing * ratio < usual - 1 and max(today.high, -today.low) < _NEAR_ZERO_C
+        grown = today.swing > max(ratio * usual, 15)
+        moved = self.strikes and self._beyond((today.low + today.high) / 2) > _BEYOND_C / 2
+        return not (shrunk or grown or moved)

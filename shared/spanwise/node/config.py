@@ -1,0 +1,17 @@
+"""The settings that every service has."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from spanwise.node.access.accounts import Credential
+from spanwise.node.web.address import Listen
+from spanwise.settings import LocalPath, Settings
+
+
+class NodeConfig(Settings):
+    data_dir: LocalPath = Field(Path("data"), validate_default=True)
+    listen: Listen = Listen()
+    credentials: tuple[Credential, ...] = ()
+    keep_days: float = Field(1830, ge=1)
+    """How long the audit log and the summaries of settled incidents are kept."""

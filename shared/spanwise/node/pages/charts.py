@@ -1,0 +1,180 @@
+"""Charts as SVG paths, for the `chart` macro. The paths stretch with the page; text does not."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spanwise.node.pages.formatting import when
+
+_DAY_S = 86_400
+_MOST_STEPS = 5
+_TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+_DAY_STEPS = (1, 2, 7, 14, 28)
+_SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: dict[float, str]
+
+    def share(self, values: ArrayLike) -> np.ndarray:
+        """0 at `low` and 1 at `high`."""
+        return (np.asarray(values, float) - self.low) / (self.high - self.low)
+
+
+def linear(low: float, high: float, whole: bool = False) -> Axis:
+    """`whole` keeps to integers, for counts."""
+    if high - low <= 1e-9 * max(abs(low), 1e-21):
+        margin = 1.0 if whole else abs(low) / 100 or 1.0
+        low, high = low - margin * (low != 0), high + margin
+    rough = (high - low) / _MOST_STEPS
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough * 0.999)
+    step = max(step, 1) if whole else step
+    digits = max(1, math.ceil(math.log10(max(abs(low), abs(high), step) / step)) + 2)
+    ticks = {at: f"{at:.{max(digits, 5)}g}" for at in _multiples(low, high, step)}
+    return Axis(low, high, {at: text.replace("-", "−") for at, text in ticks.items()})
+
+
+def decades(low: float, high: float) -> Axis:
+    """For values that are logarithms to base 10."""
+    axis = linear(math.floor(low), math.ceil(high), whole=True)
+    ticks = {at: "10" + str(round(at)).translate(_SUPERSCRIPT) for at in axis.ticks}
+    return Axis(axis.low, axis.high, ticks)
+
+
+def times(low: float, high: float) -> Axis:
+    """For Unix seconds, labelled in UTC."""
+    if high - low < 1:
+        low, high = low - 60, high + 60
+    rough = (high - low) / (_MOST_STEPS - 1)
+    for step in (*_TIME_STEPS_S, *(days * _DAY_S for days in _DAY_STEPS)):
+        if step >= rough:
+            pattern = "%H:%M:%S" if step < 60 else "%H:%M" if step < _DAY_S else "%d %b"
+            ticks = _multiples(low, high, step)
+            return Axis(low, high, {t: when(t, pattern if t % _DAY_S else "%d %b") for t in ticks})
+    first, last = (np.datetime64(int(t), "s").astype("M8[M]").astype(int) for t in (low, high))
+    months = math.ceil(rough / (30.5 * _DAY_S))
+    months = next((n for n in (1, 2, 3, 6) if n >= months), 12 * math.ceil(months / 12))
+    starts = np.array(_multiples(first + 1, last, months), int).astype("M8[M]").astype("M8[s]")
+    pattern = "%b %Y" if months < 12 else "%Y"
+    return Axis(low, high, {t: when(t, pattern) for t in starts.astype(int).tolist()})
+
+
+def _multiples(low: float, high: float, step: float) -> list[float]:
+    first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
+    return [index * step for index in range(first, last + 1)]
+
+
+SIZE = 1000
+"""The width and height of the box that paths are drawn in."""
+_COLUMNS = 500
+_COLOURS = 6
+_MARGIN = 0.06
+
+Style = Literal["line", "dots", "area"]
+Scale = Callable[[float, float], Axis]
+
+
+@dataclass(frozen=True)
+class Series:
+    """NaN or None breaks a line. An area's points are its outline. `colour` is a CSS class."""
+
+    name: str
+    x: ArrayLike | Sequence[float | None]
+    y: ArrayLike | Sequence[float | None]
+    style: Style = "line"
+    colour: str = "c0"
+    sets_range: bool = True
+
+
+@dataclass(frozen=True)
+class ChartPath:
+    name: str
+    style: Style
+    colour: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    x: Axis
+    y: Axis
+    shapes: list[ChartPath]
+
+
+def colour(index: int) -> str:
+    """One that no grade has."""
+    return f"c{index % _COLOURS}"
+
+
+def plot(
+    title: str,
+    x_label: str,
+    series: Sequence[Series],
+    x_scale: Scale = linear,
+    y_scale: Scale = linear,
+) -> Chart | None:
+    """None where there is nothing to draw. `title` names the vertical axis, with its unit."""
+    arrays = [np.array([each.x, each.y], float) for each in series]
+    ranged = np.hstack(
+        [np.empty((2, 0)), *(a for a, s in zip(arrays, series, strict=True) if s.sets_range)]
+    )
+    xs, ys = ranged[:, np.isfinite(ranged).all(axis=0)]
+    if not xs.size:
+        return None
+    margin = _MARGIN * np.ptp(ys)
+    x, y = x_scale(xs.min(), xs.max()), y_scale(ys.min() - margin, ys.max() + margin)
+    shapes = [
+        ChartPath(
+            each.name, each.style, each.colour, _path(x.share(a[0]), y.share(a[1]), each.style)
+        )
+        for each, a in zip(series, arrays, strict=True)
+    ]
+    return Chart(title, x_label, x, y, shapes)
+
+
+def stacked(title: str, edges: ArrayLike, layers: Mapping[tuple[str, str], ArrayLike]) -> Chart:
+    """Counts between each two times of `edges`, by name and colour, from the bottom up."""
+    edges = np.asarray(edges, float)
+    tops = np.cumsum([np.zeros(len(edges) - 1), *map(np.asarray, layers.values())], axis=0)
+    x, y = times(edges[0], edges[-1]), linear(0, tops.max(), whole=True)
+    gap = 0.1 * np.diff(edges)
+    left, right = _units(x.share(edges[:-1] + gap)), _units(x.share(edges[1:] - gap))
+    heights = _units(1 - y.share(tops))
+    shapes = []
+    for (name, colour), lows, highs in zip(layers, heights, heights[1:], strict=False):
+        bars = zip(left, right, lows, highs, strict=True)
+        path = "".join(f"M{a} {low}V{high}H{b}V{low}z" for a, b, low, high in bars if high != low)
+        shapes.append(ChartPath(name, "area", colour, path))
+    return Chart(title, "UTC", x, y, shapes)
+
+
+def _path(x: np.ndarray, y: np.ndarray, style: Style) -> str:
+    if style == "line" and len(x) > 2 * _COLUMNS:
+        x, y = _outline(x, y)
+    known = np.isfinite(x + y)
+    starts = ~np.r_[False, known[:-1]][known] | (style == "dots")
+    points = zip(starts.tolist(), _units(x[known]), _units(1 - y[known]), strict=True)
+    # A stroke of no length is a round dot, so a point that stands alone shows too.
+    return "".join(f"M{a} {b}h0" if start else f"L{a} {b}" for start, a, b in points)
+
+
+def _outline(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest of each column, so that thinning loses no peak."""
+    starts = np.linspace(0, len(x), _COLUMNS, endpoint=False).astype(int)
+    extremes = np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)
+    middles = (starts + np.r_[starts[1:], len(x)]) // 2
+    return np.repeat(x[middles], 2), np.column_stack(extremes).ravel()
+
+
+def _units(shares: np.ndarray) -> list:
+    return np.round(SIZE * np.clip(shares, -10, 10), 1).tolist()

@@ -1,0 +1,30 @@
+"""Runs a service from its config file until it is told to stop."""
+
+import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TypeVar
+
+from fastapi import FastAPI
+
+from spanwise import settings
+from spanwise.node import logs, retention
+from spanwise.node.config import NodeConfig
+from spanwise.node.web import server
+
+C = TypeVar("C", bound=NodeConfig)
+log = logging.getLogger(__name__)
+
+
+def run(kind: type[C], path: Path, running: Callable[[C], AbstractContextManager[FastAPI]]) -> None:
+    config = settings.load(kind, path)
+    logs.configure(getattr(config, "name", "cloud"))
+    # The port comes first, so a second copy of a service stops before it touches the first's work.
+    with (
+        server.bind(config.listen) as listener,
+        running(config) as app,
+        retention.expiring(app.state.database, config.keep_days),
+    ):
+        log.info("listening on %s:%d", config.listen.host, config.listen.port)
+        server.serve(app, listener, config.listen)

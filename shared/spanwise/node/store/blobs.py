@@ -1,0 +1,83 @@
+"""Large named byte strings, kept in chunks so that any part can be read or appended alone."""
+
+import numpy as np
+import sqlalchemy as sa
+
+from spanwise.errors import NotFound
+from spanwise.node.store.database import Connection, files_of
+from spanwise.node.store.schema import blobs
+
+CHUNK_BYTES = 4 << 20
+FILE_BYTES = 1 << 20
+"""From this size on, a SQLite database keeps the bytes in a file."""
+
+Bytes = bytes | bytearray | memoryview
+
+_NAMED = blobs.c.name == sa.bindparam("name")
+_INSERT = blobs.insert()
+_DELETE = blobs.delete().where(_NAMED).returning(blobs.c.file)
+_SIZE = sa.select(blobs.c.stop).where(_NAMED).order_by(blobs.c.start.desc()).limit(1)
+_NEXT = (
+    sa.select(blobs.c.start, blobs.c.data, blobs.c.file)
+    .where(_NAMED, blobs.c.start <= sa.bindparam("offset", type_=sa.BigInteger))
+    .order_by(blobs.c.start.desc())
+    .limit(1)
+)
+_IN_FILES = sa.select(sa.func.sum(blobs.c.stop - blobs.c.start)).where(blobs.c.file.is_not(None))
+
+
+def put(db: Connection, name: str, data: Bytes | np.ndarray) -> None:
+    delete(db, name)
+    append(db, name, 0, data)
+
+
+def append(db: Connection, name: str, offset: int, data: Bytes | np.ndarray) -> None:
+    """`offset` must be the blob's present size."""
+    whole = (data.data if isinstance(data, np.ndarray) else memoryview(data)).cast("B")
+    if len(whole) >= FILE_BYTES and (files := files_of(db)):
+        span = {"name": name, "start": offset, "stop": offset + len(whole)}
+        db.execute(_INSERT, span | {"data": b"", "file": files.write(whole)})
+        return
+    for start in range(offset, offset + len(whole), CHUNK_BYTES):
+        chunk = whole[start - offset :][:CHUNK_BYTES]
+        span = {"name": name, "start": start, "stop": start + len(chunk)}
+        db.execute(_INSERT, span | {"data": chunk, "file": None})
+
+
+def size(db: Connection, name: str) -> int:
+    """Zero for a blob that does not exist."""
+    return db.scalar(_SIZE, {"name": name}) or 0
+
+
+def read(db: Connection, name: str, start: int = 0, stop: int | None = None) -> bytes:
+    return b"".join(_parts(db, name, start, stop))
+
+
+def floats(db: Connection, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+    """A stored float32 vector, or its elements from `start` to `stop`. Read-only."""
+    parts = _parts(db, name, 4 * start, None if stop is None else 4 * stop)
+    return np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), "<f4")
+
+
+def delete(db: Connection, name: str) -> None:
+    freed = [file for file in db.scalars(_DELETE, {"name": name}) if file]
+    if freed and (files := files_of(db)):
+        files.freed += freed
+
+
+def file_bytes(db: Connection) -> int:
+    """What blobs take up outside the database's own file."""
+    return db.scalar(_IN_FILES) or 0
+
+
+def _parts(db: Connection, name: str, start: int, stop: int | None) -> list[memoryview]:
+    stop = size(db, name) if stop is None else stop
+    files, parts = files_of(db), []
+    while start < stop:
+        row = db.execute(_NEXT, {"name": name, "offset": start}).first()
+        held = row and (files.view(row.file) if row.file and files else memoryview(row.data))
+        if not (row and held and (part := held[start - row.start : stop - row.start])):
+            raise NotFound(f"{name} is not stored here")
+        parts.append(part)
+        start += len(part)
+    return parts

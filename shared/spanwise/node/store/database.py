@@ -1,0 +1,238 @@
+"""Transactions on SQLite or Postgres. What `write` commits survives a power cut.
+
+A 45 MB model costs a sixth of the CPU to write this way, and nothing to map. The database still
+decides what exists: a file is on disk before the row that names it commits, never changes, and is
+removed only after that row's deletion has committed.
+"""
+
+import mmap
+import os
+import secrets
+import sqlite3
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from spanwise.errors import BadInput, Unavailable
+from spanwise.node.store.schema import blobs, migrate
+
+
+class BlobFiles:
+    """Only the holder of the database's write lock may call `write`, `settle` or `sweep`."""
+
+    def __init__(self, database: Path) -> None:
+        self.folder = database.with_name(f"{database.name}-blobs")
+        self._log = Path(f"{database.resolve()}-wal")
+        self.freed: list[str] = []
+        self._written: list[str] = []
+
+    def write(self, data: memoryview) -> str:
+        name = secrets.token_hex(16)
+        self._written.append(name)
+        try:
+            if not self.folder.exists():
+                self.folder.mkdir(mode=0o700)
+                sync(self.folder.parent)
+            with (self.folder / name).open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            sync(self.folder)
+        except OSError as error:
+            raise Unavailable(f"the database cannot be used: {error.strerror}") from error
+        return name
+
+    def view(self, name: str) -> memoryview:
+        try:
+            with (self.folder / name).open("rb") as file:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except FileNotFoundError:
+            raise Unavailable(
+                f"a blob was replaced as it was read, or {self.folder} is damaged"
+            ) from None
+
+    def settle(self, committed: bool | None, durable: bool) -> None:
+        """At a transaction's end. None is a commit that failed, and may yet have taken effect."""
+        unnamed = [] if committed is None else self.freed if committed else self._written
+        self.freed, self._written = [], []
+        self._remove(unnamed, durable)
+
+    def sweep(self, named: Collection[str]) -> None:
+        """Remove what a crash left behind."""
+        unnamed = [path.name for path in self.folder.glob("*") if path.name not in named]
+        self._remove(unnamed, durable=False)
+
+    def _remove(self, names: list[str], durable: bool) -> None:
+        if names and not durable:  # or a power cut could bring back a row without its file
+            sync(self._log)
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+Connection = sa.Connection
+Clock = Callable[[], float]
+"""Unix seconds. Services pass `time.time`; tests and experiments pass a virtual clock."""
+
+_UNUSABLE = (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.DatabaseError)
+_PRAGMAS = (
+    "busy_timeout=60000",
+    "page_size=16384",
+    "journal_mode=WAL",
+    "foreign_keys=ON",
+    "secure_delete=FAST",
+    "journal_size_limit=134217728",
+)
+
+
+class Database:
+    """`location` is a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory.
+
+    The schema is brought up to date on opening; `migrations` adds a service's own folders.
+    """
+
+    def __init__(self, location: Path | str | None, migrations: Sequence[Path] = ()) -> None:
+        self.path = sqlite_path(location)
+        self._files = BlobFiles(self.path) if self.path else None
+        self._engine = _connect(self.path or location, tuple(migrations))
+        self._engine.update_execution_options(blob_files=self._files)
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        # SQLite has one writer, and waits for its lock by sleeping: queue in the process instead.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+        # A database in memory is one connection, so there readers take turns too.
+        self._turn: AbstractContextManager[Any] = nullcontext() if location else threading.RLock()
+        if location is not None:
+            with self.write() as db:
+                migrate(db, migrations)
+                if self._files:
+                    self._files.sweep(set(db.scalars(sa.select(blobs.c.file))))
+
+    @contextmanager
+    def write(self, durable: bool = True) -> Iterator[Connection]:
+        """Work that would simply be done again need not be `durable`. Its commit does not wait for
+        the disk, and a power cut before the next durable one may undo it, whole. A crash cannot."""
+        begin = (f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE")
+        with self._writer:
+            committed: bool | None = False
+            try:
+                with self._transaction(begin, "READ COMMITTED") as db:
+                    yield db
+                    committed = None
+                committed = True
+            finally:
+                if self._files:
+                    self._files.settle(committed, durable)
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One consistent snapshot, which blocks no writer."""
+        return self._transaction(("BEGIN",), "REPEATABLE READ")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(
+        self, sqlite_begin: Sequence[str], postgres_level: str
+    ) -> Iterator[Connection]:
+        try:
+            with self._turn, self._engine.connect() as db:
+                if not self.is_sqlite:
+                    db.execution_options(isolation_level=postgres_level)
+                with db.begin():
+                    for statement in sqlite_begin if self.is_sqlite else ():
+                        db.connection.cursor().execute(statement)
+                    yield db
+        except (sa.exc.DatabaseError, *_UNUSABLE) as error:
+            cause = getattr(error, "orig", error)
+            is_damaged = type(cause) is sqlite3.DatabaseError
+            if not (is_damaged or isinstance(error, _UNUSABLE)):
+                raise
+            raise Unavailable(f"the database cannot be used: {cause}") from error
+
+
+def files_of(db: Connection) -> BlobFiles | None:
+    """None unless the database is a SQLite file."""
+    return db.get_execution_options()["blob_files"]
+
+
+def upsert(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
+    """Insert `row`, or overwrite these columns of the row that has its primary key."""
+    db.execute(_upsert_statement(db.dialect.name, table, tuple(row)), row)
+
+
+def insert_new(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> bool:
+    """Insert `row` unless it repeats a unique key, and say whether it was new."""
+    return db.execute(_upsert_statement(db.dialect.name, table, ()), row).first() is not None
+
+
+@cache
+def _upsert_statement(dialect: str, table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
+    insert: Any = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    if not columns:
+        return insert.on_conflict_do_nothing().returning(sa.literal_column("1"))
+    changes = {name: insert.excluded[name] for name in columns}
+    return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+
+
+def sqlite_path(location: Path | str | None) -> Path | None:
+    if not isinstance(location, str):
+        return location
+    if location.startswith(("postgresql://", "postgres://")):
+        return None
+    if not location.startswith("sqlite:///"):
+        raise BadInput("a database URL starts with postgresql:// or sqlite:///")
+    return Path(location.removeprefix("sqlite:///"))
+
+
+def _connect(location: Path | str | None, migrations: tuple[Path, ...]) -> sa.Engine:
+    if location is None:
+        memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        _empty_database(migrations).backup(memory)
+        return sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.StaticPool)
+    if isinstance(location, str):
+        try:
+            url = sa.make_url(location).set(drivername="postgresql+psycopg")
+        except (ValueError, sa.exc.ArgumentError):  # which may quote the password
+            raise BadInput(
+                "a database URL reads postgresql://USER:PASSWORD@HOST:PORT/NAME"
+            ) from None
+        return sa.create_engine(url, pool_size=10, max_overflow=30, pool_pre_ping=True)
+    path = location
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def open_file() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        for pragma in _PRAGMAS:
+            with closing(connection.execute(f"PRAGMA {pragma}")):
+                pass
+        return connection
+
+    return sa.create_engine(
+        "sqlite://", creator=open_file, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
+    )
+
+
+@cache
+def _empty_database(migrations: tuple[Path, ...]) -> sqlite3.Connection:
+    """Migrated once and then copied, since an experiment opens a database for every node."""
+    memory = sqlite3.connect(":memory:", check_same_thread=False)
+    engine = sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.StaticPool)
+    with engine.begin() as db:
+        migrate(db, migrations)
+    return memory

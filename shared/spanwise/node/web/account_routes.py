@@ -1,0 +1,100 @@
+"""Adding, listing and revoking the accounts of one service."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+
+from spanwise.node.access import accounts, audit
+from spanwise.node.store.database import Connection, Database
+from spanwise.node.web.auth import Admin, Bearer, Reader, token_of
+from spanwise.settings import Name, Settings, Text
+from spanwise.signals.values import Sha256
+
+Revoke = Callable[[Connection, str], None]
+"""What else a service undoes in the transaction that revokes an account."""
+
+
+class NewAccount(Settings):
+    name: Name
+    role: accounts.Role
+    owner: Name | None = None
+
+
+class Invitation(Settings):
+    name: Name
+    role: Literal["gateway", "region"] = "gateway"
+
+
+class NewToken(Settings):
+    token_sha256: Sha256
+
+
+class Ownership(Settings):
+    node: Text
+    """As `status` names it: `region-1/gateway-2`, or a whole region."""
+    owner: Name | None
+
+
+def router(database: Database, forget: Revoke) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["accounts"])
+
+    @routes.get("/accounts")
+    def list_accounts(who: Reader) -> dict[str, Any]:
+        with database.read() as db:
+            listed = [asdict(account) for account in accounts.every(db)]
+            return {"accounts": listed, "owners": accounts.owners_by_node(db)}
+
+    @routes.post("/accounts", status_code=201)
+    def add_account(account: NewAccount, who: Admin) -> dict[str, str]:
+        """The token is shown this once."""
+        with database.write() as db:
+            token = accounts.create(db, account.name, account.role, time.time(), account.owner)
+            audit.record(db, who.name, "add", account.name, role=account.role, owner=account.owner)
+        return {"name": account.name, "role": account.role, "token": token}
+
+    @routes.delete("/accounts/{name}")
+    def revoke_account(name: Name, who: Admin) -> dict[str, str]:
+        with database.write() as db:
+            forget(db, name)
+            accounts.revoke(db, name)
+            audit.record(db, who.name, "revoke", name)
+        return {"revoked": name}
+
+    @routes.post("/invitations", status_code=201)
+    def invite(invitation: Invitation, who: Admin) -> dict[str, str]:
+        """A token that serves once, within a day, for `PUT /v1/token`."""
+        with database.write() as db:
+            code = accounts.invite(db, invitation.name, invitation.role, time.time())
+            audit.record(db, who.name, "invite", invitation.name, role=invitation.role)
+        return invitation.model_dump() | {"token": code}
+
+    @routes.put("/token")
+    def rotate_token(new: NewToken, request: Request, who: Bearer) -> dict[str, str]:
+        """Replace the caller's own token by the one that has this hash."""
+        with database.write() as db:
+            accounts.rotate(db, who.name, token_of(request.headers), new.token_sha256)
+            audit.record(db, who.name, "join" if who.invited_until else "rotate", who.name)
+        return {"name": who.name, "role": who.role}
+
+    @routes.get("/token")
+    async def whose_token(who: Bearer) -> dict[str, str | None]:
+        return {"name": who.name, "role": who.role, "owner": who.owner}
+
+    @routes.put("/owners")
+    def set_owner(ownership: Ownership, who: Admin) -> dict[str, Any]:
+        with database.write() as db:
+            accounts.assign_owner(db, ownership.node, ownership.owner)
+            audit.record(db, who.name, "own", ownership.node, owner=ownership.owner)
+            return {"owners": accounts.owners_by_node(db)}
+
+    @routes.get("/audit")
+    def audit_log(
+        who: Reader, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+    ) -> dict[str, Any]:
+        with database.read() as db:
+            return {"entries": audit.entries(db, limit)}
+
+    return routes
