@@ -1,14 +1,38 @@
-"""A service's background work: threads that outlive errors and stop promptly."""
+"""A service's background work: threads that outlive errors, and the back-off between retries."""
 
 import logging
+import random
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 from spanwise.errors import SpanwiseError
 
 log = logging.getLogger(__name__)
 _PAUSE_AFTER_ERROR_S = 1.0
+
+
+@dataclass
+class Backoff:
+    """Pauses that double with each failure in a row, from `first_s` up to `longest_s`.
+
+    With `jitter`, each is cut by up to half, so that a fleet does not return all at once.
+    """
+
+    first_s: float
+    longest_s: float
+    jitter: bool = True
+    failures: int = 0
+
+    def failed(self) -> float:
+        """Count a failure, and return the seconds to wait before the next attempt."""
+        pause_s = min(self.longest_s, self.first_s * 2 ** min(self.failures, 30))
+        self.failures += 1
+        return random.uniform(pause_s / 2, pause_s) if self.jitter else pause_s
+
+    def reset(self) -> None:
+        self.failures = 0
 
 
 class Loop:

@@ -14,6 +14,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import MQTTErrorCode
 
 from spanwise.mqtt import KEEPALIVE_S, Broker, new_client
+from spanwise.node.loops import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +24,16 @@ _LINGER_S = 0.05
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
 _IDLE_S = 0.25
-_RETRY_S = (0.1, 5.0)
 
 Delivery = tuple[float, MQTTMessage]
 """A message with the time at which it arrived."""
 
 
 class Subscriber:
-    """`store` says whether the messages are now durable, and may take as long as it needs."""
+    """Receives the broker's messages while entered, and passes them to `store` in batches.
+
+    `store` says whether the messages are now durable, and may take as long as it needs.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Subscriber:
         self._pending: list[Delivery] = []
         self._pending_bytes = 0
         self._due = 0.0
-        self._retry_s = _RETRY_S[0]
+        self._backoff = Backoff(first_s=0.1, longest_s=5.0, jitter=False)
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
         self._client = new_client(broker, session)
         self._client.on_connect = self._on_connect
@@ -78,8 +81,7 @@ class Subscriber:
                 log.exception("the MQTT session failed, and will start again")
                 self._report(f"the MQTT session failed: {error!r}")
             self._pending, self._pending_bytes = [], 0
-            self.stopping.wait(self._retry_s)
-            self._retry_s = min(2 * self._retry_s, _RETRY_S[1])
+            self.stopping.wait(self._backoff.failed())
         self._client.disconnect()
         self.problem = "stopped"
 
@@ -132,7 +134,7 @@ class Subscriber:
         client.subscribe([(topic, 1) for topic in self._topics])
 
     def _on_subscribe(self, _client: Client, _data: Any, _mid: int, reasons: Any, _: Any) -> None:
-        self._retry_s = _RETRY_S[0]
+        self._backoff.reset()
         self.problem = None
         if refused := [t for t, r in zip(self._topics, reasons, strict=False) if r.is_failure]:
             self._report(f"the broker refused a subscription to {', '.join(refused)}")

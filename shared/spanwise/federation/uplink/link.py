@@ -1,7 +1,6 @@
 """Runs an uplink against the real clock: when to exchange, and what to do when it fails."""
 
 import logging
-import random
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -14,7 +13,7 @@ from spanwise.federation import reports
 from spanwise.federation.uplink.http import HttpParent
 from spanwise.federation.uplink.pace import Pacing
 from spanwise.federation.uplink.uplink import Uplink
-from spanwise.node.loops import Loop
+from spanwise.node.loops import Backoff, Loop
 from spanwise.node.web.address import Address
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ class Link:
         uplink.keep_pace(settings)
         self._exchanging = False
         self._heard = 0
-        self._failures = 0
+        self._backoff = Backoff(_FIRST_RETRY_S, settings.max_retry_s)
         self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = 0.0
         self._loop = Loop("uplink", self._step)
         self._watcher = Loop("watching the parent", self._watch)
@@ -90,9 +89,11 @@ class Link:
         try:
             uplink.exchange(is_current=uplink.pace.may_watch and not self._is_behind())
         except SpanwiseError as error:
-            self._back_off(error)
+            if not self._backoff.failures:
+                log.warning("the link is down, and will be retried: %s", error)
+            self._retry_at = time.monotonic() + self._backoff.failed()
         else:
-            self._failures = 0
+            self._backoff.reset()
             if heard > uplink.revision:  # the parent was restored from a backup
                 self._heard = uplink.revision
         finally:
@@ -102,7 +103,8 @@ class Link:
 
     def _is_behind(self) -> bool:
         """Whether the parent may have something to say."""
-        return not self._idle_at or self._failures > 0 or self._heard > self._uplink.revision
+        has_failed = self._backoff.failures > 0
+        return not self._idle_at or has_failed or self._heard > self._uplink.revision
 
     def _is_idle(self) -> bool:
         return not (self._exchanging or self._is_behind()) and time.monotonic() >= self._idle_at
@@ -131,14 +133,6 @@ class Link:
             return True
         with self._uplink.database.read() as db:
             return any(report.kind == reports.URGENT for report in reports.unsent(db))
-
-    def _back_off(self, error: SpanwiseError) -> None:
-        """With jitter, so that a fleet does not return all at once."""
-        if not self._failures:
-            log.warning("the link is down, and will be retried: %s", error)
-        longest = min(self._settings.max_retry_s, _FIRST_RETRY_S * 2 ** min(self._failures, 30))
-        self._failures += 1
-        self._retry_at = time.monotonic() + random.uniform(longest / 2, longest)
 
     def _watch(self) -> float:
         if not self._is_idle() or time.monotonic() < self._watch_at:
