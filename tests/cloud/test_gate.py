@@ -3,7 +3,8 @@ import pytest
 
 from spanwise.federation import reports, versions
 from spanwise.federation.model_file import ModelDescription, ModelFile
-from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.report_types import Vote
+from spanwise.federation.reports import VOTE
 from spanwise.node.access import audit
 from spanwise_cloud import registry
 from spanwise_lab.experiment.fleet import Fleet

@@ -4,38 +4,31 @@ mean alone would mislead a structure that is unlike the rest."""
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
 
 from spanwise.federation import bulletins, reports
-from spanwise.monitoring.findings import CLIMATE
+from spanwise.federation.report_types import ClimateReport
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
-from spanwise.settings import Settings, Text
 
 FEWEST_STRUCTURES = 5
 _EVERY_S = 600
 _MOST_TERMS = 32
 
 
-class Term(Settings):
-    mean: float = Field(ge=-1, le=1)
-    spread: float = Field(gt=0, le=1)
-
-
-class Behaviour(Settings):
-    terms: dict[Text, Term] = Field(max_length=_MOST_TERMS)
+def _is_plausible(report: ClimateReport) -> bool:
+    terms = report.terms.values()
+    return len(terms) <= _MOST_TERMS and all(abs(t.mean) <= 1 and 0 < t.spread <= 1 for t in terms)
 
 
 def pool(bodies: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Each term's mean, and the spread within which one more structure should fall."""
     by_term = defaultdict(list)
     for body in bodies:
-        with suppress(ValidationError):  # one gateway's nonsense must not stop the fleet's
-            for name, term in Behaviour.model_validate(body).terms.items():
+        if (report := ClimateReport.read(body)) and _is_plausible(report):
+            for name, term in report.terms.items():
                 by_term[name].append((term.mean, term.spread))
     terms = {}
     for name, rows in sorted(by_term.items(), key=lambda item: -len(item[1]))[:_MOST_TERMS]:
@@ -56,11 +49,11 @@ def pool(bodies: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 def publish(database: Database) -> None:
     with database.read() as db:
-        pooled = pool(report.body for report in reports.latest(db, CLIMATE))
-        if pooled == (bulletins.get(db, CLIMATE) or {"terms": {}}):
+        pooled = pool(report.body for report in reports.latest(db, ClimateReport.KIND))
+        if pooled == (bulletins.get(db, ClimateReport.KIND) or {"terms": {}}):
             return
     with database.write() as db:
-        bulletins.post(db, CLIMATE, pooled)
+        bulletins.post(db, ClimateReport.KIND, pooled)
 
 
 def publishing(database: Database) -> Loop:

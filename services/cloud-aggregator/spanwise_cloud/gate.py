@@ -6,11 +6,9 @@ One candidate stands at a time, so that the votes meet on it however fast versio
 import math
 from dataclasses import dataclass
 
-from pydantic import ValidationError
-
 from spanwise.federation import reports, task_store, versions
 from spanwise.federation.aggregator import quarantine
-from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
 from spanwise.node.store.database import Connection
@@ -93,10 +91,8 @@ def _tally(db: Connection, state: TaskState) -> Tally:
     electorate = set(row.record.get("shares", ()) if row else ())
     trainers = set(electorate)
     votes, held = {}, quarantine.held(db)
-    for report in reports.latest(db, VOTE, state.name):
-        try:
-            vote = Vote.model_validate(report.body)
-        except ValidationError:
+    for report in reports.latest(db, Vote.KIND, state.name):
+        if (vote := Vote.read(report.body)) is None:
             continue
         if vote.version == candidate and not quarantine.covers(held, report.origin):
             votes[report.origin] = vote

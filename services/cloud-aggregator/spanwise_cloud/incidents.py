@@ -1,4 +1,8 @@
-"""The fleet's incidents and structures, as gateways last reported them."""
+"""The fleet's incidents and structures, as gateways last reported them, and their routes.
+
+Bodies are served as they were stored, so that a newer gateway's fields pass an older cloud. The
+pages and the metrics parse them, in `reported`.
+"""
 
 import json
 import time
@@ -12,17 +16,20 @@ from fastapi import APIRouter, Body, Query
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
-from spanwise.federation.tables import reports as stored
+from spanwise.federation.report_types import ClimateReport, StructureReport
 from spanwise.federation.tasks.merge import DAY_S
-from spanwise.monitoring.findings import CLIMATE, IncidentQuery
+from spanwise.monitoring.findings import IncidentQuery
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
+from spanwise.node.retention import is_over
 from spanwise.node.store.database import Clock, Connection, Database
+from spanwise.node.store.schema import reports as stored
 from spanwise.node.web.auth import Admin, Reader, Viewer
 from spanwise.settings import Text
 
 STALE_S = 2 * DAY_S
 """Gateways sync daily on a good link. After two days, what one last said is not the present."""
+_OVER = {"status": "closed", "active": False}
 
 
 def incidents(
@@ -41,13 +48,13 @@ def incidents(
     # because Postgres's JSON operators would fail the whole query on one body with a NUL in it.
     text = sa.cast(stored.c.body, sa.Text)
     if where.get("current"):
-        query = query.where(~text.contains('"status": "closed", "active": false'))
+        query = query.where(~text.contains(json.dumps(_OVER)[1:-1]))
     if (structure := where.get("structure")) is not None:
         query = query.where(text.contains(json.dumps(structure), autoescape=True))
     wanted = {name: value for name, value in where.items() if value is not None}
     with db.execute(query) as result:  # bodies are parsed only until there are enough
         found = (reports.Report(*row) for row in result if sees(row.origin))
-        rows = (_shown(r) | {"id": r.key, "current": _is_current(r.body)} for r in found)
+        rows = (_shown(r) | {"id": r.key, "current": not is_over(r.body)} for r in found)
         fitting = (row for row in rows if all(row.get(k) == v for k, v in wanted.items()))
         return list(islice(fitting, limit))
 
@@ -55,7 +62,7 @@ def incidents(
 def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
     """One that has not been heard from is never shown as healthy, but keeps a bad grade."""
     rows = []
-    for report in reports.latest(db, "structure", name):
+    for report in reports.latest(db, StructureReport.KIND, name):
         if report.body.get("retired"):
             continue
         row = _shown(report) | {"structure": report.key, "stale": now - report.received > STALE_S}
@@ -79,12 +86,11 @@ def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
     if not (gone := [row["gateway"] for row in rows if row["stale"]]):
         raise Conflict(f"its gateway still reports: retire {name} there (--node or --url)")
     for gateway in gone:
-        _amend(db, "structure", gateway, name, {"retired": act})
+        _amend(db, StructureReport.KIND, gateway, name, {"retired": act})
     for report in reports.latest(db, reports.URGENT):
         body = report.body
-        if report.origin in gone and body.get("structure") == name and _is_current(body):
-            closed = body | {"status": "closed", "active": False}
-            _amend(db, report.kind, report.origin, report.key, closed)
+        if report.origin in gone and body.get("structure") == name and not is_over(body):
+            _amend(db, report.kind, report.origin, report.key, body | _OVER)
 
 
 def _amend(db: Connection, kind: str, origin: str, key: str, body: dict[str, Any]) -> None:
@@ -93,10 +99,6 @@ def _amend(db: Connection, kind: str, origin: str, key: str, body: dict[str, Any
 
 def _shown(report: reports.Report) -> dict[str, Any]:
     return report.body | {"gateway": report.origin, "received": report.received}
-
-
-def _is_current(body: dict[str, Any]) -> bool:
-    return bool(body.get("active")) or body.get("status") != "closed"
 
 
 def _for(db: Connection, who: Account, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -159,6 +161,6 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
     def get_climate(who: Reader) -> dict[str, Any]:
         """The fleet's temperature behaviour, as shares of a frequency."""
         with database.read() as db:
-            return bulletins.get(db, CLIMATE) or {"terms": {}}
+            return bulletins.get(db, ClimateReport.KIND) or {"terms": {}}
 
     return routes

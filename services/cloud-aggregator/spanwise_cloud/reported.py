@@ -5,19 +5,22 @@ neither look healthy nor take the rest of the fleet off the screen.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from typing import Any, TypeVar
 
 from spanwise.federation import reports, versions
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.status import node_status
+from spanwise.federation.report_types import (
+    Body,
+    IncidentReport,
+    StatusReport,
+    StructureReport,
+    SummaryReport,
+)
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
-from spanwise.monitoring.findings import Evidence
 from spanwise.node.pages import formatting
 from spanwise.node.store.database import Connection
-from spanwise.settings import Name, Text
 from spanwise_cloud import incidents as summaries
 
 SILENT_S = 600
@@ -26,87 +29,41 @@ _UNREADABLE = "the gateway's report cannot be read"
 
 Sees = Callable[[str], bool]
 """Whether the viewer may see what this origin reports."""
-Count = Annotated[int, Field(ge=0, lt=2**53)]
-Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
+B = TypeVar("B", bound=Body)
 
 
 def everything(origin: str) -> bool:
     return True
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+class ReportedStructure(StructureReport):
+    """A structure's report, with who sent it and when it came."""
 
-
-class Reason(_Body):
-    text: str
-    incident: Text | None = None
-
-
-class ReportedStructure(_Body):
-    structure: Text
     gateway: str
     received: float
-    state: Text
-    grade: Text | None = None
-    rank: Count | None = None
-    levels: list[Text] = []
-    reasons: list[Reason] = []
-    condition_class: Text | None = None
 
     @property
     def tone(self) -> formatting.Tone:
         return formatting.tone(self.state, self.rank, self.levels)
 
 
-class Summary(_Body):
-    t: Time | None = None
-    modes_hz: dict[str, float] = {}
-    temperature_c: float | None = None
-    sensors: dict[str, Text] = {}
+class ReportedIncident(IncidentReport):
+    """An incident's report, with who sent it."""
 
-
-class ReportedIncident(_Body):
-    id: Text
     gateway: str
-    structure: Text
-    kind: Text
-    summary: str
-    opened: Time
-    since: Time | None = None
-    latest: Time | None = None
-    status: Text = "open"
-    active: bool = True
-    verdict: Text | None = None
-    evidence: list[Evidence] = []
 
 
-class Work(_Body):
-    """A gateway's part in one task."""
+class ReportedNode(StatusReport):
+    """A node's heartbeat, with what the cloud itself knows of the node."""
 
-    serving: Count | None = None
-    idle: bool = False
-    unsent: Count = 0
-    problem: str | None = None
-    not_sharing: str | None = None
-    epsilon_spent: float | None = None
-
-
-class ReportedNode(_Body):
     name: str
     role: str
     revoked: bool
     silent_s: float | None
-    bytes_up: Count | None = None
-    bytes_down: Count | None = None
-    tasks: dict[Name, Work] = {}
 
     @property
     def silent(self) -> bool:
         return self.silent_s is None or self.silent_s > SILENT_S
-
-
-Body = TypeVar("Body", bound=_Body)
 
 
 def structures(
@@ -124,11 +81,11 @@ def structures(
 
 def measured(
     db: Connection, now: float, structure: str | None = None
-) -> dict[tuple[str, str], Summary]:
+) -> dict[tuple[str, str], SummaryReport]:
     """By gateway and structure. What is too old to be the present is left out."""
     return {
-        (report.origin, report.key): _read(Summary, report.body, {})
-        for report in reports.latest(db, "summary", structure)
+        (report.origin, report.key): _read(SummaryReport, report.body, {})
+        for report in reports.latest(db, SummaryReport.KIND, structure)
         if now - report.received <= summaries.STALE_S
     }
 
@@ -159,11 +116,8 @@ def nodes(cloud: Aggregator, sees: Sees) -> list[ReportedNode]:
     return [_read(ReportedNode, told | ours, ours) for told, ours in known]
 
 
-def _read(kind: type[Body], body: dict[str, Any], otherwise: dict[str, Any]) -> Body:
-    try:
-        return kind.model_validate(body)
-    except ValidationError:
-        return kind.model_validate(otherwise)
+def _read(kind: type[B], body: dict[str, Any], otherwise: dict[str, Any]) -> B:
+    return kind.read(body) or kind.model_validate(otherwise)
 
 
 def _kept(row: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from spanwise.federation import task_store, versions
+from spanwise.federation.report_types import StatusReport, TaskStatus
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
 from spanwise.federation.uplink.outbox import Outbox
@@ -20,25 +21,25 @@ def gateway_uplink(database: Database, parent: Parent) -> Uplink:
 
 
 def status(archive: Archive) -> dict[str, Any]:
-    """Counters only: this goes to the cloud with every heartbeat."""
+    """Return the gateway's heartbeat. It goes to the cloud, so it holds only counters."""
     with archive.database.read() as db:
         problems = state.get(db, PROBLEMS, {})
         by_task = {task.name: _task_status(db, task, problems) for task in task_store.every(db)}
-    return {"counts": archive.counts(), "tasks": by_task}
+    return StatusReport(counts=archive.counts(), tasks=by_task).to_json()
 
 
-def _task_status(db: Connection, task: TaskState, problems: dict[str, str]) -> dict[str, Any]:
+def _task_status(db: Connection, task: TaskState, problems: dict[str, str]) -> TaskStatus:
     serving = served.about(db, task.name)
     scored = None if task.task.privacy.epsilon else serving
-    return {
-        "serving": serving.version if serving else None,
-        "source": serving.source if serving else None,
-        "score": scored.score if scored else None,
-        "local_score": scored.local_score if scored else None,
-        "idle": task.progress.idle,
-        "unsent": len(Outbox(db, task).unsent),
-        "problem": problems.get(task.name),
-    }
+    return TaskStatus(
+        serving=serving.version if serving else None,
+        source=serving.source if serving else None,
+        score=scored.score if scored else None,
+        local_score=scored.local_score if scored else None,
+        idle=task.progress.idle,
+        unsent=len(Outbox(db, task).unsent),
+        problem=problems.get(task.name),
+    )
 
 
 def _prune(db: Connection, task: TaskState, before: Base | None) -> None:

@@ -4,10 +4,10 @@ import sqlalchemy as sa
 
 from spanwise.federation import bulletins, task_store
 from spanwise.federation.reports import VOTE
-from spanwise.federation.tables import reports, tasks
+from spanwise.federation.tables import tasks
 from spanwise.node.store import blobs, schema, state
 from spanwise.node.store.database import Connection
-from spanwise.node.store.schema import metadata
+from spanwise.node.store.schema import metadata, reports
 
 _BULLETIN = "deleted tasks"
 _KINDS = (

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
-from spanwise.federation.tables import reports
-from spanwise.federation.update import Base, Count
+from spanwise.federation.report_types import Body, IncidentReport, StatusReport, Vote
+from spanwise.federation.update import Count
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.schema import reports
 from spanwise.settings import Name, Settings, Text
 
 MAX_BODY_BYTES = 64_000
 DEEPEST = 32
 """Of nesting in a body. Far deeper, a region could store a report and never pass it on."""
 BATCH = 100
-URGENT = "incident"
-STATUS = "status"
+URGENT, STATUS, VOTE = IncidentReport.KIND, StatusReport.KIND, Vote.KIND
 
 
 class Posted(Settings):
@@ -46,6 +46,8 @@ class Posted(Settings):
 
 @dataclass(frozen=True)
 class Report:
+    """A report as a node stores it. `report_types` parses its body."""
+
     origin: str
     """`region/gateway`, a child's name, or empty for the node's own."""
     kind: str
@@ -77,7 +79,13 @@ _LATEST = (
 _LATEST_OF_KEY = _LATEST.where(reports.c.key == sa.bindparam("key"))
 
 
+def send(db: Connection, key: str, report: Body) -> None:
+    """Queue a report for the cloud, in place of the last of its kind and key."""
+    post(db, report.KIND, key, report.to_json())
+
+
 def post(db: Connection, kind: str, key: str, body: dict[str, Any]) -> None:
+    """Queue a body that is already JSON."""
     now = time.time()
     # The clock keeps revisions rising after a restore from backup; +1 does when the clock is wrong.
     revision = max(_revision(db, kind, "", key) + 1, int(now * 1e3))
@@ -97,7 +105,7 @@ def latest(db: Connection, kind: str, key: str | None = None) -> list[Report]:
 
 
 def unsent(db: Connection) -> list[Posted]:
-    """The next batch, incidents first."""
+    """Return the next batch to send, incidents first."""
     return [
         Posted(origin=r.origin or None, kind=r.kind, key=r.key, revision=r.revision, body=r.body)
         for r in db.execute(_UNSENT)
@@ -137,14 +145,3 @@ def _revision(db: Connection, kind: str, origin: str, key: str) -> int:
 
 def _store(db: Connection, origin: str, report: Posted, now: float) -> None:
     upsert(db, reports, report.model_dump() | {"origin": origin, "received": now, "unsent": True})
-
-
-VOTE = "vote"
-
-
-class Vote(Settings):
-    version: Base
-    no_worse: bool | None
-    """Than `stable`, on the classes that the site holds. None abstains."""
-    score: float | None = Field(None, ge=-1e6, le=1)
-    """Mean recall on held-out data, or R² for a response model."""

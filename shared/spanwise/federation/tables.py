@@ -1,3 +1,5 @@
+"""The tables of tasks and versions, which aggregators and uplinks share."""
+
 import sqlalchemy as sa
 
 from spanwise.node.store.schema import metadata
@@ -32,18 +34,6 @@ steps = sa.Table(
     sa.Column("source", sa.Text, nullable=False),
     sa.Column("bytes", sa.BigInteger, nullable=False),
     sa.Column("position", sa.BigInteger, nullable=False),
-)
-
-reports = sa.Table(
-    "reports",
-    metadata,
-    sa.Column("kind", sa.Text, primary_key=True),
-    sa.Column("origin", sa.Text, primary_key=True),
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("body", sa.JSON, nullable=False),
-    sa.Column("revision", sa.BigInteger, nullable=False),
-    sa.Column("received", sa.Double, nullable=False),
-    sa.Column("unsent", sa.Boolean, nullable=False, index=True),
 )
 
 revision = sa.Table(

@@ -5,19 +5,17 @@ the same bits on every machine, since a version is its parent plus a decoded ste
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from spanwise.federation.codecs import int8, low_rank, sparse, tight
+from spanwise.federation.codecs.int8 import CodecSettings
 from spanwise.federation.layout import Layout, Tensors
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.compression import Compression
 
 
 class Codec(NamedTuple):
-    encode: Callable[[np.ndarray, Layout, "Compression"], Tensors]
+    encode: Callable[[np.ndarray, Layout, CodecSettings], Tensors]
     decode: Callable[[Tensors, Layout], np.ndarray]
     faithful: bool = False
     """Every value arrives nearly as it was, so sites can be compared value by value."""

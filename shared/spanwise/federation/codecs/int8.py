@@ -1,19 +1,30 @@
 """Quantisation to 8 bits or fewer, with a scale for each block, packed with Zstandard."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import zstandard
 
 from spanwise.federation.layout import Layout, Tensors
 
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.compression import Compression
-
 _BLOCK = 256
+_MOST_WINDOW_BYTES = 1 << 23
 
 
-def encode(vector: np.ndarray, layout: Layout, settings: "Compression") -> Tensors:
+class CodecSettings(Protocol):
+    """The settings that codecs read. A task's `Compression` has them, and says what each means."""
+
+    @property
+    def bits(self) -> int: ...
+    @property
+    def keep(self) -> float: ...
+    @property
+    def threshold(self) -> float: ...
+    @property
+    def rank(self) -> int: ...
+
+
+def encode(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
     return quantise(vector, settings.bits)
 
 
@@ -43,9 +54,6 @@ def restore(arrays: Tensors, count: int) -> np.ndarray:
 def _blocks(values: np.ndarray) -> np.ndarray:
     """A copy."""
     return np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
-
-
-_MOST_WINDOW_BYTES = 1 << 23
 
 
 def pack(values: np.ndarray) -> np.ndarray:

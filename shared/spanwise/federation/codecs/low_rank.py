@@ -3,15 +3,12 @@ Jaggi, 2019). The rest, which is too small or too thin to gain, is only quantise
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.federation.codecs import int8, sparse
+from spanwise.federation.codecs.int8 import CodecSettings
 from spanwise.federation.layout import Layout, Tensors
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.compression import Compression
 
 MOST_RANK = 256
 """Sums of this many products of bytes stay below 2²⁴, where float32 is exact. A matrix product
@@ -19,7 +16,7 @@ then has the same bits in whatever order a machine adds it up."""
 _POWER_STEPS = 2
 
 
-def encode(vector: np.ndarray, layout: Layout, settings: "Compression") -> Tensors:
+def encode(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
     return encode_at(vector, layout, settings.rank, settings.bits, len(vector))
 
 

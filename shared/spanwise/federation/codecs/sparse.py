@@ -1,15 +1,12 @@
 """Codecs that send only the largest values, quantised, with the gaps between them."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.federation.codecs import int8
+from spanwise.federation.codecs.int8 import CodecSettings
 from spanwise.federation.layout import Layout, Tensors
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.compression import Compression
 
 _SKIP = 255
 """A gap byte that passes over this many places and names none."""
@@ -17,11 +14,11 @@ _SAMPLE = 1 << 16
 _CACHED = 1 << 16
 
 
-def top_k(vector: np.ndarray, layout: Layout, settings: "Compression") -> Tensors:
+def top_k(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
     return encode(vector, largest(vector, math.ceil(settings.keep * len(vector))), settings.bits)
 
 
-def threshold(vector: np.ndarray, layout: Layout, settings: "Compression") -> Tensors:
+def threshold(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
     """The threshold is in root mean squares, so that it suits any model and learning rate."""
     least = settings.threshold * float(np.linalg.norm(vector)) / math.sqrt(len(vector))
     return encode(vector, _at_least(vector, least), settings.bits)

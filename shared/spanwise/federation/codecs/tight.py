@@ -4,15 +4,12 @@ At the same size, low rank keeps three times as much of a ResNet's update as top
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.federation.codecs import low_rank
+from spanwise.federation.codecs.int8 import CodecSettings
 from spanwise.federation.layout import Layout, Tensors
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.compression import Compression
 
 _RANK = 20
 _KEEP = 0.02
@@ -21,6 +18,6 @@ _LEAST_VALUES = 2000
 """Fewer would take no less room than the header and the call that carry them."""
 
 
-def encode(vector: np.ndarray, layout: Layout, settings: "Compression") -> Tensors:
+def encode(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
     count = max(_LEAST_VALUES, math.ceil(_KEEP * len(vector)))
     return low_rank.encode_at(vector, layout, _RANK, _BITS, count)

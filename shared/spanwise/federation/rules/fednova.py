@@ -4,17 +4,13 @@ A region forwards its Σ pₖτₖ as its own τ, so tiers give the flat result.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spanwise.federation.rules.rule import MergeOutcome, Slot, combine
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import MergeOutcome, RuleSettings, Slot, combine
 
 
-def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     typical = sum(slot.weight * slot.steps for slot in slots)
     gains = [typical * slot.weight / slot.steps for slot in slots]
     return combine(slots, model, gains, [0.0] * len(slots))

@@ -6,17 +6,20 @@ takes the update with the lowest score, and multi-Krum the mean of the n − f l
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from spanwise.federation.rules import robust
 from spanwise.federation.rules import slots as slot_rule
-from spanwise.federation.rules.rule import MergeOutcome, Reader, Slot, combine, in_threads
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import (
+    MergeOutcome,
+    Reader,
+    RuleSettings,
+    Slot,
+    combine,
+    in_threads,
+)
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 _IN_CACHE = 1_400_000
@@ -24,15 +27,15 @@ _FEW = 16
 """Up to so many rows, a product for each beats the matrix product, which first repacks them."""
 
 
-def least(settings: "Merge") -> int:
+def least(settings: RuleSettings) -> int:
     return 1 if settings.attackers is None else 2 * settings.attackers + 3
 
 
-def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     return _choose(slots, model, settings, several=False)
 
 
-def merge_several(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge_several(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     return _choose(slots, model, settings, several=True)
 
 
@@ -65,7 +68,7 @@ def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
 
 
 def _choose(
-    slots: Sequence[Slot], model: np.ndarray, settings: "Merge", several: bool
+    slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings, several: bool
 ) -> MergeOutcome:
     count = len(slots)
     if count < robust.FEWEST:

@@ -1,18 +1,14 @@
 """The coordinate median (Yin et al., 2018): a trimmed mean that keeps only the middle."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.federation.rules import trimmed_mean
-from spanwise.federation.rules.rule import MergeOutcome, Reader, Slot
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import MergeOutcome, Reader, RuleSettings, Slot
 
 
-def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     return trimmed_mean.trimmed(slots, model, settings, (len(slots) - 1) // 2)
 
 

@@ -5,14 +5,10 @@ scaled by the share of children that are fresh. Every child counts once: a weigh
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spanwise.federation.rules.rule import WINDOW, Reader, Slot
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import WINDOW, Reader, RuleSettings, Slot
 
 FEWEST = 3
 """Two children cannot outvote each other."""
@@ -41,11 +37,11 @@ def blocks(
         del rows
 
 
-def pulls(slots: Sequence[Slot], settings: "Merge") -> list[float]:
+def pulls(slots: Sequence[Slot], settings: RuleSettings) -> list[float]:
     return [1.0 if slot.rounds > 1 else settings.pull for slot in slots]
 
 
-def proposals(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> list[Reader]:
+def proposals(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> list[Reader]:
     def reader(slot: Slot, pull: float) -> Reader:
         def read(start: int, stop: int) -> np.ndarray:
             values = slot.delta(start, stop)
@@ -64,7 +60,7 @@ def fresh_share(slots: Sequence[Slot]) -> float:
     return sum(slot.fresh for slot in slots) / len(slots)
 
 
-def withstood(settings: "Merge", most: int) -> int:
+def withstood(settings: RuleSettings, most: int) -> int:
     return most if settings.attackers is None else min(settings.attackers, most)
 
 

@@ -5,12 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
 
 Reader = Callable[[int, int], np.ndarray]
 """Elements `start` to `stop` of a vector, which may be on disk. Threads may share one."""
@@ -20,6 +17,23 @@ T = TypeVar("T")
 WINDOW = 1 << 20
 THREADS = min(4, os.cpu_count() or 1)
 """More would only wait for the memory."""
+
+
+class RuleSettings(Protocol):
+    """The settings that rules read. A task's `Merge` has them, and says what each means."""
+
+    @property
+    def pull(self) -> float: ...
+    @property
+    def mixing(self) -> float: ...
+    @property
+    def attackers(self) -> int | None: ...
+    @property
+    def staleness(self) -> Literal["constant", "polynomial", "hinge"]: ...
+    @property
+    def staleness_decay(self) -> float: ...
+    @property
+    def staleness_grace(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -50,13 +64,13 @@ class MergeOutcome:
 
 @dataclass(frozen=True)
 class Rule:
-    merge: Callable[[Sequence[Slot], np.ndarray, "Merge"], MergeOutcome]
+    merge: Callable[[Sequence[Slot], np.ndarray, RuleSettings], MergeOutcome]
     keeps_slots: bool = False
     """Whether it reads every slot, or consumes the fresh ones."""
     clip: float = 2.0
     weight_cap: float = 3.0
     robust: bool = False
-    least: Callable[["Merge"], int] = lambda settings: 1
+    least: Callable[[RuleSettings], int] = lambda settings: 1
     """How many children's slots a merge needs."""
     above: str | None = None
     """The rule that merges regions by default, if not this one."""
@@ -110,7 +124,7 @@ def towards_bases(slots: Sequence[Slot], model: np.ndarray, amounts: Sequence[fl
     return total
 
 
-def discount(staleness: int, settings: "Merge") -> float:
+def discount(staleness: int, settings: RuleSettings) -> float:
     match settings.staleness:
         case "constant":
             return 1.0

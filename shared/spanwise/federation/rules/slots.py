@@ -11,17 +11,13 @@ model from one side's classes to the other's.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spanwise.federation.rules.rule import MergeOutcome, Slot, combine, towards_bases
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import MergeOutcome, RuleSettings, Slot, combine, towards_bases
 
 
-def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     fresh = sum(slot.weight for slot in slots if slot.fresh)
     gains = [fresh * slot.weight for slot in slots]
     pulls = [1.0 if slot.rounds > 1 else settings.pull for slot in slots]

@@ -6,34 +6,32 @@ does the same with the elementwise minimum and maximum of whole rows.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spanwise.federation.rules import robust
 from spanwise.federation.rules import slots as slot_rule
-from spanwise.federation.rules.rule import MergeOutcome, Reader, Slot
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.merge import Merge
+from spanwise.federation.rules.rule import MergeOutcome, Reader, RuleSettings, Slot
 
 _IN_CACHE = 200_000
 _SAMPLED = 1 << 16
 """About this many coordinates, from all over the model, show who is far from the rest."""
 
 
-def least(settings: "Merge") -> int:
+def least(settings: RuleSettings) -> int:
     return 2 * (settings.attackers or 0) + 1
 
 
-def merge(slots: Sequence[Slot], model: np.ndarray, settings: "Merge") -> MergeOutcome:
+def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
     """By default a third is trimmed from each end: trimming all that can be is the median."""
     count = len(slots)
     trim = count // 3 if settings.attackers is None else min(settings.attackers, (count - 1) // 2)
     return trimmed(slots, model, settings, trim)
 
 
-def trimmed(slots: Sequence[Slot], model: np.ndarray, settings: "Merge", trim: int) -> MergeOutcome:
+def trimmed(
+    slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings, trim: int
+) -> MergeOutcome:
     if len(slots) < robust.FEWEST:
         return slot_rule.merge(slots, model, settings)
     step, distances = of(robust.proposals(slots, model, settings), len(model), trim)

@@ -1,6 +1,7 @@
 """The tables that every node has, and their migration.
 
-Each table is declared in the module or package that uses it.
+A table is declared in the module or package that uses it. `reports` is here because both the
+federation and `retention` use it.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,18 @@ metadata = sa.MetaData()
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 _POSTGRES_MIGRATION_LOCK = 0x5350414E
+
+reports = sa.Table(
+    "reports",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("origin", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("body", sa.JSON, nullable=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("received", sa.Double, nullable=False),
+    sa.Column("unsent", sa.Boolean, nullable=False, index=True),
+)
 
 
 def alembic_config(db: sa.Connection, migrations: Sequence[Path] = ()) -> Config:

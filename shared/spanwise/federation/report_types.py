@@ -1,0 +1,150 @@
+"""The body of each kind of report, as a gateway builds it and the cloud reads it.
+
+Sites upgrade months apart, so a reader ignores the fields that it does not know, and every field
+that is added must have a default.
+"""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from spanwise.federation.update import Base, Count
+from spanwise.settings import Name, Text
+
+Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
+
+
+class Body(BaseModel):
+    """A report's body, or a part of one."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+    KIND: ClassVar[str]
+
+    @classmethod
+    def read(cls, body: Any) -> Self | None:
+        """Parse a body, or return None: a node can send any JSON, and must stop no other's."""
+        try:
+            return cls.model_validate(body)
+        except ValidationError:
+            return None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields that were given, as they travel."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class TaskStatus(Body):
+    """A gateway's part in one task. The privacy ledger adds the last three fields."""
+
+    serving: Count | None = None
+    source: str | None = None
+    score: float | None = None
+    local_score: float | None = None
+    idle: bool = False
+    unsent: Count = 0
+    problem: str | None = None
+    epsilon_spent: float | None = None
+    updates_left: int | None = None
+    not_sharing: str | None = None
+
+
+class StatusReport(Body):
+    """A node's heartbeat. Its link adds the figures of its traffic."""
+
+    KIND = "status"
+    counts: dict[str, Any] = {}
+    tasks: dict[Name, TaskStatus] = {}
+    bytes_up: Count | None = None
+    bytes_down: Count | None = None
+
+
+class ChannelEvidence(Body):
+    """One channel's expected and observed values, in `unit`."""
+
+    channel: str
+    expected: float | None = None
+    observed: float | None = None
+    unit: str = ""
+    temperature_c: float | None = None
+    model: str | None = None
+
+
+class IncidentReport(Body):
+    """An incident, keyed by its id, without names, notes or anything that points at raw data."""
+
+    KIND = "incident"
+    id: Text
+    structure: Text
+    cause: str = ""
+    kind: Text
+    source: str = ""
+    level: str | None = None
+    # The cloud's query looks for these two fields side by side in the stored text.
+    status: Text = "open"
+    active: bool = True
+    since: Time | None = None
+    opened: Time
+    latest: Time | None = None
+    summary: str
+    channels: list[str] = []
+    evidence: list[ChannelEvidence] = []
+    verdict: Text | None = None
+    task: str | None = None
+
+
+class Reason(Body):
+    """One reason for a structure's grade."""
+
+    text: str
+    level: str | None = None
+    incident: Text | None = None
+
+
+class StructureReport(Body):
+    """A structure's state and advisory grade, keyed by its name."""
+
+    KIND = "structure"
+    structure: Text
+    state: Text
+    grade: Text | None = None
+    rank: Count | None = None
+    levels: list[Text] = []
+    reasons: list[Reason] = []
+    incidents: int = 0
+    baseline: dict[str, Any] | None = None
+    condition_class: Text | None = None
+
+
+class SummaryReport(Body):
+    """A structure's latest frequencies and temperature, and the health of each sensor."""
+
+    KIND = "summary"
+    t: Time | None = None
+    modes_hz: dict[str, float] = {}
+    temperature_c: float | None = None
+    sensors: dict[str, Text] = {}
+
+
+class Term(Body):
+    """One term of a temperature model, as a share of the frequency."""
+
+    mean: float
+    spread: float
+
+
+class ClimateReport(Body):
+    """How a structure's frequencies follow temperature. `KIND` also keys the fleet's bulletin."""
+
+    KIND = "climate"
+    terms: dict[Text, Term]
+
+
+class Vote(Body):
+    """A gateway's judgement of a candidate version, keyed by the task."""
+
+    KIND = "vote"
+    version: Base
+    no_worse: bool | None
+    """Whether it is no worse than `stable`, on the classes that the site holds. None abstains."""
+    score: float | None = Field(None, ge=-1e6, le=1)
+    """Mean recall on held-out data, or R² for a response model."""
