@@ -20,7 +20,7 @@ from versus_flower.work import peak_rss_mb
 
 from spanwise.federation import payload
 from spanwise.federation.update import Base, Update
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 
 FLOATS = 12_500  # 50 kB
@@ -81,10 +81,10 @@ def fleet_of(
 ) -> Iterator[tuple[Stack, list[Gateway]]]:
     with tempfile.TemporaryDirectory() as name:
         folder, ports = Path(name), iter(free_ports(1 + regions) + [1] * count)
-        nodes = deployment.tiers(regions, [[]] * count, ports, 1)
+        nodes = plan.tiers(regions, [[]] * count, ports, 1)
         for region in nodes[1 : 1 + regions]:
-            region.extra["parent"] = {"every_s": 0, "max_retry_s": 1}
-        deployment.write(folder, nodes)
+            region.config["parent"] = {"every_s": 0, "max_retry_s": 1}
+        provision.write_folder(folder, nodes)
         gateways = [
             Gateway(
                 node.parent.port, (folder / f"secrets/{node.name}.token").read_text().strip(), n

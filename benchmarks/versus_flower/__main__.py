@@ -20,7 +20,7 @@ from pathlib import Path
 import safetensors.numpy
 import work
 
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_cli.output import progress, table
 
@@ -89,10 +89,10 @@ def flower_rounds(flower: list[object], size: str, sites: int, rounds: int, slow
 def our_rounds(size: str, sites: int, rounds: int, slow: bool) -> Figures:
     with ExitStack() as children:
         folder = Path(children.enter_context(tempfile.TemporaryDirectory()))
-        cloud, *gateways = deployment.tiers(0, [[]] * sites, iter(free_ports(1 + sites)), 1)
+        cloud, *gateways = plan.tiers(0, [[]] * sites, iter(free_ports(1 + sites)), 1)
         for gateway in gateways:
-            gateway.extra["parent"] = {"every_s": 0}
-        deployment.write(folder, [cloud, *gateways])
+            gateway.config["parent"] = {"every_s": 0}
+        provision.write_folder(folder, [cloud, *gateways])
         stack = children.enter_context(Stack(folder, [cloud]))
         stack.start()
         front, client = link_to(cloud.port, slow, children), stack.client()

@@ -4,18 +4,17 @@ import json
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from spanwise.client import Client
 from spanwise.datasets import Dataset, load_dataset, write_dataset
 from spanwise.errors import BadInput, SpanwiseError
 from spanwise.federation.tasks.task import Task
-from spanwise_cli.deploy import deployment
-from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_lab.experiment.partition import Hands, deal, deal_by_class
 from spanwise_lab.experiment.suggest import task_for
 
@@ -27,8 +26,26 @@ Progress = Callable[[str], None]
 Json = dict[str, Any]
 
 
+class Stack(Protocol):
+    """What the demo needs of a deployment's running processes."""
+
+    @property
+    def nodes(self) -> Mapping[str, Any]: ...
+    def run(self, name: str, *arguments: object) -> None: ...
+    def finish(self, name: str) -> str: ...
+    def client(self, name: str = "cloud") -> Client: ...
+    def wait(self, check: Callable[[], Any], what: str, timeout_s: float) -> Any: ...
+
+
+Launcher = Callable[[Path, int, list[list[str]], Json], AbstractContextManager[Stack]]
+"""It starts a stack from a folder, a count of regions, each gateway's structures and the
+simulator's config."""
+
+
 @dataclass(frozen=True)
-class Showcase:
+class DemoTask:
+    """One data set of the demo, with its task."""
+
     dataset: Dataset
     task: Task
     hands: Hands
@@ -36,38 +53,43 @@ class Showcase:
 
 
 @contextmanager
-def running_demo(data: Path | None, rounds: int, progress: Progress) -> Iterator[Json]:
-    """Gives the result while the stack is still up."""
+def running_demo(
+    data: Path | None, rounds: int, launch: Launcher, progress: Progress
+) -> Iterator[Json]:
+    """Run the demo, and yield its result while the stack is still up."""
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="spanwise-demo-") as name:
         folder = Path(name)
-        showcases = _showcases(folder, data, rounds, progress)
-        with _stack(folder, showcases, progress) as stack:
+        demo_tasks = _demo_tasks(folder, data, rounds, progress)
+        structures = [[site] for site in demo_tasks[0].hands]
+        simulator = {"replay": _write_replays(folder, demo_tasks)}
+        progress(f"starting a broker, the cloud, its regions and {len(structures)} gateways")
+        with launch(folder, min(REGIONS, len(structures)), structures, simulator) as stack:
             _feed(stack, progress)
-            results = _train(stack, showcases, progress)
+            results = _train(stack, demo_tasks, progress)
             token = (folder / "secrets/cloud-admin.token").read_text().strip()
             access = {"cloud_url": stack.nodes["cloud"].url, "token": token, "dir": str(folder)}
             yield access | results[0] | {"tasks": results}
 
 
-def _showcases(folder: Path, data: Path | None, rounds: int, progress: Progress) -> list[Showcase]:
+def _demo_tasks(folder: Path, data: Path | None, rounds: int, progress: Progress) -> list[DemoTask]:
     settings = {
         "stop": {"rounds": rounds},
         "training": {"min_interval_s": 0},
         "merge": {"deadline_s": _STALLED_S},
     }
     if data:
-        return [_showcase(load_dataset(data), settings)]
+        return [_demo_task(load_dataset(data), settings)]
     from spanwise_sim.datasets import generate
 
     progress("simulating four spans and four tunnel cameras")
     spans, lining = (load_dataset(generate(kind, folder / kind)) for kind in ("spans", "lining"))
     small_cnn = {"model": {"network": "small-cnn", "size_px": 64}}
-    return [_showcase(spans, settings), _showcase(lining, settings | small_cnn)]
+    return [_demo_task(spans, settings), _demo_task(lining, settings | small_cnn)]
 
 
-def _showcase(dataset: Dataset, settings: Json) -> Showcase:
+def _demo_task(dataset: Dataset, settings: Json) -> DemoTask:
     if dataset.kind not in ("vibration", "images"):
         raise BadInput(f"the demo classifies; try `spanwise experiment` on {dataset.kind} data")
     task = task_for(dataset, settings)
@@ -76,28 +98,18 @@ def _showcase(dataset: Dataset, settings: Json) -> Showcase:
     hands: Hands = {}
     for index, items in enumerate(dealt.values()):
         hands.setdefault(f"site-{index % GATEWAYS + 1}", []).extend(items)
-    return Showcase(dataset, task, hands)
+    return DemoTask(dataset, task, hands)
 
 
-@contextmanager
-def _stack(folder: Path, showcases: list[Showcase], progress: Progress) -> Iterator[Stack]:
-    structures = [[site] for site in showcases[0].hands]
-    broker_port, *ports = free_ports(2 + REGIONS + GATEWAYS)
-    nodes = deployment.tiers(min(REGIONS, len(structures)), structures, iter(ports), broker_port)
-    for node in nodes[1:]:
-        node.extra["parent"] = {"every_s": 0, "max_retry_s": 0.5}
+def _write_replays(folder: Path, demo_tasks: list[DemoTask]) -> list[Json]:
     replays = []
-    for index, showcase in enumerate(showcases):
-        items = [replace(item, site=site) for site, hand in showcase.hands.items() for item in hand]
-        write_dataset(folder / f"dealt-{index}", replace(showcase.dataset, items=tuple(items)))
-        replays.append({"data": f"dealt-{index}", "task": showcase.task.name})
-    simulator = {"broker": {"port": broker_port}, "replay": replays}
-    deployment.write(folder, nodes, {"simulator.toml": simulator})
-    with Stack(folder, nodes) as stack:
-        progress(f"starting a broker, the cloud, its regions and {len(structures)} gateways")
-        stack.run("broker", "broker", "--port", broker_port)
-        stack.start()
-        yield stack
+    for index, demo_task in enumerate(demo_tasks):
+        items = [
+            replace(item, site=site) for site, hand in demo_task.hands.items() for item in hand
+        ]
+        write_dataset(folder / f"dealt-{index}", replace(demo_task.dataset, items=tuple(items)))
+        replays.append({"data": f"dealt-{index}", "task": demo_task.task.name})
+    return replays
 
 
 def _feed(stack: Stack, progress: Progress) -> None:
@@ -106,7 +118,7 @@ def _feed(stack: Stack, progress: Progress) -> None:
     sent = json.loads(stack.finish("simulator"))["structures"]
     for name, node in stack.nodes.items():
         if node.role == "gateway":
-            expected = sent[node.extra["ingest"]["structures"][0]]
+            expected = sent[node.config["ingest"]["structures"][0]]
             stack.wait(partial(_has_stored, stack, name, expected), f"{name} to store", _STALLED_S)
             progress(f"{name} has stored {expected['measurements']} measurements")
 
@@ -120,16 +132,16 @@ def _has_stored(stack: Stack, gateway: str, expected: Json) -> bool:
     return stored >= expected["measurements"] and counts["labels"] >= expected["labels"]
 
 
-def _train(stack: Stack, showcases: list[Showcase], progress: Progress) -> list[Json]:
+def _train(stack: Stack, demo_tasks: list[DemoTask], progress: Progress) -> list[Json]:
     from spanwise_edge.learning.training.first_model import first_model
     from spanwise_lab.experiment.study import Study
 
     cloud, studies = stack.client(), []
-    for showcase in showcases:
-        first = first_model(showcase.task)
-        cloud.create_task(showcase.task.model_dump(mode="json"), first.to_bytes())
-        progress(f"created task {showcase.task.name}; the gateways are training")
-        studies.append(Study(showcase.dataset, showcase.task, showcase.hands, first))
+    for demo_task in demo_tasks:
+        first = first_model(demo_task.task)
+        cloud.create_task(demo_task.task.model_dump(mode="json"), first.to_bytes())
+        progress(f"created task {demo_task.task.name}; the gateways are training")
+        studies.append(Study(demo_task.dataset, demo_task.task, demo_task.hands, first))
     shown: dict[str, int] = {}
     while not stack.wait(partial(_follow, stack, shown, progress), "a round", _STALLED_S)["done"]:
         pass
@@ -153,7 +165,7 @@ def _train(stack: Stack, showcases: list[Showcase], progress: Progress) -> list[
 
 
 def _follow(stack: Stack, shown: dict[str, int], progress: Progress) -> Json | None:
-    """Something when a round has closed or all is done; otherwise None."""
+    """Return whether training is done, or None if no round has closed since the last call."""
     tasks = stack.client().tasks()
     moved = [task for task in tasks if task["rounds"] > shown.get(task["name"], 0)]
     for task in moved:

@@ -10,7 +10,7 @@ from pathlib import Path
 import tomli_w
 
 from spanwise.node.store.database import Database
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_edge.schema import open_database
 from support.proxy import Proxy
@@ -50,17 +50,17 @@ class Arena(ExitStack):
         self.broker = self.enter_context(SavingMosquitto())
         self._replica_port, *ports = free_ports(2 + regions + gateways)
         structures = [[f"site-{n + 1}"] for n in range(gateways)]
-        nodes = deployment.tiers(regions, structures, iter(ports), self.broker.port)
+        nodes = plan.tiers(regions, structures, iter(ports), self.broker.port)
         if postgres:
             self.postgres, self.redis = self.enter_context(Postgres()), self.enter_context(Redis())
-            nodes[0].extra = {"database_url": self.postgres.url(), "redis_url": self.redis.url}
+            nodes[0].config = {"database_url": self.postgres.url(), "redis_url": self.redis.url}
         self.proxies = {}
         for node in nodes[1:]:
             replicas = [self._replica_port] if postgres and node.parent.role == "cloud" else []
             proxy = self.proxies[node.name] = self.enter_context(Proxy(node.parent.port, *replicas))
             eager = {"every_s": 0, "max_retry_s": 0.3, "heartbeat_s": 1}
-            node.extra["parent"] = {"url": proxy.url} | eager
-        deployment.write(self.folder, nodes)
+            node.config["parent"] = {"url": proxy.url} | eager
+        provision.write_folder(self.folder, nodes)
         self.stack = self.enter_context(Stack(self.folder, nodes))
         self.stack.start()
         if postgres:

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from spanwise import Client
 from spanwise.errors import Unavailable
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 from support.served import credentials
 
@@ -65,10 +65,10 @@ def merged(versions):
 def test_no_version_is_lost_or_doubled_when_a_replica_is_killed(tmp_path, postgres, redis):
     shared = {"database_url": postgres.new_database(), "redis_url": redis.url, "tasks": [TASK]}
     shared["credentials"] = credentials(**dict.fromkeys(SITES, "gateway"))
-    nodes = [deployment.Node("cloud", n, port) for n, port in zip("ab", free_ports(2), strict=True)]
+    nodes = [plan.Node("cloud", n, port) for n, port in zip("ab", free_ports(2), strict=True)]
     configs = {f"{node.name}.toml": shared | {"listen": {"port": node.port}} for node in nodes}
     operator = {node.name: {"url": node.url, "token": "admin"} for node in nodes}
-    deployment.write_toml(tmp_path, configs | {"operator.toml": operator})
+    provision.write_toml(tmp_path, configs | {"operator.toml": operator})
     stopping = threading.Event()
     with Stack(tmp_path, nodes) as stack, ExitStack() as exits:
         stack.start()  # together, so both try to create the tables, the accounts and the task

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from spanwise.settings import overlay
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 
 
@@ -16,12 +16,12 @@ def running_stack(folder, regions=0, gateways=0, broker_port=1, extra=None, star
     """
     structures = [[f"site-{n + 1}"] for n in range(gateways)]
     ports = iter(free_ports(1 + regions + gateways))
-    nodes = deployment.tiers(regions, structures, ports, broker_port)
+    nodes = plan.tiers(regions, structures, ports, broker_port)
     for node in nodes:
         eager = {"parent": {"every_s": 0, "max_retry_s": 0.5, "heartbeat_s": 2}}
-        node.extra = overlay(node.extra, eager if node.parent else {})
-        node.extra = overlay(node.extra, (extra or {}).get(node.name, {}))
-    deployment.write(folder, nodes)
+        node.config = overlay(node.config, eager if node.parent else {})
+        node.config = overlay(node.config, (extra or {}).get(node.name, {}))
+    provision.write_folder(folder, nodes)
     with Stack(folder, nodes) as stack:
         if start:
             stack.start()

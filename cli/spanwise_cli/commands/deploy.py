@@ -10,6 +10,8 @@ from spanwise_cli.output import AsJson, emit
 
 app = typer.Typer()
 
+_READY_TIMEOUT_S = 8
+
 
 @app.command()
 def init(
@@ -40,14 +42,15 @@ def init(
     """Write a deployment's config files and secrets."""
     from spanwise.errors import BadInput
     from spanwise.federation.tasks.privacy import LEAST_SITES
-    from spanwise_cli.deploy import certificates, deployment
+    from spanwise_cli.deploy import certificates, plan
+    from spanwise_cli.deploy.provision import write_folder
 
     if gateways is None:
         gateways = LEAST_SITES * max(regions, 1) if secure else 4
     names = [f"structure-{n + 1}" for n in range(gateways)]
-    nodes = deployment.tiers(regions, [[name] for name in names], count(port), broker_port)
+    nodes = plan.tiers(regions, [[name] for name in names], count(port), broker_port)
     if secure:
-        deployment.add_holders(nodes, secure)
+        plan.add_holders(nodes, secure)
     for name, _, address in sorted(entry.rpartition("=") for entry in host or ()):
         named = [n for n in nodes if n.name == name or (not name and n.role != "gateway")]
         if not named:
@@ -58,7 +61,7 @@ def init(
     structures = [{"name": name, "kind": kind} for name, kind in zip(names, kinds, strict=False)]
     simulator = {"broker": {"port": broker_port}, "structures": structures}
     authority = certificates.load_authority(*ca) if ca else None
-    deployment.write(folder, nodes, {"simulator.toml": simulator}, authority)
+    write_folder(folder, nodes, {"simulator.toml": simulator}, authority)
     commands = [
         f"spanwise broker --port {broker_port}",
         *(f"spanwise {node.role} {node.name}.toml" for node in nodes),
@@ -112,9 +115,6 @@ def rotate(
     emit({"rotated": table}, as_json, f"Rotated the token of [{table}]")
 
 
-_TIMEOUT_S = 8
-
-
 @app.command()
 def provision(
     plan: Annotated[Path, typer.Argument(help="A TOML file that lists the services.")],
@@ -123,8 +123,8 @@ def provision(
 ) -> None:
     """Write each container's config and secrets. Secrets that exist are kept."""
     from spanwise.settings import load
+    from spanwise_cli.deploy.containers import write_folders
     from spanwise_cli.deploy.plan import DeploymentPlan
-    from spanwise_cli.deploy.provision import write_folders
 
     write_folders(load(DeploymentPlan, plan), folder)
     emit({"dir": str(folder)}, as_json, f"Wrote a folder for each service in {folder}")
@@ -146,12 +146,12 @@ def ready(
     listen = read_toml(config).get("listen", {})
     host, port = listen.get("host", "127.0.0.1"), listen.get("port", 8000)
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    connection = HTTPConnection(host, port, _TIMEOUT_S)
+    connection = HTTPConnection(host, port, _READY_TIMEOUT_S)
     if "cert_file" in listen:
         # No secret is sent, and the certificate need not name this address.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        connection = HTTPSConnection(host, port, timeout=_TIMEOUT_S, context=context)
+        connection = HTTPSConnection(host, port, timeout=_READY_TIMEOUT_S, context=context)
     try:
         with closing(connection):
             connection.request("GET", "/readyz")

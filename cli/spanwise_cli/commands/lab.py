@@ -25,10 +25,11 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run the cloud, 2 regions, 4 gateways and a broker here, and train across them."""
+    from spanwise_cli.deploy.stack import demo_stack
     from spanwise_lab.demo import running_demo
 
-    with running_demo(data, rounds or (30 if data else 15), progress) as result:
-        emit(result, as_json, _summary(result, keep))
+    with running_demo(data, rounds or (30 if data else 15), demo_stack, progress) as result:
+        emit(result, as_json, _demo_summary(result, keep))
         if keep:
             progress("the stack is up; Ctrl-C stops it")
             try:
@@ -37,7 +38,7 @@ def demo(
                 progress("stopping")
 
 
-def _summary(result: dict[str, Any], keep: bool) -> str:
+def _demo_summary(result: dict[str, Any], keep: bool) -> str:
     rows = [
         [task["task"] + " (simulated)" * task["simulated"], task["version"]]
         + [f"{task[name]:.1%}" for name in ("accuracy", "local_accuracy", "pooled_accuracy")]
@@ -126,7 +127,7 @@ def experiment(
         from spanwise_lab.report.page import write
 
         result["report"] = str(write(result, report))
-    emit(result, as_json, summary(result))
+    emit(result, as_json, summary(result, table))
 
 
 @app.command()
@@ -167,4 +168,4 @@ def report(
     if data:
         result["federated"] = live.score_on(data, client, result)
     result["report"] = str(page.write(result, out))
-    emit(result, as_json, tables.summary(result))
+    emit(result, as_json, tables.summary(result, table))

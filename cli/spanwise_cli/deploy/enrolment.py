@@ -10,11 +10,12 @@ from spanwise.node.access.accounts import hash_token, new_token
 from spanwise.node.web.address import Address
 from spanwise.settings import FileSecret, Name, Settings, parse
 from spanwise_cli.connection import OPERATOR_FILE
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import provision
+from spanwise_cli.deploy.plan import Node, Toml
 
 
 class Code(Settings):
-    """It carries the authority's certificate, so the first call is already verified."""
+    """An invitation. It carries the authority's certificate, so the first call is verified."""
 
     name: Name
     url: str
@@ -35,32 +36,32 @@ class Code(Settings):
 
 
 def join(code: Code, folder: Path, port: int, broker_port: int, plaintext: bool) -> Path:
-    """Returns the new config file. If the link fails midway, running it again finishes the job."""
-    deployment.prepare(folder)
-    parent: deployment.Toml = {"url": code.url, "token": deployment.token_file(code.name)}
+    """Enrol a gateway, and return its config file. After a lost link, a second run finishes."""
+    provision.prepare(folder)
+    own = provision.SharedFolder(folder, code.name, "gateway.toml")
+    parent: Toml = {"url": code.url, "token": {"file": own.locate("parent.token")}}
     if plaintext:
         parent["plaintext"] = True
     if code.ca:
-        (folder / deployment.CA_FILE).write_text(code.ca)
-        parent["ca_file"] = deployment.CA_FILE
-    deployment.write_secret(folder / parent["token"]["file"], code.token)
+        own.put(provision.CA_FILE, code.ca)
+        parent["ca_file"] = provision.CA_FILE
+    own.put("parent.token", code.token)
     rotate(parse(Address, parent, "the code", folder))
-    node = deployment.Node("gateway", code.name, port)
-    config = deployment.config_of(folder, node)
-    config |= {"parent": parent, "ingest": {"broker": {"port": broker_port}}}
-    operator = {code.name: node.address(deployment.token_file(f"{code.name}-admin"))}
-    deployment.write_toml(folder, {"gateway.toml": config, OPERATOR_FILE: operator})
+    config = {"parent": parent, "ingest": {"broker": {"port": broker_port}}}
+    nodes, folders = [Node("gateway", code.name, port, config=config)], {code.name: own}
+    provision.write_nodes(nodes, folders)
+    provision.write_toml(folder, {OPERATOR_FILE: provision.operator_file(nodes, folders)})
     return folder / "gateway.toml"
 
 
 def rotate(address: Address, code: Code | None = None) -> None:
-    """The new token is on disk before the service hears of it, so a lost reply loses nothing."""
+    """Replace a token. The new one is saved before it is sent, so a lost reply loses nothing."""
     if not isinstance(address.token, FileSecret):
         raise BadInput('only a token that is kept in a file can be rotated: token = { file = "…" }')
     path = address.token.path
     following = path.with_name(f"{path.name}.next")
     if not following.exists() or not following.stat().st_size:
-        deployment.write_secret(following, new_token())
+        provision.write_secret(following, new_token())
     token = following.read_text()
     if not _works(address, token):
         with Client.at(address, code.token if code else None) as client:

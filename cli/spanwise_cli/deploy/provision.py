@@ -1,72 +1,71 @@
-"""Writes every folder of a plan. Run again, it keeps the secrets and rewrites the rest."""
+"""The deployment writer, which turns a list of nodes into configs, tokens and certificates.
+
+`write_nodes` decides what each node gets, and a `Folder` decides where that is kept. The nodes of
+`spanwise init` share one folder (`write_folder`); `containers.py` gives each service its own.
+"""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tomli_w
 
+from spanwise.errors import BadInput
 from spanwise.node.access.accounts import hash_token, new_token
-from spanwise.settings import overlay, parse
+from spanwise.settings import overlay
 from spanwise_cli.connection import OPERATOR_FILE
 from spanwise_cli.deploy import certificates
 from spanwise_cli.deploy.certificates import Identity
-from spanwise_cli.deploy.deployment import CA_FILE, LOOPBACK, Toml, write_secret
-from spanwise_cli.deploy.mosquitto import BrokerAccount, access_list, password_file
-from spanwise_cli.deploy.plan import (
-    OPERATOR,
-    SPANWISE_UID,
-    DeploymentPlan,
-    Mosquitto,
-    PlannedNode,
-    Store,
-)
-from spanwise_edge.incidents.notifier import IncidentSettings
-from spanwise_sim.config import SimulatorConfig
+from spanwise_cli.deploy.plan import LOOPBACK, Node, Toml
+
+CA_FILE = "ca.pem"
+CONFIG_FILE = "config.toml"
 
 
 class Folder:
+    """The files of one service, in a folder that only the user `uid` can read."""
+
+    data_dir = "/var/lib/spanwise"
+
     def __init__(self, path: Path, uid: int) -> None:
-        self.path = path
-        self._uid = uid
+        self.path, self._uid = path, uid
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
         self._hand_over(path)
 
-    def put(self, name: str, text: str) -> Toml:
-        """All or nothing, since the service may be running. Returns how a config refers to it."""
+    def locate(self, name: str) -> str:
+        """Return the path by which the service's config refers to one of its files."""
+        return name
+
+    def put(self, name: str, text: str) -> None:
+        """Write a file atomically, since the service may be running."""
         draft = self.path / ".draft"
         write_secret(draft, text)
         self._hand_over(draft)
         draft.replace(self.path / name)
-        return {"file": name}
-
-    def put_toml(self, name: str, content: Toml) -> None:
-        self.put(name, tomli_w.dumps(content))
 
     def secret(self, name: str) -> str:
-        """Made once, and then kept."""
+        """Return the random secret in a file, which is made once and then kept."""
         if not (self.path / name).exists():
             self.put(name, f"{new_token()}\n")
         return (self.path / name).read_text().strip()
 
-    def authority(self) -> Identity:
-        """Made once, unless the user has put their own here."""
-        if not (self.path / CA_FILE).exists():
-            made = certificates.new_authority()
-            self.put("ca.key", made.key_pem)
-            self.put(CA_FILE, made.certificate_pem)
-        return certificates.load_authority(self.path / CA_FILE, self.path / "ca.key")
-
     def trust(self, authority: Identity) -> None:
         self.put(CA_FILE, authority.certificate_pem)
 
-    def certify(self, authority: Identity, aliases: Iterable[str | None] = ()) -> None:
-        hosts = [self.path.name, *filter(None, aliases), "localhost", LOOPBACK]
-        identity = certificates.issue(authority, hosts)
+    def certify(self, authority: Identity, *hosts: str | None) -> None:
+        """Write a key, and a certificate for `hosts` and for loopback."""
+        identity = certificates.issue(authority, [*filter(None, hosts), "localhost", LOOPBACK])
         self.put("tls.key", identity.key_pem)
         self.put("tls.pem", identity.certificate_pem)
         self.trust(authority)
+
+    def address(self, node: Node, token: str) -> Toml:
+        """Return the config table with which to call `node`, using this folder's file `token`."""
+        trusted = {"ca_file": CA_FILE} if node.uses_tls else {}
+        return {"url": node.url, "token": {"file": self.locate(token)}} | trusted
 
     def _hand_over(self, path: Path) -> None:
         # Only root can give files away. Anyone else is writing them to copy elsewhere.
@@ -74,134 +73,127 @@ class Folder:
             os.chown(path, self._uid, self._uid)
 
 
-CONFIG_FILE = "config.toml"
-_MOUNT = "/etc/spanwise"
-_DATA_DIR = "/var/lib/spanwise"
+class SharedFolder(Folder):
+    """The files of one node in a folder that nodes share, where each file carries its name."""
 
-
-def write_folders(plan: DeploymentPlan, root: Path) -> None:
-    root.mkdir(parents=True, exist_ok=True)
-    if not (ignored := root / ".gitignore").exists():
-        ignored.write_text("*\n")
-    _Fleet(plan, root).write()
-
-
-class _Fleet:
-    def __init__(self, plan: DeploymentPlan, root: Path) -> None:
-        self._plan, self._root = plan, root
-        self._operator = Folder(root / OPERATOR, os.geteuid())
-        self._authority = self._operator.authority()
-        self._folders = {name: Folder(root / name, SPANWISE_UID) for name in plan.nodes}
-
-    def write(self) -> None:
-        plan, cloud = self._plan, self._folders["cloud"]
-        configs = {name: self._node(name, node) for name, node in plan.nodes.items()}
-        if plan.postgres:
-            configs["cloud"]["database_url"] = cloud.put(
-                "postgres.url", self._postgres(plan.postgres)
-            )
-        if plan.redis:
-            configs["cloud"]["redis_url"] = cloud.put("redis.url", self._redis(plan.redis))
-        if plan.mosquitto:
-            self._mosquitto(plan.mosquitto)
-        if plan.prometheus:
-            prometheus = Folder(self._root / "prometheus", plan.prometheus.uid)
-            prometheus.put("cloud-reader.token", cloud.secret("reader.token"))
-            prometheus.trust(self._authority)
-        if plan.grafana:
-            Folder(self._root / "grafana", plan.grafana.uid).secret("password")
-        for name, config in configs.items():
-            self._folders[name].put_toml(CONFIG_FILE, _laid_over(config, plan.nodes[name].config))
-
-    def _node(self, name: str, node: PlannedNode) -> Toml:
-        folder = self._folders[name]
-        children = {n: child for n, child in self._plan.nodes.items() if child.parent == name}
-        relays = [child.via.host for child in children.values() if child.via]
-        folder.certify(self._authority, [node.public_host, *relays])
-        itself = _address(node.public_host or name, node.port, "admin.token")
-        folder.put_toml(OPERATOR_FILE, {name: itself})
-        accounts = [(role, role, folder.secret(f"{role}.token")) for role in ("admin", "reader")]
-        accounts += [
-            (n, c.role, self._folders[n].secret("parent.token")) for n, c in children.items()
-        ]
-        tls = {"cert_file": "tls.pem", "key_file": "tls.key"}
-        config: Toml = {
-            "data_dir": _DATA_DIR,
-            "listen": {"host": "0.0.0.0", "port": node.port} | tls,
-            "credentials": [
-                {"name": account, "role": role, "token_sha256": hash_token(token)}
-                for account, role, token in accounts
-            ],
+    def __init__(self, path: Path, node: str, config_file: str | None = None) -> None:
+        self.path, self.data_dir, self._node = path, f"data/{node}", node
+        self._paths = {
+            CONFIG_FILE: config_file or f"{node}.toml",
+            CA_FILE: CA_FILE,
+            "parent.token": f"secrets/{node}.token",
+            "tls.key": f"secrets/{node}.key",
+            "tls.pem": f"secrets/{node}.pem",
         }
-        if node.role != "cloud":
-            config["name"] = name
-        if node.parent:
-            direct = node.parent, self._plan.nodes[node.parent].port
-            host, port = (node.via.host, node.via.port) if node.via else direct
-            config["parent"] = _address(host, port, "parent.token")
-        if node.role == "gateway":
-            config["ingest"] = {"structures": list(node.structures)}
-            if self._plan.mosquitto:
-                config["ingest"]["broker"] = _login(name, self._plan.mosquitto.gateway_port)
-        return config
 
-    def _postgres(self, server: Store) -> str:
-        folder = Folder(self._root / "postgres", server.uid)
-        folder.certify(self._authority)
-        place = f"spanwise:{folder.secret('password')}@postgres:{server.port}/spanwise"
-        return f"postgresql://{place}?sslmode=verify-full&sslrootcert={_MOUNT}/{CA_FILE}"
+    def locate(self, name: str) -> str:
+        return self._paths.get(name, f"secrets/{self._node}-{name}")
 
-    def _redis(self, server: Store) -> str:
-        folder = Folder(self._root / "redis", server.uid)
-        folder.certify(self._authority)
-        password = folder.secret("password")
-        folder.put("password.conf", f"requirepass {password}\n")
-        return f"rediss://:{password}@redis:{server.port}?ssl_ca_certs={_MOUNT}/{CA_FILE}"
+    def put(self, name: str, text: str) -> None:
+        if name in (CONFIG_FILE, CA_FILE):
+            (self.path / self.locate(name)).write_text(text, encoding="utf-8")
+        else:
+            write_secret(self.path / self.locate(name), text)
 
-    def _mosquitto(self, server: Mosquitto) -> None:
-        folder = Folder(self._root / "mosquitto", server.uid)
-        folder.certify(self._authority, [server.public_host])
-        accounts = [BrokerAccount("health", folder.secret("health.password"), writes=["health"])]
-        accounts += [self._gateway(n, g) for n, g in self._plan.nodes.items() if g.structures]
-        for each in server.sensors:
-            # A name holds no +, so two sensors never share a file.
-            password = self._operator.secret(f"{each.structure}+{each.sensor}.password")
-            accounts.append(
-                BrokerAccount(each.account, password, writes=[f"spanwise/{each.account}/+"])
-            )
-        if self._plan.simulator is not None:
-            accounts.append(self._simulator(self._plan.simulator, server.sensor_port))
-        folder.put("passwords", password_file(accounts))
-        folder.put("acl", access_list(accounts) + server.acl)
-
-    def _gateway(self, name: str, node: PlannedNode) -> BrokerAccount:
-        topic = node.config.get("incidents", {}).get("topic", IncidentSettings().topic)
-        return BrokerAccount(
-            name,
-            self._folders[name].secret("broker.password"),
-            reads=[f"spanwise/{structure}/#" for structure in node.structures],
-            writes=[f"{topic}/{structure}" for structure in node.structures],
-        )
-
-    def _simulator(self, config: Toml, port: int) -> BrokerAccount:
-        structures = parse(SimulatorConfig, config, "[simulator]").structures
-        folder = Folder(self._root / "simulator", SPANWISE_UID)
-        folder.trust(self._authority)
-        folder.put_toml(CONFIG_FILE, config | {"broker": _login("simulator", port)})
-        topics = [f"spanwise/{structure.name}/#" for structure in structures]
-        return BrokerAccount("simulator", folder.secret("broker.password"), writes=topics)
+    def secret(self, name: str) -> str:
+        """Return a new secret, replacing any that an earlier deployment left in the file."""
+        token = new_token()
+        self.put(name, f"{token}\n")
+        return token
 
 
-def _address(host: str, port: int, token_file: str) -> Toml:
-    return {"url": f"https://{host}:{port}", "token": {"file": token_file}, "ca_file": CA_FILE}
+def write_nodes(
+    nodes: Sequence[Node], folders: Mapping[str, Folder], authority: Identity | None = None
+) -> None:
+    """Write each node's config, tokens and, if it uses TLS, a certificate from `authority`.
+
+    Each node has its own admin and reader, so a token that one node sees opens no other.
+    """
+    configs = {node.name: _own_config(node, folders[node.name]) for node in nodes}
+    relays = defaultdict(list)
+    for node in nodes:
+        folder, config = folders[node.name], configs[node.name]
+        if parent := node.parent:
+            credential = new_credential(folder, "parent.token", node.name, node.role)
+            configs[parent.name]["credentials"].append(credential)
+            if node.via:
+                relays[parent.name].append(node.via.host)
+                parent = replace(parent, host=node.via.host, port=node.via.port)
+            config["parent"] = folder.address(parent, "parent.token")
+        for holder in node.holders:
+            token = f"at-{holder.name}.token"
+            credential = new_credential(folder, token, f"{node.name}-at-{holder.name}", "peer")
+            configs[holder.name]["credentials"].append(credential)
+            secure = config.setdefault("secure", {})
+            if holder.role == "key-holder":
+                secure["key_holder"] = folder.address(holder, token)
+            else:
+                secure.setdefault("peers", []).append(folder.address(holder, token))
+    for node in nodes:
+        folder, config = folders[node.name], configs[node.name]
+        if authority and node.uses_tls:
+            folder.certify(authority, node.host, node.public_host, *relays[node.name])
+        # Stated accounts join the generated ones, without which no child could call.
+        accounts = {"credentials": [*config["credentials"], *node.config.get("credentials", ())]}
+        folder.put(CONFIG_FILE, tomli_w.dumps(overlay(config, node.config) | accounts))
 
 
-def _login(account: str, port: int) -> Toml:
-    login = {"username": account, "password": {"file": "broker.password"}}
-    return {"host": "mosquitto", "port": port, "ca_file": CA_FILE} | login
+def _own_config(node: Node, folder: Folder) -> Toml:
+    users = [new_credential(folder, f"{role}.token", role, role) for role in ("admin", "reader")]
+    listen: Toml = {"host": node.host, "port": node.port}
+    if node.uses_tls:
+        listen["host"] = "::" if ":" in node.host else "0.0.0.0"
+        listen |= {"cert_file": folder.locate("tls.pem"), "key_file": folder.locate("tls.key")}
+    named = {} if node.role == "cloud" else {"name": node.name}
+    return named | {"data_dir": folder.data_dir, "listen": listen, "credentials": users}
 
 
-def _laid_over(generated: Toml, stated: Toml) -> Toml:
-    """Stated accounts join the generated ones, without which no child could call."""
-    credentials = [*generated["credentials"], *stated.get("credentials", ())]
-    return overlay(generated, stated) | {"credentials": credentials}
+def new_credential(folder: Folder, token: str, name: str, role: str) -> Toml:
+    """Return the entry of `credentials` that admits whoever holds `folder`'s file `token`."""
+    return {"name": name, "role": role, "token_sha256": hash_token(folder.secret(token))}
+
+
+def operator_file(nodes: Iterable[Node], folders: Mapping[str, Folder]) -> Toml:
+    """Return the content of operator.toml, with which commands call these nodes as admin."""
+    public = (replace(node, host=node.public_host or node.host) for node in nodes)
+    return {node.name: folders[node.name].address(node, "admin.token") for node in public}
+
+
+def write_folder(
+    path: Path,
+    nodes: Sequence[Node],
+    others: Mapping[str, Toml] = {},
+    authority: Identity | None = None,
+) -> None:
+    """Write a whole deployment into one new folder. `others` are further TOML files, by name."""
+    prepare(path)
+    if authority is None and any(node.uses_tls for node in nodes):
+        authority = certificates.new_authority()
+        write_secret(path / "secrets/ca.key", authority.key_pem)
+    folders = {node.name: SharedFolder(path, node.name) for node in nodes}
+    write_nodes(nodes, folders, authority)
+    write_toml(path, {OPERATOR_FILE: operator_file(nodes, folders), **others})
+
+
+def prepare(folder: Path) -> None:
+    """Make a folder for nodes to share, and refuse one that already holds configs."""
+    if any(folder.glob("*.toml")):
+        raise BadInput(f"{folder} already holds config files: choose a new folder")
+    (folder / "secrets").mkdir(parents=True, exist_ok=True)
+    (folder / "secrets").chmod(0o700)
+    with (folder / ".gitignore").open("a") as ignored:
+        ignored.write("\nsecrets/\ndata/\n")
+
+
+def write_toml(folder: Path, files: Mapping[str, Toml]) -> None:
+    for name, content in files.items():
+        (folder / name).write_text(tomli_w.dumps(content), encoding="utf-8")
+
+
+def write_secret(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, and flush it to disk before it is relied on."""
+    path.touch(mode=0o600)
+    with path.open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())

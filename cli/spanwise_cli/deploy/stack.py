@@ -5,8 +5,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -14,7 +14,8 @@ from typing import Self, TypeVar
 from spanwise.client import Client
 from spanwise.errors import SpanwiseError, Unavailable
 from spanwise_cli.connection import connect
-from spanwise_cli.deploy.deployment import LOOPBACK, Node
+from spanwise_cli.deploy.plan import LOOPBACK, Node, Toml, tiers
+from spanwise_cli.deploy.provision import write_folder
 
 T = TypeVar("T")
 _POLL_S = 0.1
@@ -28,7 +29,7 @@ def free_ports(count: int) -> list[int]:
 
 
 class Stack:
-    """Leaving it stops every process. They also stop if this one is killed."""
+    """The processes of a deployment. They stop when it is left, or when this process is killed."""
 
     def __init__(self, folder: Path, nodes: Sequence[Node]) -> None:
         self.folder = folder
@@ -48,7 +49,7 @@ class Stack:
             self.stop(name)
 
     def start(self, *names: str) -> None:
-        """These services, or all of them. Returns when they are ready."""
+        """Start these services, or all of them, and wait until they are ready."""
         names = names or tuple(self.nodes)
         for name in names:
             self.run(name, self.nodes[name].role, f"{name}.toml")
@@ -57,7 +58,7 @@ class Stack:
 
     def run(self, name: str, *arguments: object) -> None:
         """Start `spanwise ARGUMENTS`, with its output in NAME.out and its log in NAME.log."""
-        command = [sys.executable, "-m", "spanwise_cli.deploy.child_process", *map(str, arguments)]
+        command = [sys.executable, "-m", "spanwise_cli.child_process", *map(str, arguments)]
         # Many processes share few cores, so each keeps to one thread.
         environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with (self.folder / f"{name}.out").open("wb") as out, self.log(name).open("ab") as log:
@@ -86,7 +87,7 @@ class Stack:
                 process.kill()
 
     def client(self, name: str = "cloud") -> Client:
-        """As that service's admin."""
+        """Return a client that calls a service as its admin."""
         if name not in self._clients:
             self._clients[name] = self._exits.enter_context(connect(self.folder, name))
         return self._clients[name]
@@ -95,7 +96,7 @@ class Stack:
         return self.folder / f"{name}.log"
 
     def wait(self, check: Callable[[], T | None], what: str, timeout_s: float = 180) -> T:
-        """Until `check` gives something true. Fails at once if a process has died."""
+        """Return the first true value that `check` gives. Fail at once if a process has died."""
         deadline = time.monotonic() + timeout_s
         while time.monotonic() < deadline:
             with suppress(Unavailable):
@@ -107,3 +108,19 @@ class Stack:
                     raise SpanwiseError(f"{name} ended with status {process.returncode}: {last}")
             time.sleep(_POLL_S)
         raise SpanwiseError(f"waited {timeout_s:.0f} s for {what}")
+
+
+@contextmanager
+def demo_stack(
+    folder: Path, regions: int, structures: list[list[str]], simulator: Toml
+) -> Iterator[Stack]:
+    """Provision and start a broker and every tier, with no pause between a node's uploads."""
+    broker_port, *ports = free_ports(2 + regions + len(structures))
+    nodes = tiers(regions, structures, iter(ports), broker_port)
+    for node in nodes[1:]:
+        node.config["parent"] = {"every_s": 0, "max_retry_s": 0.5}
+    write_folder(folder, nodes, {"simulator.toml": {"broker": {"port": broker_port}} | simulator})
+    with Stack(folder, nodes) as stack:
+        stack.run("broker", "broker", "--port", broker_port)
+        stack.start()
+        yield stack

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanwise.client import Client
-from spanwise.node.access.accounts import hash_token, new_token
 from spanwise.node.store.database import Database
 from spanwise.settings import load
 from spanwise.signals.files import write_csv
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import provision
+from spanwise_cli.deploy.plan import Node
 from spanwise_sim.fleets.bridges import three_owners
 
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 _TEST_EVERY = 4
 
 
-def write_example(folder: Path, ports: Iterator[int], seed: int) -> list[deployment.Node]:
-    """Simulated tables, and a config for each owner. Returns the two that are services."""
-    deployment.prepare(folder)
+def write_example(folder: Path, ports: Iterator[int], seed: int) -> list[Node]:
+    """Write simulated tables and each owner's config, and return the two that are services."""
+    provision.prepare(folder)
     records, spells = three_owners(seed)
     for name, record in records.items():
         write_csv(folder / f"{name}.csv", record)
@@ -34,20 +34,16 @@ def write_example(folder: Path, ports: Iterator[int], seed: int) -> list[deploym
             for n, spell in enumerate(spells)
         )
         csv.writer(file).writerows([["from", "to", "label", "split"], *rows])
-    nodes = [deployment.Node("party", name, next(ports)) for name in ("environment", "traffic")]
-    parties = {}
+    nodes = [Node("party", name, next(ports)) for name in ("environment", "traffic")]
+    own, parties = provision.SharedFolder(folder, "response"), {}
     for node in nodes:
-        token, file_name = new_token(), deployment.token_file(f"response-at-{node.name}")
-        deployment.write_secret(folder / file_name["file"], token)
-        config = deployment.config_of(folder, node)
-        config["table"] = f"{node.name}.csv"
-        config["credentials"].append(
-            {"name": "response", "role": "peer", "token_sha256": hash_token(token)}
-        )
-        deployment.write_toml(folder, {f"{node.name}.toml": config})
-        parties[node.name] = node.address(file_name)
+        token = f"at-{node.name}.token"
+        credential = provision.new_credential(own, token, "response", "peer")
+        node.config = {"table": f"{node.name}.csv", "credentials": [credential]}
+        parties[node.name] = own.address(node, token)
+    provision.write_nodes(nodes, {n.name: provision.SharedFolder(folder, n.name) for n in nodes})
     holder = {"table": "response.csv", "labels": "labels.csv", "data_dir": "data/response"}
-    deployment.write_toml(folder, {"response.toml": holder | {"parties": parties}})
+    provision.write_toml(folder, {"response.toml": holder | {"parties": parties}})
     return nodes
 
 

@@ -1,9 +1,9 @@
 """A result as tables, and as a few lines for a terminal. A table's row maps names to values."""
 
 import statistics
+from collections.abc import Callable
 from typing import Any
 
-from spanwise_cli.output import table
 from spanwise_lab.result import ARMS, Result, headline, measure, text_of
 
 Table = list[dict[str, Any]]
@@ -116,17 +116,21 @@ def remarks(result: Result) -> list[str]:
     return lines
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, align: Callable[[list[str], list[list[str]]], str]) -> str:
+    """Return a result as text for a terminal. `align` lays out a header and its rows."""
     is_swept = len(result.get("means", ())) > 1
     shown = [settings(result) if is_swept else arms(result), result.get("newcomers")]
     if "r2" in (result.get("federated") or {}) and not is_swept:
         names = ("site", "federated", "served", "local", "pooled")
         shown.append([{name: row[name] for name in names} for row in sites(result)])
-    lines = [f"{result['task']}: {caption(result)}", *(_plain(rows) for rows in shown if rows)]
+    lines = [
+        f"{result['task']}: {caption(result)}",
+        *(align(*_cells(rows)) for rows in shown if rows),
+    ]
     lines += [] if is_swept else remarks(result)
     return "\n".join(lines + ([f"report: {result['report']}"] if "report" in result else []))
 
 
-def _plain(rows: Table) -> str:
+def _cells(rows: Table) -> tuple[list[str], list[list[str]]]:
     names = columns(rows)
-    return table(names, [[cell(row.get(name)) for name in names] for row in rows])
+    return names, [[cell(row.get(name)) for name in names] for row in rows]

@@ -13,7 +13,7 @@ from spanwise.federation.uplink.http import HttpParent
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.access.accounts import hash_token, new_token
 from spanwise.settings import read_toml
-from spanwise_cli.deploy import deployment
+from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
@@ -47,18 +47,18 @@ class Member:
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     folder, ports, token = tmp_path_factory.mktemp("secure"), iter(free_ports(5)), new_token()
-    nodes = deployment.tiers(3, [], ports, 1)
-    nodes.append(deployment.Node("key-holder", "keys", next(ports)))
+    nodes = plan.tiers(3, [], ports, 1)
+    nodes.append(plan.Node("key-holder", "keys", next(ports)))
     for region in nodes[1:4]:
-        region.extra = {"parent": {"every_s": 0, "max_retry_s": 0.5}}
-    addresses = [node.address(token) for node in nodes[2:]]
-    nodes[1].extra["secure"] = {"peers": addresses[:2], "key_holder": addresses[2]}
-    deployment.write(folder, nodes)
+        region.config = {"parent": {"every_s": 0, "max_retry_s": 0.5}}
+    addresses = [{"url": node.url, "token": token} for node in nodes[2:]]
+    nodes[1].config["secure"] = {"peers": addresses[:2], "key_holder": addresses[2]}
+    provision.write_folder(folder, nodes)
     for node in nodes[2:]:
         config = read_toml(folder / f"{node.name}.toml")
         peer = {"name": "region-1", "role": "peer", "token_sha256": hash_token(token)}
         config["credentials"].append(peer)
-        deployment.write_toml(folder, {f"{node.name}.toml": config})
+        provision.write_toml(folder, {f"{node.name}.toml": config})
     with Stack(folder, nodes) as stack:
         stack.start()
         stack.members = [Member(stack, name) for name in UPDATES]
