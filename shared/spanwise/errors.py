@@ -2,7 +2,7 @@
 
 
 class SpanwiseError(Exception):
-    """The command prints it with no traceback; a service answers it with `status`."""
+    """The base error. A command prints it with no traceback; a service answers with `status`."""
 
     status = 500
 
@@ -30,17 +30,17 @@ class NotFound(SpanwiseError):
 
 
 class Conflict(SpanwiseError):
-    """The request is well formed, but does not fit what is stored."""
+    """A request that is well formed, but does not fit what is stored."""
 
     status = 409
 
 
 class Retrain(Conflict):
-    """The update's base is unknown, rolled back or too old: train again on the current one."""
+    """An update whose base is unknown, rolled back or too old: train again on the current one."""
 
 
 class Restart(Conflict):
-    """An upload does not fit the bytes that are held: ask for the offset, and send from there."""
+    """An upload that does not fit the bytes held: ask for the offset, and send from there."""
 
 
 class TooLarge(SpanwiseError):
@@ -52,23 +52,11 @@ class TooFast(SpanwiseError):
 
 
 class Unavailable(SpanwiseError):
-    """No usable answer came. The request may or may not have taken effect; retry it."""
+    """A request that got no usable answer. It may or may not have taken effect; retry it."""
 
     status = 503
 
 
 BY_CODE: dict[str, type[SpanwiseError]] = {
-    kind.__name__: kind
-    for kind in (
-        BadInput,
-        Unauthenticated,
-        Forbidden,
-        NotFound,
-        Conflict,
-        Retrain,
-        Restart,
-        TooLarge,
-        TooFast,
-        Unavailable,
-    )
+    kind.__name__: kind for kind in (*SpanwiseError.__subclasses__(), *Conflict.__subclasses__())
 }

@@ -21,7 +21,7 @@ class Broker(Settings):
     username: str | None = None
     password: Secret | None = None
     tls: bool = False
-    """Trust the system's authorities. `ca_file` turns TLS on too, and trusts only that file."""
+    """Whether to use TLS with the system's authorities. `ca_file` implies TLS, with that file."""
     ca_file: LocalPath | None = None
     plaintext: bool = False
 
@@ -39,7 +39,7 @@ class Broker(Settings):
 
 
 def new_client(broker: Broker, session: str | None = None) -> Client:
-    """A client that is not yet connected.
+    """Return a client that is not yet connected.
 
     With a `session` name, the broker queues messages while the client is away, and each must be
     acknowledged by hand.
@@ -69,7 +69,7 @@ def _send_at_once(_client: Client, _data: Any, connection: Any) -> None:
 
 
 class Publisher:
-    """Publishes at QoS 1, reconnecting and resending as needed. Leaving it flushes.
+    """A QoS 1 publisher that reconnects and resends as needed. Leaving its context flushes it.
 
     `publish` blocks while `in_flight` messages are unacknowledged, so memory is bounded. Any wait
     longer than `timeout_s` raises Unavailable; None waits for ever.

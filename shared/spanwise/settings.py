@@ -23,13 +23,9 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    """Immutable, and a misspelt key is an error."""
+    """The base class of settings, which are immutable and refuse an unknown key."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def _check_text(text: str) -> str:
@@ -50,7 +46,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 class FileSecret(SecretStr):
-    """Read at each use, so that it can be rotated under a running service."""
+    """A secret that is read from its file at each use, so it can be rotated while running."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -85,7 +81,7 @@ LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 """A path that, when relative, starts at the folder of its config file."""
 
 Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
-"""Written as a string, `{ file = "PATH" }` or `{ env = "NAME" }`."""
+"""A secret, written as a string, `{ file = "PATH" }` or `{ env = "NAME" }`."""
 
 
 def is_loopback(host: str) -> bool:
@@ -96,7 +92,7 @@ def is_loopback(host: str) -> bool:
 
 
 def refuse_plaintext(host: str, secure: bool, plaintext: bool, remedy: str) -> None:
-    """Off loopback, a link uses TLS unless its config says otherwise."""
+    """Raise ValueError for a link off loopback that has neither TLS nor `plaintext`."""
     if not (secure or plaintext or is_loopback(host)):
         raise ValueError(
             f"{host} is not loopback, so secrets would cross a network in the clear: {remedy}, "
@@ -105,7 +101,7 @@ def refuse_plaintext(host: str, secure: bool, plaintext: bool, remedy: str) -> N
 
 
 def describe(problems: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as one line. The input is left out, since it may be secret or huge."""
+    """Return Pydantic's errors as one line, without the input, which may be secret or huge."""
     lines = []
     for problem in list(problems)[:5]:
         place = ".".join(map(str, problem["loc"]))
@@ -141,7 +137,7 @@ def load(kind: type[M], path: Path) -> M:
 
 
 def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`changes` over `base`, table by table."""
+    """Return `base` with `changes` applied, table by table."""
     merged = dict(base)
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)

@@ -1,4 +1,4 @@
-"""A data set's files, its test split, and the checks that keep its scores true."""
+"""A data set's files, its test split, and the checks that keep its scores valid."""
 
 import hashlib
 from collections import defaultdict
@@ -13,11 +13,12 @@ from spanwise.signals.types import Frame, Record
 Kind = Literal["vibration", "images", "response", "fused"]
 Split = Literal["train", "test"]
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png"}
+TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Item:
-    """One file. Items of a `group` come from one recording or photo, and share a split.
+    """One file of a data set. A `group` comes from one recording or photo, and shares a split.
 
     In a fused data set, the items of one `event` together make one example.
     """
@@ -58,9 +59,6 @@ class Dataset:
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
-
-
-TEST_SHARE = 0.2
 
 
 def hold_out(items: list[Item]) -> list[Item]:

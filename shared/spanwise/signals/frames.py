@@ -21,9 +21,14 @@ MAX_PIXELS = 64_000_000
 MAX_SIDE_PX = 65_535
 SUFFIXES = (".jpg", ".jpeg", ".png")
 WHOLE = (0.0, 0.0, 1.0, 1.0)
+DARK_LEVEL = 32
+GLARE_LEVEL = 245
+_ANALYSIS_PX = 512
+_SAMPLED_PX = 96
+_SAME_SHARE = 0.97
 
 _READERS = {b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile, b"\x89PN": PngImagePlugin.PngImageFile}
-_TURNS = {
+_TRANSPOSITIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -32,7 +37,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""By EXIF orientation. Pillow's `exif_transpose` also rewrites the tags, and fails on odd ones."""
+"""The transposition for each EXIF orientation. Pillow's `exif_transpose` fails on odd tags."""
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as shares of the upright frame's width and height."""
@@ -49,7 +54,7 @@ Region = Annotated[Box, AfterValidator(_check_box)]
 
 
 def read_frame(path: Path) -> Frame:
-    """Timed by the file. Of one that is too large, only enough is read to refuse it."""
+    """Return an image file as a frame at the file's time, reading at most the size limit + 1."""
     try:
         with path.open("rb") as file:
             return Frame(path.stat().st_mtime, file.read(MAX_IMAGE_BYTES + 1))
@@ -59,7 +64,7 @@ def read_frame(path: Path) -> Frame:
 
 @contextmanager
 def opened(data: bytes) -> Iterator[Image.Image]:
-    """Size is judged from the header, before any decoding. Errors within become BadInput."""
+    """Open an image, checking its size before any decoding. Errors within become BadInput."""
     if len(data) > MAX_IMAGE_BYTES:
         raise BadInput(f"the image is over the limit of {MAX_IMAGE_BYTES >> 20} MiB")
     if data[:3] not in _READERS:
@@ -77,7 +82,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
 
 
 def check_image(data: bytes) -> None:
-    """Reads it to the end, as cheaply as its format allows."""
+    """Raise BadInput unless the image reads to its end, as cheaply as its format allows."""
     with opened(data) as image:
         if image.format == "PNG":
             image.verify()
@@ -91,19 +96,19 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def upright(image: Image.Image, mode: str, scale: float = 1) -> Image.Image:
-    """Decoded, in 8 bits. A JPEG may come back smaller, but not below `scale` of its size."""
+    """Return the image upright in 8 bits. A JPEG may shrink, but not below `scale` of its size."""
     image.draft(mode, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
     if turn := _orientation(image):
-        image = image.transpose(_TURNS[turn])
+        image = image.transpose(_TRANSPOSITIONS[turn])
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image if image.mode == mode else image.convert(mode)
 
 
 def _orientation(image: Image.Image) -> int:
-    """0 if it is upright already, or its tags cannot be read."""
+    """Return the EXIF orientation, or 0 if it is upright or its tags cannot be read."""
     with suppress(SyntaxError, ValueError, TypeError, struct.error):
-        if (found := image.getexif().get(ExifTags.Base.Orientation)) in _TURNS:
+        if (found := image.getexif().get(ExifTags.Base.Orientation)) in _TRANSPOSITIONS:
             return int(found)
     return 0
 
@@ -112,15 +117,10 @@ def in_pixels(box: Box, size: tuple[int, int]) -> Box:
     return box[0] * size[0], box[1] * size[1], box[2] * size[0], box[3] * size[1]
 
 
-DARK_LEVEL = 32
-GLARE_LEVEL = 245
-_STUDIED_PX = 512
-_SAMPLED_PX = 96
-_SAME_SHARE = 0.97
-
-
 @dataclass(frozen=True, eq=False)
 class FrameQuality:
+    """The brightness and sharpness of a frame, and a sample of its pixels."""
+
     darkest: float
     brightest: float
     """The 1st and 99th percentiles of grey, from 0 to 255."""
@@ -143,7 +143,7 @@ class FrameQuality:
         return self.is_dark or self.is_glaring
 
     def repeats(self, other: "FrameQuality") -> bool:
-        """A clock printed in a corner may differ. Black and white parts have no noise to change."""
+        """Whether two frames have the same noise, apart from small parts such as a clock."""
         live = (self.sample > DARK_LEVEL) & (self.sample < GLARE_LEVEL)
         return bool(live.any() and (self.sample == other.sample)[live].mean() >= _SAME_SHARE)
 
@@ -154,7 +154,7 @@ def measure_quality(data: bytes, region: Box) -> FrameQuality:
         area = in_pixels(region, grey.size)
         sample = np.asarray(grey.resize((_SAMPLED_PX,) * 2, Image.Resampling.NEAREST, area))
         left, top, right, bottom = *map(math.floor, area[:2]), *map(math.ceil, area[2:])
-        factor = math.ceil(max(right - left, bottom - top) / _STUDIED_PX)
+        factor = math.ceil(max(right - left, bottom - top) / _ANALYSIS_PX)
         fine = grey.reduce(factor, (left, top, right, bottom)).convert("F")
     grey_levels = np.asarray(fine)
     darkest, brightest = np.percentile(grey_levels, [1, 99]).tolist()
@@ -164,7 +164,7 @@ def measure_quality(data: bytes, region: Box) -> FrameQuality:
 
 
 def _detail(image: Image.Image) -> float:
-    """The root mean square of the Laplacian."""
+    """Return the root mean square of the Laplacian."""
     x = np.asarray(image)
     curvature = x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * x[1:-1, 1:-1]
     return float(np.sqrt(np.square(curvature).mean())) if curvature.size else 0.0

@@ -1,4 +1,4 @@
-"""What is in a logger file, gathered in one pass and in bounded memory."""
+"""Summarises a logger file's channels and modes, in one pass and in bounded memory."""
 
 import math
 from collections.abc import Iterable
@@ -23,7 +23,10 @@ NOT_VIBRATION = {"degc", "°c", "c", "degf", "°f", "k", "hz", "%", "%rh"}
 
 @dataclass
 class ChannelSummary:
-    """`samples` counts rows, of which `missing` have no value. Absent rows count as `gaps`."""
+    """The running statistics of one channel.
+
+    `samples` counts rows, of which `missing` have no value. Absent rows count as `gaps`.
+    """
 
     name: str
     unit: str
@@ -124,7 +127,7 @@ def inspect_blocks(blocks: Iterable[Block]) -> Inspection:
 
 
 def vibration(record: Record) -> Record | None:
-    """The channels whose spectrum may show modes."""
+    """Return the channels whose spectrum may show modes, or None if there are none."""
     rows = [
         index
         for index, unit in enumerate(record.units)

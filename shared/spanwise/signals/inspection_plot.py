@@ -1,4 +1,4 @@
-"""A file's signals beside their spectra."""
+"""Plots a file's signals beside their spectra."""
 
 from datetime import UTC, datetime
 from pathlib import Path

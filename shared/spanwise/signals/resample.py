@@ -22,7 +22,7 @@ _CLOCK_ERROR = 1.03
 
 
 def resample(record: Record, rate_hz: float) -> Record:
-    """The same start and duration at another rate."""
+    """Return the record at another rate, with the same start and duration."""
     if rate_hz == record.rate_hz:
         return record
     step = record.rate_hz / rate_hz
@@ -31,7 +31,7 @@ def resample(record: Record, rate_hz: float) -> Record:
 
 
 def sample_at(samples: np.ndarray, first: float, step: float, count: int) -> np.ndarray:
-    """The signal at the fractional sample positions `first + step * k`, for k below `count`."""
+    """Return the signal at the sample positions `first + step * k`, for k below `count`."""
     result = np.empty((len(samples), count), np.result_type(samples, np.float32))
     if not count:
         return result
@@ -56,7 +56,7 @@ def sample_at(samples: np.ndarray, first: float, step: float, count: int) -> np.
 
 
 def fill_short_gaps(samples: np.ndarray, longest: int) -> np.ndarray:
-    """Draw a line, in place, across each inner gap of up to `longest` samples, and mark it."""
+    """Interpolate inner gaps of up to `longest` samples in place, and return a mask of them."""
     missing = np.isnan(samples)
     filled = np.zeros_like(missing)
     for channel in np.flatnonzero(missing.any(axis=1)):
@@ -93,7 +93,7 @@ def _touches(missing: np.ndarray, positions: np.ndarray, step: float) -> np.ndar
 
 @lru_cache(maxsize=16)
 def _kernel(step: float) -> np.ndarray:
-    """(phases, taps): the weights of the samples around each fractional position."""
+    """Return the weights, (phases, taps), of the samples around each fractional position."""
     half = int(np.ceil(HALF_WIDTH * step))
     phases = max(1, int(_PHASES / step))
     distance = np.arange(1 - half, half + 1) - np.arange(phases)[:, None] / phases

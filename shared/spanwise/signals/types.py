@@ -1,4 +1,4 @@
-"""What sensors and people tell a gateway. Times are Unix seconds, UTC."""
+"""The records, readings and frames that sensors send. Times are Unix seconds, UTC."""
 
 import hashlib
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """Evenly sampled channels. `samples` is (channels, time), and NaN where missing."""
+    """A set of evenly sampled channels. `samples` is (channels, time), and NaN where missing."""
 
     start: float
     rate_hz: float

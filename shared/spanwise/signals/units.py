@@ -25,7 +25,7 @@ _DEGREE = math.pi / 180
 
 @dataclass(frozen=True)
 class Unit:
-    """A value in this unit, times `scale`, plus `offset`, is in `si`."""
+    """A unit's quantity and conversion: a value, times `scale`, plus `offset`, is in `si`."""
 
     quantity: str | None
     si: str
@@ -84,7 +84,7 @@ _ANY_CASE = {name.lower(): u for name, u in _UNITS.items() if name.lower() not i
 
 @lru_cache(maxsize=1024)
 def find(unit: str) -> Unit | None:
-    """None for a unit that is not known.
+    """Return the unit with this spelling, or None if it is not known.
 
     >>> find("cm/s²")
     Unit(quantity='acceleration', si='m/s2', scale=0.01, offset=0.0)
@@ -97,7 +97,7 @@ def find(unit: str) -> Unit | None:
 
 
 def require(unit: object) -> str:
-    """`unit` itself, if it is one that Spanwise knows."""
+    """Return `unit` if Spanwise knows it, or else raise BadInput."""
     if not isinstance(unit, str) or not unit:
         raise BadInput("a unit is required, such as m/s2, g, um/m, mm or degC")
     if len(unit) > 40 or find(unit) is None:
@@ -112,7 +112,7 @@ KnownUnit = Annotated[str, AfterValidator(as_validator(require))]
 
 
 def quantity(unit: str) -> str | None:
-    """Such as "acceleration" or "temperature"; None for a raw or unknown unit."""
+    """Return what a unit measures, such as "acceleration"; None for a raw or unknown unit."""
     known = find(unit)
     return known.quantity if known else None
 
@@ -123,7 +123,7 @@ def si_unit(unit: str) -> str:
 
 
 def to_si(values: Values, unit: str) -> tuple[Values, str]:
-    """An unknown unit passes through."""
+    """Return the values in SI, and their SI unit. An unknown unit passes through."""
     known = find(unit)
     if known is None:
         return values, unit

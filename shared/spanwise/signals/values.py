@@ -1,4 +1,4 @@
-"""Numbers, times and labels, as devices and people write them."""
+"""Parses numbers, times and labels as devices and people write them."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def number(value: Any, what: str) -> float:
 
 
 def unix_seconds(value: Any, zone: tzinfo = UTC) -> float:
-    """From Unix seconds, or ISO 8601 that is in `zone` unless it names its own."""
+    """Return Unix seconds from a number, or from ISO 8601 in `zone` unless it names its own."""
     if isinstance(value, str) and not _SECONDS.fullmatch(value):
         try:
             moment = datetime.fromisoformat(value)
@@ -42,7 +42,7 @@ def unix_seconds(value: Any, zone: tzinfo = UTC) -> float:
 
 
 def as_validator(check: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Pydantic adds the field's name to a ValueError, and lets any other error pass."""
+    """Return `check` as a Pydantic validator, which raises ValueError to get the field named."""
 
     def validate(value: Any) -> T:
         try:
@@ -60,7 +60,10 @@ Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=
 
 
 class Label(Settings):
-    """Labels of one `group` (an event, a photo) are held out or trained on together."""
+    """A task's label on a range of time or on a frame.
+
+    Labels of one `group` (an event, a photo) are held out or trained on together.
+    """
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 

@@ -29,7 +29,7 @@ _NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def encode(measurement: Measurement, packed: bool = False) -> tuple[str, bytes]:
-    """The topic and payload. Only the packed form of a frame carries its time."""
+    """Return the topic and payload. Only the packed form of a frame carries its time."""
     prefix = f"{ROOT}/{measurement.structure}/{measurement.sensor}"
     match measurement.value:
         case Record() as record:
@@ -45,7 +45,7 @@ def encode_label(structure: str, label: Label) -> tuple[str, bytes]:
 
 
 def decode(topic: str, payload: bytes, now: float) -> Measurement | tuple[str, Label]:
-    """A measurement in the sender's units, or a structure and its label.
+    """Return a measurement in the sender's units, or a structure and its label.
 
     A bare image is given the time `now`.
     """
@@ -97,7 +97,7 @@ def decode_frame(payload: bytes, now: float) -> Frame:
 def checked_record(
     start: float, rate_hz: float, channels: Sequence[str], each: Sequence[Any], samples: np.ndarray
 ) -> Record:
-    """`each` holds the channels' units."""
+    """Return a record if its parts are valid. `each` holds the channels' units."""
     if not MIN_RATE_HZ <= rate_hz <= MAX_RATE_HZ:
         raise BadInput(f"the rate must be {MIN_RATE_HZ:g} to {MAX_RATE_HZ:g} Hz, not {rate_hz:g}")
     if not 0 < len(set(channels)) == len(channels) <= MAX_CHANNELS:
@@ -120,7 +120,7 @@ def read_json(payload: bytes) -> Any:
 
 
 def sample_array(rows: Sequence[Any]) -> np.ndarray:
-    """(channels, time), with NaN for null."""
+    """Return the rows as a (channels, time) array, with NaN for null."""
     try:
         return np.array(rows, dtype=np.float64)
     except (ValueError, TypeError, OverflowError):
@@ -128,7 +128,7 @@ def sample_array(rows: Sequence[Any]) -> np.ndarray:
 
 
 def name(value: Any) -> str:
-    """`value`, if it can name a structure, sensor or channel."""
+    """Return `value` if it can name a structure, sensor or channel, or else raise BadInput."""
     if not isinstance(value, str) or len(value) > 200:
         raise BadInput(f"{value!r:.40} cannot be a name: a name is text of 1 to 200 characters")
     return _checked_name(value)

@@ -1,4 +1,4 @@
-"""A gateway's raw data and labels: stored once, read back aligned, kept inside a quota."""
+"""A gateway's raw data and labels: stored once, read back aligned, and kept inside a quota."""
 
 from spanwise_edge.archive.align import AlignedRecord
 from spanwise_edge.archive.archive import Archive

@@ -1,4 +1,4 @@
-"""Several sensors' blocks as one record, on one grid of time.
+"""Aligns several sensors' stored blocks on one time grid, as one record.
 
 Blocks rarely meet exactly. Repeated samples are an overlap; a small, steady mismatch is a sample
 clock that runs fast or slow; a small, random one is jitter in the timestamps; the rest are gaps.
@@ -22,119 +22,17 @@ from spanwise.signals.types import Record
 from spanwise_edge.archive import gaps, streams
 from spanwise_edge.archive.chunks import samples_of
 
+SHORT_GAP_SAMPLES = 3
+MAX_VALUES = 1 << 27
 _MAX_DRIFT = 0.03
 _TIMESTAMP_STEP_S = 1e-3
 _CONVINCING_VALUES = 4
 """Fewer equal values than this can be chance."""
-
-
-class ContiguousRun(NamedTuple):
-    start: float
-    rate_hz: float
-    samples: np.ndarray
-
-    @property
-    def length(self) -> int:
-        return self.samples.shape[1]
-
-    @property
-    def end(self) -> float:
-        return self.start + self.length / self.rate_hz
-
-
-def join(blocks: Sequence[ContiguousRun]) -> list[ContiguousRun]:
-    """`blocks` are in order of their start. Of two that cover the same time, the first counts."""
-    kept = [blocks[0]]
-    for block in blocks[1:]:
-        if block.end > kept[-1].end + 0.5 / block.rate_hz:
-            kept.append(block)
-    if seamless(kept):
-        return [kept[0]._replace(samples=np.hstack([block.samples for block in kept]))]
-    kept = _without_repeats(kept)
-    edges = [0, *(np.flatnonzero(_breaks(kept)) + 1), len(kept)]
-    return [_fit(kept[low:high]) for low, high in pairwise(edges)]
-
-
-def seamless(blocks: Sequence[ContiguousRun]) -> bool:
-    return all(a.rate_hz == b.rate_hz and abs(_mismatch(a, b)) < 0.02 for a, b in pairwise(blocks))
-
-
-def _mismatch(before: ContiguousRun, after: ContiguousRun) -> float:
-    """In samples; negative where they overlap."""
-    return (after.start - before.end) * before.rate_hz
-
-
-def _without_repeats(blocks: list[ContiguousRun]) -> list[ContiguousRun]:
-    repeats = [_repeated(*pair) for pair in pairwise(blocks)]
-    overlaps = sum(_mismatch(*pair) < -0.5 for pair in pairwise(blocks))
-    habitual = np.count_nonzero(repeats) > overlaps / 2
-    result = [blocks[0]]
-    for block, count in zip(blocks[1:], repeats, strict=True):
-        if count and (habitual or count * len(block.samples) >= _CONVINCING_VALUES):
-            block = ContiguousRun(
-                block.start + count / block.rate_hz, block.rate_hz, block.samples[:, count:]
-            )
-        result.append(block)
-    return result
-
-
-def _repeated(before: ContiguousRun, after: ContiguousRun) -> int:
-    """How many samples at the start of `after` repeat the end of `before`."""
-    expected = round(-_mismatch(before, after))
-    if expected < 1:
-        return 0
-    alike = np.flatnonzero((before.samples == after.samples[:, :1]).all(axis=0))
-    counts = before.length - alike
-    for count in [expected, *counts[np.argsort(np.abs(counts - expected))[:8]].tolist()]:
-        near = count == expected or _CONVINCING_VALUES <= count <= 2 * expected
-        tail, head = before.samples[:, -count:], after.samples[:, :count]
-        if near and count < after.length and np.array_equal(tail, head, equal_nan=True):
-            return count
-    return 0
-
-
-def _breaks(blocks: list[ContiguousRun]) -> np.ndarray:
-    """For each two neighbours, whether the second starts a new run."""
-    rates = np.array([block.rate_hz for block in blocks])
-    lengths = np.array([block.length for block in blocks[:-1]])
-    mismatch = np.array([_mismatch(*pair) for pair in pairwise(blocks)])
-    slack = np.maximum(0.5, 1.01 * _TIMESTAMP_STEP_S * rates[:-1])
-    close = np.abs(mismatch) < lengths / 2
-    if close.sum() >= 3:
-        drift = np.median((mismatch / lengths)[close])
-        mismatch = mismatch - np.clip(drift, -_MAX_DRIFT, _MAX_DRIFT) * lengths
-        scatter = np.abs(mismatch[close] - np.median(mismatch[close]))
-        slack = np.maximum(slack, 8 * np.median(scatter))
-    new_rate = np.abs(rates[1:] / rates[:-1] - 1) > _MAX_DRIFT
-    return new_rate | ~close | (np.abs(mismatch) > slack)
-
-
-def _fit(blocks: list[ContiguousRun]) -> ContiguousRun:
-    """The line through the blocks' times. The stated rate stands unless they clearly refute it."""
-    if len(blocks) == 1:
-        return blocks[0]
-    index = np.cumsum([0, *(block.length for block in blocks[:-1])])
-    times = np.array([block.start for block in blocks]) - blocks[0].start
-    period_s = 1 / float(np.median([block.rate_hz for block in blocks]))
-    if len(blocks) > 2:
-        centred = index - index.mean()
-        slope = centred @ times / (centred @ centred)
-        error = np.std(times - slope * index, ddof=2) / np.linalg.norm(centred)
-        # A few points can line up by chance, so ask more of them, as Student's t does.
-        doubt = max((4 + 100 / (len(blocks) - 2) ** 2) * error, _TIMESTAMP_STEP_S / index[-1])
-        if doubt < abs(slope - period_s) <= 1.01 * _MAX_DRIFT * period_s:
-            period_s = slope
-    start = blocks[0].start + float(np.median(times - period_s * index))
-    return ContiguousRun(start, 1 / period_s, np.hstack([block.samples for block in blocks]))
-
-
-SHORT_GAP_SAMPLES = 3
-MAX_VALUES = 1 << 27
 _CONTEXT_BLOCKS = 15
 _MAX_CONTEXT_S = 120
 _ROUNDING_S = 1e-6
 _SAME_INSTANT = 0.02
-"""In samples. Closer than this to the grid, samples are copied and not resampled."""
+"""The distance from the grid, in samples, under which samples are copied and not resampled."""
 
 _BLOCKS = (
     "SELECT stream, start, id, rate_hz, data FROM blocks WHERE end > ? AND end <= ? "
@@ -150,10 +48,28 @@ _FIRST_START = (
 )
 
 
+class ContiguousRun(NamedTuple):
+    """One stream's samples, (channels, time), evenly spaced and with no gap."""
+
+    start: float
+    rate_hz: float
+    samples: np.ndarray
+
+    @property
+    def length(self) -> int:
+        return self.samples.shape[1]
+
+    @property
+    def end(self) -> float:
+        return self.start + self.length / self.rate_hz
+
+
 @dataclass(frozen=True, eq=False)
 class AlignedRecord(Record):
+    """A record of several sensors' channels on one time grid."""
+
     interpolated: np.ndarray
-    """Like `samples`: true where a short gap was bridged."""
+    """A mask with the shape of `samples`, true where a short gap was filled."""
 
 
 def record(
@@ -170,7 +86,7 @@ def record(
     blocks = _blocks(db, known, start, end, rate_hz)
     if not blocks:
         return None
-    joined = {stream: join(own) for stream, own in blocks.items()}
+    joined = {stream: _join(own) for stream, own in blocks.items()}
     rates = {stream: median_high(b.rate_hz for b in own) for stream, own in blocks.items()}
     fastest = max(sorted(rates), key=rates.__getitem__)
     rate_hz = rate_hz or rates[fastest]
@@ -182,8 +98,8 @@ def record(
     if count < 1:
         return None
 
-    heard = {row.sensor for row in known if row.id in blocks}
-    shown = [row for row in known if row.id in blocks or (sensors and row.sensor not in heard)]
+    with_data = {row.sensor for row in known if row.id in blocks}
+    shown = [row for row in known if row.id in blocks or (sensors and row.sensor not in with_data)]
     units: dict[str, str] = {}
     for row in shown:
         for channel, unit in zip(*streams.layout_of(row.layout), strict=True):
@@ -204,7 +120,7 @@ def record(
 
 
 def next_time(db: Connection, known: Sequence[Any], t: float) -> float:
-    """The first time from `t` on that one of these streams covers; infinity if there is none."""
+    """Return the first time from `t` on that one of these streams covers, or else infinity."""
     known = [row for row in known if row.last > t + _ROUNDING_S]
     if not known:
         return math.inf
@@ -234,7 +150,7 @@ def _check_values(count: float) -> None:
 def _blocks(
     db: Connection, known: Sequence[Any], start: float, end: float, rate_hz: float | None
 ) -> dict[int, list[ContiguousRun]]:
-    """Of the streams that have data in the range, with the neighbours that a filter reaches."""
+    """Return each stream's blocks in the range, with the neighbours that a filter reaches."""
     present = [row for row in known if row.first < end and row.last > start]
     if not present:
         return {}
@@ -245,7 +161,7 @@ def _blocks(
     few = [
         row
         for row in present
-        if len(own := blocks[row.id]) < 2 * _CONTEXT_BLOCKS and not seamless(own)
+        if len(own := blocks[row.id]) < 2 * _CONTEXT_BLOCKS and not _are_contiguous(own)
     ]
     if few:
         margin_s += min(_CONTEXT_BLOCKS * max(row.longest_s for row in few), _MAX_CONTEXT_S)
@@ -288,3 +204,89 @@ def _on_grid(
     else:
         values = sample_at(samples.astype(np.float64), first, step, high - low)
     return slice(low, low + values.shape[1]), values
+
+
+def _join(blocks: Sequence[ContiguousRun]) -> list[ContiguousRun]:
+    """Return time-ordered blocks as runs with no gap. Where two overlap, the first counts."""
+    kept = [blocks[0]]
+    for block in blocks[1:]:
+        if block.end > kept[-1].end + 0.5 / block.rate_hz:
+            kept.append(block)
+    if _are_contiguous(kept):
+        return [kept[0]._replace(samples=np.hstack([block.samples for block in kept]))]
+    kept = _without_repeats(kept)
+    edges = [0, *(np.flatnonzero(_breaks(kept)) + 1), len(kept)]
+    return [_fit(kept[low:high]) for low, high in pairwise(edges)]
+
+
+def _are_contiguous(blocks: Sequence[ContiguousRun]) -> bool:
+    return all(a.rate_hz == b.rate_hz and abs(_mismatch(a, b)) < 0.02 for a, b in pairwise(blocks))
+
+
+def _mismatch(before: ContiguousRun, after: ContiguousRun) -> float:
+    """Return the space between two blocks in samples, negative where they overlap."""
+    return (after.start - before.end) * before.rate_hz
+
+
+def _without_repeats(blocks: list[ContiguousRun]) -> list[ContiguousRun]:
+    repeats = [_repeated(*pair) for pair in pairwise(blocks)]
+    overlaps = sum(_mismatch(*pair) < -0.5 for pair in pairwise(blocks))
+    overlap_is_usual = np.count_nonzero(repeats) > overlaps / 2
+    result = [blocks[0]]
+    for block, count in zip(blocks[1:], repeats, strict=True):
+        if count and (overlap_is_usual or count * len(block.samples) >= _CONVINCING_VALUES):
+            block = ContiguousRun(
+                block.start + count / block.rate_hz, block.rate_hz, block.samples[:, count:]
+            )
+        result.append(block)
+    return result
+
+
+def _repeated(before: ContiguousRun, after: ContiguousRun) -> int:
+    """Return how many samples at the start of `after` repeat the end of `before`."""
+    expected = round(-_mismatch(before, after))
+    if expected < 1:
+        return 0
+    alike = np.flatnonzero((before.samples == after.samples[:, :1]).all(axis=0))
+    counts = before.length - alike
+    for count in [expected, *counts[np.argsort(np.abs(counts - expected))[:8]].tolist()]:
+        near = count == expected or _CONVINCING_VALUES <= count <= 2 * expected
+        tail, head = before.samples[:, -count:], after.samples[:, :count]
+        if near and count < after.length and np.array_equal(tail, head, equal_nan=True):
+            return count
+    return 0
+
+
+def _breaks(blocks: list[ContiguousRun]) -> np.ndarray:
+    """Return, for each two neighbours, whether the second starts a new run."""
+    rates = np.array([block.rate_hz for block in blocks])
+    lengths = np.array([block.length for block in blocks[:-1]])
+    mismatch = np.array([_mismatch(*pair) for pair in pairwise(blocks)])
+    slack = np.maximum(0.5, 1.01 * _TIMESTAMP_STEP_S * rates[:-1])
+    close = np.abs(mismatch) < lengths / 2
+    if close.sum() >= 3:
+        drift = np.median((mismatch / lengths)[close])
+        mismatch = mismatch - np.clip(drift, -_MAX_DRIFT, _MAX_DRIFT) * lengths
+        scatter = np.abs(mismatch[close] - np.median(mismatch[close]))
+        slack = np.maximum(slack, 8 * np.median(scatter))
+    new_rate = np.abs(rates[1:] / rates[:-1] - 1) > _MAX_DRIFT
+    return new_rate | ~close | (np.abs(mismatch) > slack)
+
+
+def _fit(blocks: list[ContiguousRun]) -> ContiguousRun:
+    """Return one run fitted to the blocks' times, at the stated rate unless they refute it."""
+    if len(blocks) == 1:
+        return blocks[0]
+    index = np.cumsum([0, *(block.length for block in blocks[:-1])])
+    times = np.array([block.start for block in blocks]) - blocks[0].start
+    period_s = 1 / float(np.median([block.rate_hz for block in blocks]))
+    if len(blocks) > 2:
+        centred = index - index.mean()
+        slope = centred @ times / (centred @ centred)
+        error = np.std(times - slope * index, ddof=2) / np.linalg.norm(centred)
+        # A few points can line up by chance, so ask more of them, as Student's t does.
+        uncertainty = max((4 + 100 / (len(blocks) - 2) ** 2) * error, _TIMESTAMP_STEP_S / index[-1])
+        if uncertainty < abs(slope - period_s) <= 1.01 * _MAX_DRIFT * period_s:
+            period_s = slope
+    start = blocks[0].start + float(np.median(times - period_s * index))
+    return ContiguousRun(start, 1 / period_s, np.hstack([block.samples for block in blocks]))

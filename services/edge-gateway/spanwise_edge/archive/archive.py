@@ -1,4 +1,4 @@
-"""The one door to a gateway's raw data. Ranges of time include `start` and exclude `end`."""
+"""Stores and reads a gateway's raw data. Ranges of time include `start` and exclude `end`."""
 
 import time
 from collections import Counter, defaultdict
@@ -24,14 +24,32 @@ _INSERT = (
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 )
 _NEWEST = "SELECT serial FROM {} ORDER BY id DESC LIMIT ?"
+_COUNTERS = (
+    *("blocks", "readings", "frames", "samples", "duplicates", "rejected", "ignored"),
+    *("dropped_unlabelled_samples", "dropped_labelled_samples", "dropped_bytes"),
+)
 
 
-class Writer:
-    def __init__(self) -> None:
+class Archive:
+    """A gateway's stored blocks, readings, frames and labels."""
+
+    def __init__(self, database: Database, clock: Clock = time.time) -> None:
+        self.database = database
+        self.clock = clock
         self._stream_ids: dict[StreamKey, int] = {}
 
-    def add(self, db: Connection, chunks: Sequence[Chunk], now: float) -> list[bool]:
-        """Whether each was new."""
+    def add(self, items: Iterable[Measurement]) -> list[Measurement]:
+        """Store the items durably, and return those that were new, in SI units."""
+        with self.database.write() as db:
+            return self.add_within(db, items)
+
+    def add_within(self, db: Connection, items: Iterable[Measurement]) -> list[Measurement]:
+        """Do as `add` does, in the caller's transaction. Call it once in each transaction."""
+        converted = list(map(_in_si, items))
+        return list(compress(converted, self.add_chunks(db, list(map(chunk_of, converted)))))
+
+    def add_chunks(self, db: Connection, chunks: Sequence[Chunk]) -> list[bool]:
+        """Store the chunks, and return for each whether it was new."""
         if not chunks:
             return []
         ids = self._identify(db, {chunk.key for chunk in chunks})
@@ -43,7 +61,7 @@ class Writer:
         stored = {serial for table in rows for serial in _insert(db, table, rows[table])}
         fresh = [serial in stored for serial in serials]
         new = list(compress(chunks, fresh))
-        streams.extend(db, [(ids[chunk.key], chunk) for chunk in new], now)
+        streams.extend(db, [(ids[chunk.key], chunk) for chunk in new], self.clock())
         labels.note_data(db, [chunk for chunk in new if chunk.key.kind != "reading"])
         counts = Counter({"duplicates": len(chunks) - len(new)})
         for chunk in new:
@@ -64,45 +82,6 @@ class Writer:
                 created[key] = streams.create(db, key)
         return {key: created.get(key) or self._stream_ids[key] for key in keys}
 
-
-def _size(chunk: Chunk) -> int:
-    return len(chunk.data) + quota.ROW_BYTES
-
-
-def _insert(db: Connection, table: str, rows: list[tuple[Any, ...]]) -> Sequence[int]:
-    """The serials of the rows that were new."""
-    count = db.exec_driver_sql(_INSERT.format(table), rows).rowcount
-    if count == len(rows):
-        return [row[0] for row in rows]
-    return db.exec_driver_sql(_NEWEST.format(table), (count,)).scalars().all()
-
-
-_COUNTERS = (
-    *("blocks", "readings", "frames", "samples", "duplicates", "rejected", "ignored"),
-    *("dropped_unlabelled_samples", "dropped_labelled_samples", "dropped_bytes"),
-)
-
-
-class Archive:
-    def __init__(self, database: Database, clock: Clock = time.time) -> None:
-        self.database = database
-        self.clock = clock
-        self._writer = Writer()
-
-    def add(self, items: Iterable[Measurement]) -> list[Measurement]:
-        """Store durably, and return those that were new, in SI units."""
-        with self.database.write() as db:
-            return self.add_within(db, items)
-
-    def add_within(self, db: Connection, items: Iterable[Measurement]) -> list[Measurement]:
-        """`add`, as part of the caller's transaction; call it once in each."""
-        converted = list(map(_in_si, items))
-        return list(compress(converted, self.add_chunks(db, list(map(chunk_of, converted)))))
-
-    def add_chunks(self, db: Connection, chunks: Sequence[Chunk]) -> list[bool]:
-        """Whether each was new."""
-        return self._writer.add(db, chunks, self.clock())
-
     def record(
         self,
         structure: str,
@@ -111,7 +90,7 @@ class Archive:
         sensors: Sequence[str] | None = None,
         rate_hz: float | None = None,
     ) -> align.AlignedRecord | None:
-        """Channels named `sensor/channel`, sorted, at `rate_hz` or else the fastest sensor's rate.
+        """Return sorted channels named `sensor/channel`, at `rate_hz` or the fastest rate.
 
         It starts at the first sample from `start` on, and is NaN in gaps. A sensor with no data in
         the range is left out unless `sensors` names it. None if there is no data at all.
@@ -122,17 +101,15 @@ class Archive:
     def readings(
         self, structure: str, sensor: str, start: float, end: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Times and values, in order of time, and in the sensor's latest unit."""
+        """Return times and values, in order of time and in the sensor's latest unit."""
         with self.database.read() as db:
             known = streams.select(db, structure, "reading", [sensor])
-            return (
-                queries.readings_between(db, known[0], start, end)
-                if known
-                else (np.empty(0), np.empty(0))
-            )
+            if not known:
+                return np.empty(0), np.empty(0)
+            return queries.readings_between(db, known[0], start, end)
 
     def next_time(self, structure: str, sensor: str, t: float) -> float | None:
-        """The first time from `t` on at which the sensor has a reading or is inside a block."""
+        """Return the first time from `t` on at which the sensor has a reading or a block."""
         with self.database.read() as db:
             found = align.next_time(db, streams.select(db, structure, "vibration", [sensor]), t)
             for stream in streams.select(db, structure, "reading", [sensor])[:1]:
@@ -152,36 +129,36 @@ class Archive:
             return queries.frames_between(db, structure, start, end)
 
     def frame_index(self, structure: str, start: float, end: float) -> list[tuple[str, str, float]]:
-        """The sensor, SHA-256 and time of each of `frames`, without loading the images."""
+        """Return the sensor, SHA-256 and time of each frame, without loading the images."""
         with self.database.read() as db:
             return queries.frame_index(db, structure, start, end)
 
     def pin(self, db: Connection, sha256: str, holder: str) -> None:
-        """The quota spares a frame as if it were labelled, until each holder unpins it."""
+        """Keep a frame under the quota as if it were labelled, until each holder unpins it."""
         insert_new(db, pins, {"frame": sha256, "holder": holder})
 
     def unpin(self, db: Connection, sha256: str, holder: str) -> None:
         db.execute(pins.delete().filter_by(frame=sha256, holder=holder))
 
     def add_label(self, db: Connection, structure: str, label: Label) -> int:
-        """It replaces an older one of the same task on the same range or frame."""
+        """Store a label and return its id. It replaces the task's older one on that subject."""
         return labels.add(db, structure, label)
 
     def withdraw_label(self, db: Connection, label_id: int) -> None:
         labels.withdraw(db, label_id)
 
     def labels(self, task: str) -> list[StoredLabel]:
-        """In order of arrival."""
+        """Return the task's labels in order of arrival."""
         with self.database.read() as db:
             return labels.listed(db, task=task)
 
     def labelled_revision(self, task: str) -> int:
-        """Grows when a label of the task, or a block or frame under one, arrives or goes."""
+        """Return a count that grows when the task's labels, or the data under them, change."""
         with self.database.read() as db:
             return labels.revision(db, task)
 
     def imports(self, structure: str) -> list[tuple[float, float]]:
-        """The span of each import of history that brought something new, in order of import."""
+        """Return the span of each import that brought something new, in order of import."""
         with self.database.read() as db:
             return [(start, end) for start, end in state.get(db, f"imports/{structure}", [])]
 
@@ -195,7 +172,7 @@ class Archive:
             return counters.latest_rejects(db)
 
     def counts(self) -> dict[str, int]:
-        """Totals since the gateway was set up, then the present labels, gaps and bytes."""
+        """Return totals since the gateway was set up, and the present labels, gaps and bytes."""
         with self.database.read() as db:
             return {name: counters.get(db, name) for name in _COUNTERS} | {
                 "labels": labels.count(db),
@@ -208,3 +185,15 @@ def _in_si(item: Measurement) -> Measurement:
     if isinstance(item.value, Frame):
         return item
     return Measurement(item.structure, item.sensor, in_si(item.value))
+
+
+def _size(chunk: Chunk) -> int:
+    return len(chunk.data) + quota.ROW_BYTES
+
+
+def _insert(db: Connection, table: str, rows: list[tuple[Any, ...]]) -> Sequence[int]:
+    """Insert the rows, and return the serials of those that were new."""
+    count = db.exec_driver_sql(_INSERT.format(table), rows).rowcount
+    if count == len(rows):
+        return [row[0] for row in rows]
+    return db.exec_driver_sql(_NEWEST.format(table), (count,)).scalars().all()

@@ -1,4 +1,4 @@
-"""Measurements as the rows that hold them."""
+"""Converts measurements to and from the database rows that hold them."""
 
 import zlib
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 
 SLOW_HZ = 1.0
-"""Slower blocks keep 64 bits: a gauge's tiny drift can sit on a large offset."""
+"""The rate up to which blocks keep 64 bits: a gauge's tiny drift can sit on a large offset."""
 _POINT = np.dtype([("t", "<f8"), ("value", "<f8")])
 
 
@@ -21,7 +21,10 @@ class StreamKey(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Two chunks are the same if stream, times and digest are; for frames, stream and digest."""
+    """One row of raw data: a block, a series of readings or a frame.
+
+    Two chunks are the same if stream, times and digest are; for frames, stream and digest.
+    """
 
     key: StreamKey
     start: float
@@ -46,7 +49,7 @@ def chunk_of(item: Measurement) -> Chunk:
 def series_chunk(
     structure: str, sensor: str, unit: str, t: np.ndarray, values: np.ndarray
 ) -> Chunk:
-    """Many readings of one sensor."""
+    """Return many readings of one sensor as one chunk."""
     points = np.empty(len(t), _POINT)
     points["t"], points["value"] = t, values
     data = points.tobytes()
@@ -55,7 +58,7 @@ def series_chunk(
 
 
 def reading_name(sensor: str, channel: str) -> str:
-    """Each slow channel of a device is a sensor of its own."""
+    """Return the name under which a device's slow channel is stored, as a sensor of its own."""
     return sensor if channel == "value" else f"{sensor}.{channel}"
 
 

@@ -1,4 +1,4 @@
-"""The archive's counts, and the latest messages that were set aside with the reason for each."""
+"""The archive's counters, and the latest rejected messages with the reason for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -9,6 +9,10 @@ import sqlalchemy as sa
 from spanwise.node.store.database import Connection
 from spanwise_edge.archive.tables import counters, rejects
 
+KEPT = 1000
+_HEAD_BYTES = 4096
+_TEXT_CHARACTERS = 500
+
 # Plain SQL, since SQLAlchemy compiles an upsert afresh on every call.
 _ADD = (
     f"INSERT INTO {counters.name} (name, value) VALUES (?, ?) "
@@ -17,22 +21,10 @@ _ADD = (
 _GET = sa.select(counters.c.value).where(counters.c.name == sa.bindparam("name"))
 
 
-def add(db: Connection, changes: Mapping[str, int]) -> None:
-    if rows := [(name, change) for name, change in changes.items() if change]:
-        db.exec_driver_sql(_ADD, rows)
-
-
-def get(db: Connection, name: str) -> int:
-    return db.scalar(_GET, {"name": name}) or 0
-
-
-KEPT = 1000
-_HEAD_BYTES = 4096
-_TEXT_CHARACTERS = 500
-
-
 @dataclass(frozen=True)
 class Reject:
+    """A message that could not be decoded, in whole or in part."""
+
     received: float
     topic: str
     reason: str
@@ -46,6 +38,15 @@ class Reject:
         return cls(now, topic, reason, len(payload), payload[:_HEAD_BYTES])
 
 
+def add(db: Connection, changes: Mapping[str, int]) -> None:
+    if rows := [(name, change) for name, change in changes.items() if change]:
+        db.exec_driver_sql(_ADD, rows)
+
+
+def get(db: Connection, name: str) -> int:
+    return db.scalar(_GET, {"name": name}) or 0
+
+
 def add_rejects(db: Connection, new: Sequence[Reject]) -> None:
     if new:
         ids = db.scalars(rejects.insert().returning(rejects.c.id), list(map(asdict, new))).all()
@@ -54,5 +55,5 @@ def add_rejects(db: Connection, new: Sequence[Reject]) -> None:
 
 
 def latest_rejects(db: Connection) -> list[Reject]:
-    """The newest first."""
+    """Return the rejected messages that are kept, newest first."""
     return [Reject(*row[1:]) for row in db.execute(rejects.select().order_by(rejects.c.id.desc()))]

@@ -1,4 +1,4 @@
-"""Stored data as CSV, a piece at a time, in a form that `spanwise import` reads back."""
+"""Exports stored data as image files, or as CSV that `spanwise import` reads back."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,8 +30,9 @@ def as_csv(
     start: float = -math.inf,
     end: float = math.inf,
 ) -> Iterator[bytes]:
-    """Vibration on one grid, or readings at their own times. Nothing is interpolated over a gap.
+    """Return CSV in pieces: vibration on one grid, or readings at their own times.
 
+    Nothing is interpolated over a gap.
     With no `kind` it is vibration, if the sensors have any.
     """
     chosen = choose(archive, structure, sensors, start, end)
@@ -56,7 +57,7 @@ def save_frames(
     end: float,
     folder: Path,
 ) -> int:
-    """One file a frame, in a folder for each camera, named by its time and SHA-256."""
+    """Save frames in a folder for each camera, named by time and SHA-256; return their count."""
     cameras = {
         s.sensor for s in choose(archive, structure, sensors, start, end) if s.kind == "image"
     }
@@ -72,7 +73,7 @@ def save_frames(
 
 
 def span(start: str | None, end: str | None) -> tuple[float, float]:
-    """The range between two times as a user writes them; either may be left open."""
+    """Return the range between two times as a user writes them; either may be left open."""
     low = -math.inf if start is None else unix_seconds(start)
     high = math.inf if end is None else unix_seconds(end)
     if low >= high:

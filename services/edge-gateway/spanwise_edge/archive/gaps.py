@@ -1,4 +1,4 @@
-"""The holes between a stream's blocks. A block that comes late closes its hole again."""
+"""Tracks the gaps between a stream's blocks. A block that comes late closes its gap again."""
 
 import sqlalchemy as sa
 
@@ -6,6 +6,7 @@ from spanwise.node.store.database import Connection
 from spanwise_edge.archive.chunks import Chunk
 from spanwise_edge.archive.tables import gaps, streams
 
+_Gap = tuple[float, float]
 _STREAM = sa.bindparam("of", type_=sa.Integer)
 _LATER = (
     sa.select(gaps.c.start, gaps.c.end)
@@ -28,7 +29,7 @@ _TALLY = (
 def note(
     db: Connection, stream: int, first: float, last: float, block: Chunk, rate_hz: float
 ) -> None:
-    """`first` and `last` are the stream's span before `block`."""
+    """Record the gaps that `block` opens or closes in a stream that spanned `first` to `last`."""
     # A lost message leaves a whole block's gap; anything under half of that is the clock's jitter.
     slack_s = max(1.5 / rate_hz, min((block.end - block.start) / 2, 2.0))
     holes = [(last, block.start), (block.end, first)]
@@ -46,7 +47,7 @@ def note(
 
 
 def skip(db: Connection, stream: int, t: float) -> float:
-    """The end of the gap that holds `t`, or else `t`."""
+    """Return the end of the gap that holds `t`, or else `t`."""
     gap = _later(db, stream, t)
     return gap[1] if gap and gap[0] <= t else t
 
@@ -61,19 +62,12 @@ def count(db: Connection) -> int:
     return db.scalar(sa.select(sa.func.sum(streams.c.gaps))) or 0
 
 
-def _later(db: Connection, stream: int, t: float) -> tuple[float, float] | None:
+def _later(db: Connection, stream: int, t: float) -> _Gap | None:
     row = db.execute(_LATER, {"of": stream, "t": t}).first()
     return (row.start, row.end) if row else None
 
 
-def _tally(
-    db: Connection,
-    stream: int,
-    opened: list[tuple[float, float]],
-    closed: list[tuple[float, float]],
-) -> None:
+def _tally(db: Connection, stream: int, opened: list[_Gap], closed: list[_Gap]) -> None:
     if opened or closed:
-        seconds = sum(end - start for start, end in opened) - sum(
-            end - start for start, end in closed
-        )
+        seconds = sum(b - a for a, b in opened) - sum(b - a for a, b in closed)
         db.execute(_TALLY, {"of": stream, "count": len(opened) - len(closed), "seconds": seconds})

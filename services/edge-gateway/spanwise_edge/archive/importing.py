@@ -1,4 +1,4 @@
-"""Imports logger files into the archive. No listener hears of them, so old events page nobody."""
+"""Imports logger files into the archive. Listeners are not told, so old events raise no alarm."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,24 +25,30 @@ from spanwise_edge.archive.chunks import SLOW_HZ, Chunk, chunk_of, reading_name,
 
 _SLOW_QUANTITIES = ("temperature", "humidity", "frequency")
 _NOT_IN_NAMES = str.maketrans("/\\+#", "____")
+_BLOCK_VALUES = 1 << 16
+_SERIES_POINTS = 1 << 12
 
 
 class Column(NamedTuple):
+    """Where one column of a file is stored."""
+
     row: int
     sensor: str
     channel: str | None
-    """None for a slow channel, which is a sensor of its own."""
+    """The channel's name; None for a slow channel, which is a sensor of its own."""
     unit: str
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The structure, sensor, names and units under which a file's columns are stored."""
+
     structure: str
     sensor: str | None = None
     kind: str | None = None
     start: float | None = None
     units: Mapping[str, str] = field(default_factory=dict)
-    """By column. The key "" is for every column that states none."""
+    """The unit of each column. The key "" is for every column that states none."""
     names: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -56,7 +62,7 @@ class Placement:
         start: str | None,
         time_zone: str | None,
     ) -> Self:
-        """From a command's options, where a pair is `COLUMN=VALUE`."""
+        """Return the placement that a command's options give, where a pair is `COLUMN=VALUE`."""
         if kind not in (None, "vibration", "reading"):
             raise BadInput("--kind must be vibration or reading")
         given = {column: units.require(unit) for column, unit in _pairs(unit_pairs).items()}
@@ -82,60 +88,11 @@ class Placement:
         sensor, channel = self.sensor, self.names.get(title) or title.removeprefix("'")
         if channel.count("/") == 1 and (title in self.names or sensor is None):
             sensor, channel = channel.split("/")
-        if self.kind == "reading" or (self.kind is None and is_slow(block, row, unit)):
+        if self.kind == "reading" or (self.kind is None and _is_slow(block, row, unit)):
             return Column(
                 row, _name(reading_name(sensor, channel) if sensor else channel), None, unit
             )
         return Column(row, _name(sensor or "logger"), _name(channel), unit)
-
-
-def is_slow(block: Block, row: int, unit: str) -> bool:
-    """By the column's own values, since sensors with different clocks may share a file."""
-    slow_hz = 1.05 * SLOW_HZ  # a rate that is measured from timestamps is never exact
-    if block.rate_hz <= slow_hz or units.quantity(unit) in _SLOW_QUANTITIES:
-        return True
-    present = ~np.isnan(block.samples[row])
-    if present.all() or present.sum() < 2:
-        return False
-    return bool(np.median(np.abs(np.diff(block.t[present]))) >= 1 / slow_hz)
-
-
-def _pairs(pairs: Sequence[str]) -> dict[str, str]:
-    return {key.strip(): value.strip() for key, _, value in (p.rpartition("=") for p in pairs)}
-
-
-def _name(text: str) -> str:
-    return wire.name(" ".join(text.translate(_NOT_IN_NAMES).split()))
-
-
-def make_way(db: Connection, chunks: Iterable[Chunk], overwrite: bool) -> None:
-    """A file is always cut at the same times, so an earlier import of it has the very same spans.
-
-    Live messages and other files do not, and are left alone.
-    """
-    stored = cache(lambda key: streams.select(db, key.structure, key.kind, [key.sensor]))
-    for chunk in chunks:
-        table = tables.RAW[chunk.key.kind]
-        for stream in stored(chunk.key):
-            channels, units = streams.layout_of(stream.layout)
-            if channels != chunk.key.channels or not stream.first <= chunk.start <= stream.last:
-                continue
-            earlier = table.delete().filter_by(
-                stream=stream.id, start=chunk.start, end=chunk.end, samples=chunk.samples
-            )
-            if units == chunk.key.units:
-                earlier = earlier.where(table.c.digest != chunk.digest)
-            if count := db.execute(earlier).rowcount:
-                if not overwrite:
-                    raise Conflict(
-                        f"{chunk.key.sensor} has other values or units stored for these times: "
-                        "give --replace to store these instead, or --sensor if it is another sensor"
-                    )
-                streams.shorten(db, stream.id, count * chunk.samples)
-
-
-_BLOCK_VALUES = 1 << 16
-_SERIES_POINTS = 1 << 12
 
 
 @dataclass
@@ -156,7 +113,7 @@ def import_file(
     notify: Notify,
     overwrite: bool = False,
 ) -> Imported:
-    """Committed a piece at a time. Importing a file again stores only what is missing."""
+    """Import a file, committing a piece at a time. A second import stores only what is missing."""
     result = Imported()
     notice = cache(notify)
     unseen = {*place.units, *place.names} - {""}
@@ -189,7 +146,7 @@ def _store(
     archive: Archive, chunks: list[Chunk], quota_bytes: int, overwrite: bool, result: Imported
 ) -> None:
     with archive.database.write() as db:
-        make_way(db, chunks, overwrite)
+        _delete_earlier_import(db, chunks, overwrite)
         new = list(compress(chunks, archive.add_chunks(db, chunks)))
         if new and quota.used_bytes(db) > quota_bytes:
             raise TooLarge(
@@ -201,6 +158,33 @@ def _store(
         result.samples += chunk.samples
         result.start, result.end = min(result.start, chunk.start), max(result.end, chunk.end)
         result.sensors.add(chunk.key.sensor)
+
+
+def _delete_earlier_import(db: Connection, chunks: Iterable[Chunk], overwrite: bool) -> None:
+    """Delete what an earlier import stored differently, or raise Conflict unless `overwrite`.
+
+    A file is always cut at the same times, so an earlier import of it has the very same spans.
+    Live messages and other files do not, and are left alone.
+    """
+    stored = cache(lambda key: streams.select(db, key.structure, key.kind, [key.sensor]))
+    for chunk in chunks:
+        table = tables.RAW[chunk.key.kind]
+        for stream in stored(chunk.key):
+            channels, units = streams.layout_of(stream.layout)
+            if channels != chunk.key.channels or not stream.first <= chunk.start <= stream.last:
+                continue
+            earlier = table.delete().filter_by(
+                stream=stream.id, start=chunk.start, end=chunk.end, samples=chunk.samples
+            )
+            if units == chunk.key.units:
+                earlier = earlier.where(table.c.digest != chunk.digest)
+            if count := db.execute(earlier).rowcount:
+                if not overwrite:
+                    raise Conflict(
+                        f"{chunk.key.sensor} has other values or units stored for these times: "
+                        "give --replace to store these instead, or --sensor if it is another sensor"
+                    )
+                streams.shorten(db, stream.id, count * chunk.samples)
 
 
 def _dated(block: Block, place: Placement, path: Path) -> Block:
@@ -242,3 +226,22 @@ def _series(block: Block, column: Column, structure: str) -> Iterator[Chunk]:
     for first in range(0, len(t), _SERIES_POINTS):
         part = slice(first, first + _SERIES_POINTS)
         yield series_chunk(structure, column.sensor, unit, t[part], values[part])
+
+
+def _is_slow(block: Block, row: int, unit: str) -> bool:
+    """Whether a column holds slow readings. Sensors with different clocks may share a file."""
+    slow_hz = 1.05 * SLOW_HZ  # a rate that is measured from timestamps is never exact
+    if block.rate_hz <= slow_hz or units.quantity(unit) in _SLOW_QUANTITIES:
+        return True
+    present = ~np.isnan(block.samples[row])
+    if present.all() or present.sum() < 2:
+        return False
+    return bool(np.median(np.abs(np.diff(block.t[present]))) >= 1 / slow_hz)
+
+
+def _pairs(pairs: Sequence[str]) -> dict[str, str]:
+    return {key.strip(): value.strip() for key, _, value in (p.rpartition("=") for p in pairs)}
+
+
+def _name(text: str) -> str:
+    return wire.name(" ".join(text.translate(_NOT_IN_NAMES).split()))

@@ -1,4 +1,4 @@
-"""Labels, which may come before or long after their data."""
+"""Stores labels, which may come before or long after their data."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -67,7 +67,7 @@ def listed(db: Connection, **where: str) -> list[StoredLabel]:
 
 
 def subjects(db: Connection) -> Sequence[Any]:
-    """The structure, start, end and frame of every label, in order of start."""
+    """Return the structure, start, end and frame of every label, in order of start."""
     c = labels.c
     query = sa.select(c.structure, c.start, c.end, c.frame).where(_IN_FORCE)
     return db.execute(query.order_by(c.start)).all()

@@ -16,10 +16,13 @@ _ROWS = (
     "WHERE stream = ? AND end >= ? AND end <= ? AND start < ? ORDER BY id"
 )
 _NEXT_END = "SELECT min(end) FROM readings WHERE stream = ? AND end >= ?"
+_FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.c.data).join(
+    streams, streams.c.id == frames.c.stream
+)
 
 
 def next_reading_time(db: Connection, stream: Any, t: float) -> float:
-    """The time of the first reading from `t` on; infinity if there is none."""
+    """Return the time of the first reading from `t` on, or else infinity."""
     end = db.exec_driver_sql(_NEXT_END, (stream.id, t)).scalar()
     return math.inf if end is None else float(readings_between(db, stream, t, end + 1)[0][0])
 
@@ -27,17 +30,12 @@ def next_reading_time(db: Connection, stream: Any, t: float) -> float:
 def readings_between(
     db: Connection, stream: Any, start: float, end: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Times and values. Of two readings at one time, the first to arrive counts."""
+    """Return times and values. Of two readings at one time, the first to arrive counts."""
     rows = db.exec_driver_sql(_ROWS, (stream.id, start, end + stream.longest_s, end))
     points = points_of(b"".join(rows.scalars()))
     points = points[(points["t"] >= start) & (points["t"] < end)]
     t, first = np.unique(points["t"], return_index=True)
     return t, points["value"][first]
-
-
-_FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.c.data).join(
-    streams, streams.c.id == frames.c.stream
-)
 
 
 def frame_by_hash(db: Connection, sha256: str) -> Measurement | None:

@@ -27,7 +27,7 @@ ROW_BYTES = 100
 
 _PRUNE_TO = 0.95
 _NEWEST_SHARE = 0.1
-"""Of the quota: spared even when labelled data fills the rest, since monitoring needs it."""
+"""The share of the quota that always keeps the newest data, since monitoring needs it."""
 _BATCH_ROWS = 5000
 _BATCH_BYTES = 16 << 20
 
@@ -44,7 +44,7 @@ class _Row(NamedTuple):
 
 
 def used_bytes(db: Connection) -> int:
-    """Pages that were freed stay in the file, and are used again before it grows."""
+    """Return the bytes in use, without freed pages, which are used again before the file grows."""
     pages, free, size = (
         db.exec_driver_sql(f"PRAGMA {name}").scalar_one()
         for name in ("page_count", "freelist_count", "page_size")
@@ -53,7 +53,7 @@ def used_bytes(db: Connection) -> int:
 
 
 def limit_bytes(database: Database, quota_gb: float | None) -> int:
-    """By default, half of the most room that the gateway has ever found on its disk.
+    """Return the quota: by default, half of the most room that the disk has ever had.
 
     It never shrinks by itself, so another program that fills the disk costs no stored data.
     """
@@ -73,24 +73,24 @@ def enforce(database: Database, limit: int) -> None:
     with database.read() as db:
         if used_bytes(db) <= limit:
             return
-    for spare_labelled, target in ((True, _PRUNE_TO * limit), (False, limit)):
+    for keep_labelled, target in ((True, _PRUNE_TO * limit), (False, limit)):
         after = float("-inf")
         while True:
             # Chosen in a snapshot, so that a long search among labelled data holds up no writer.
             with database.read() as db:
                 excess = used_bytes(db) - target
                 changes = counters.get(db, labels.CHANGES)
-                rows = _oldest(db, after, min(excess, _BATCH_BYTES), limit, spare_labelled)
+                rows = _oldest(db, after, min(excess, _BATCH_BYTES), limit, keep_labelled)
             if not rows:
                 break
             with database.write() as db:
                 if counters.get(db, labels.CHANGES) == changes:
-                    _drop(db, rows, labelled=not spare_labelled)
+                    _drop(db, rows, labelled=not keep_labelled)
                     after = rows[-1].end
 
 
 def _oldest(
-    db: Connection, after: float, size: float, limit: int, spare_labelled: bool
+    db: Connection, after: float, size: float, limit: int, keep_labelled: bool
 ) -> list[_Row]:
     if size <= 0:
         return []
@@ -100,7 +100,7 @@ def _oldest(
     with ExitStack() as cursors:
         tables = [_rows(cursors, db, table, after, newest) for table in RAW.values()]
         for row in heapq.merge(*tables):
-            if labelled.holds(row) != spare_labelled:
+            if labelled.holds(row) != keep_labelled:
                 chosen.append(row)
                 size -= row.size
                 if size <= 0 or len(chosen) == _BATCH_ROWS:

@@ -17,33 +17,10 @@ from spanwise_edge.archive import gaps
 from spanwise_edge.archive.chunks import Chunk, StreamKey
 from spanwise_edge.archive.tables import streams
 
+Regions = dict[tuple[str, str], Box]
+"""The region of interest of each camera, by structure and sensor."""
 
-@dataclass(frozen=True)
-class Sensor:
-    """A sensor that sends several kinds of data, or sets of channels, appears once for each."""
-
-    structure: str
-    sensor: str
-    kind: str
-    """vibration, reading or image."""
-    channels: tuple[str, ...]
-    units: tuple[str, ...]
-    rate_hz: float | None
-    first: float
-    last: float
-    """By the device's clock: the end of its newest data."""
-    heard: float
-    """By the gateway's clock: when it last brought something new."""
-    samples: int
-    gaps: int
-    missing_s: float
-
-    @property
-    def unit(self) -> str | None:
-        """That of its first channel, which for readings is the only one."""
-        return self.units[0] if self.units else None
-
-
+_REGIONS_KEY = "cameras/regions"
 _IDENTITY = ("structure", "sensor", "kind", "layout")
 _FIND = sa.select(streams.c.id).where(*(streams.c[k] == sa.bindparam(k) for k in _IDENTITY))
 _SPANS = "SELECT id, first, last FROM streams WHERE id IN (SELECT value FROM json_each(?))"
@@ -51,6 +28,32 @@ _EXTEND = (
     "UPDATE streams SET first = ?, last = ?, heard = ?, rate_hz = ?, "
     "longest_s = max(longest_s, ?), samples = samples + ? WHERE id = ?"
 )
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """A summary of one sensor's stored data of one kind and one set of channels."""
+
+    structure: str
+    sensor: str
+    kind: str
+    """One of vibration, reading and image."""
+    channels: tuple[str, ...]
+    units: tuple[str, ...]
+    rate_hz: float | None
+    first: float
+    last: float
+    """The end of its newest data, by the device's clock."""
+    heard: float
+    """When it last sent something new, by the gateway's clock."""
+    samples: int
+    gaps: int
+    missing_s: float
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of its first channel, which for readings is the only one."""
+        return self.units[0] if self.units else None
 
 
 def find(db: Connection, key: StreamKey) -> int | None:
@@ -67,7 +70,7 @@ def _identity(key: StreamKey) -> dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def layout_of(layout: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Channels and their units."""
+    """Return the channels and units of a stream's stored layout."""
     channels, units = json.loads(layout)
     return tuple(channels), tuple(units)
 
@@ -75,7 +78,7 @@ def layout_of(layout: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def select(
     db: Connection, structure: str, kind: str, sensors: Iterable[str] | None = None
 ) -> Sequence[sa.Row[Any]]:
-    """The streams that hold data, the one with the newest data first."""
+    """Return the streams that hold data, the one with the newest data first."""
     query = streams.select().where(
         streams.c.structure == structure, streams.c.kind == kind, streams.c.samples > 0
     )
@@ -98,7 +101,7 @@ def describe(db: Connection, structure: str | None) -> list[Sensor]:
 
 
 def extend(db: Connection, new: Iterable[tuple[int, Chunk]], now: float) -> None:
-    """Note newly stored chunks, each with its stream's id."""
+    """Update the streams' spans, counts and gaps for new chunks, each with its stream's id."""
     by_stream = defaultdict(list)
     for stream, chunk in new:
         by_stream[stream].append(chunk)
@@ -119,7 +122,7 @@ def extend(db: Connection, new: Iterable[tuple[int, Chunk]], now: float) -> None
 
 
 def shorten(db: Connection, stream: int, samples: int) -> float | None:
-    """Note that so many samples were deleted. The result is `first`, or None if none are left."""
+    """Subtract deleted samples from a stream, and return its `first`, or None if none are left."""
     own = streams.update().filter_by(id=stream)
     fewer = own.values(samples=streams.c.samples - samples)
     left, first = db.execute(fewer.returning(streams.c.samples, streams.c.first)).one()
@@ -128,12 +131,6 @@ def shorten(db: Connection, stream: int, samples: int) -> float | None:
     db.execute(own.values(first=None, last=None))
     gaps.forget(db, stream, math.inf)
     return None
-
-
-Regions = dict[tuple[str, str], Box]
-"""By structure and sensor."""
-
-_REGIONS_KEY = "cameras/regions"
 
 
 def store_regions(database: Database, regions: Regions) -> None:

@@ -1,3 +1,5 @@
+"""The archive's database tables."""
+
 import sqlalchemy as sa
 
 from spanwise_edge.schema import metadata
@@ -24,7 +26,7 @@ streams = sa.Table(
 
 
 def _raw_table(name: str, digest: type[sa.types.TypeEngine], *indexes: sa.Index) -> sa.Table:
-    """`serial` is about how many bytes the archive had ever stored when the row came."""
+    """Return a table of chunks. `serial` is about how many bytes were ever stored before a row."""
     return sa.Table(
         name,
         metadata,

@@ -1,4 +1,4 @@
-"""From an MQTT message to stored data: decode, commit, acknowledge, then tell the listeners."""
+"""Turns MQTT messages into stored data: decode, commit, acknowledge, then tell the listeners."""
 
 from spanwise_edge.ingest.ingest import Ingest, Listener
 from spanwise_edge.ingest.message import Message

@@ -1,21 +1,33 @@
-"""Decides what each message is, and gathers what a batch of them holds."""
+"""Decodes each message by Spanwise's own format, a mapping or a user's plug-in, into a batch."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
+
+import numpy as np
 
 from spanwise.errors import BadInput, SpanwiseError, TooLarge, Unavailable
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, Database
-from spanwise.signals import wire
-from spanwise.signals.types import Frame, Measurement, Record
-from spanwise.signals.values import Label
+from spanwise.signals import units, wire
+from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise.signals.values import Label, number, unix_seconds
 from spanwise_edge.archive.counters import Reject
-from spanwise_edge.ingest import message, payloads
-from spanwise_edge.ingest.message import Message, Repeated, Stale, checked_output
+from spanwise_edge.ingest import payloads
+from spanwise_edge.ingest.message import Message, Repeated, Stale
 from spanwise_edge.ingest.points import slow_as_readings
 from spanwise_edge.ingest.settings import IngestSettings, Mapping
 from spanwise_edge.ingest.uptime import UptimeClock
+
+MAX_SENSORS = 10_000
+_CLOCK_IS_SET = 1e8
+"""A time in 1973. An earlier time is a count since boot, and would collide after the next one."""
+_MAX_METADATA_BYTES = 1 << 16
+
+GROUP = "spanwise.decoders"
+Plugin = Callable[[Message], Iterable[Measurement]]
 
 
 class DecoderState:
@@ -49,39 +61,33 @@ class DecoderState:
         self._unsaved.clear()
 
 
-MAX_SENSORS = 10_000
-_CLOCK_IS_SET = 1e8
-"""1973. An earlier time is a count since boot, and would collide after the next one."""
-_MAX_METADATA_BYTES = 1 << 16
-
-
 @dataclass
 class Batch:
+    """What several messages hold, to be stored in one transaction."""
+
     measurements: list[Measurement] = field(default_factory=list)
     labels: list[tuple[str, Label, bool]] = field(default_factory=list)
-    """Each with its structure, and whether it is a broker's retained copy."""
+    """Each label with its structure, and whether it is a broker's retained copy."""
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
 
 
 class Decoder:
-    def __init__(self, settings: IngestSettings, memory: DecoderState) -> None:
+    def __init__(self, settings: IngestSettings, decoder_state: DecoderState) -> None:
         self.sensors: set[tuple[str, str]] = set()
         self._settings = settings
-        self._memory = memory
-        self._plugins = {
-            m.plugin: message.load_plugin(m.plugin) for m in settings.mappings if m.plugin
-        }
+        self._state = decoder_state
+        self._plugins = {m.plugin: _load_plugin(m.plugin) for m in settings.mappings if m.plugin}
 
     def filters(self) -> list[str]:
-        """The topics to subscribe to."""
+        """Return the topics to subscribe to."""
         structures = self._settings.structures
         own = [f"{wire.ROOT}/{structure}/#" for structure in structures or ["+"]]
         others = [topic for m in self._settings.mappings for topic in m.filters(structures)]
         return list(dict.fromkeys(own + others))
 
     def decode(self, message: Message, batch: Batch) -> None:
-        """Adds to `batch`, whatever the message holds."""
+        """Add the message's measurements, labels or problems to `batch`."""
         try:
             items = slow_as_readings(self._measurements(message, batch))
             for item in items:
@@ -140,7 +146,7 @@ class Decoder:
         message.structure = mapping.structure or names.get("structure")
         message.sensor = mapping.sensor or names.get("sensor")
         if mapping.plugin:
-            return list(map(checked_output, self._plugins[mapping.plugin](message)))
+            return list(map(_checked_output, self._plugins[mapping.plugin](message)))
         metadata = self._metadata(mapping, message.topic)
         items = payloads.measurements(mapping, message, names.get("channel", "value"), metadata)
         if not items and not message.problems:
@@ -153,23 +159,23 @@ class Decoder:
             by_sensor[f"clock/{item.structure}/{item.sensor}/{message.topic}"].append(item)
         timed = []
         for key, own in by_sensor.items():
-            clock = UptimeClock(**self._memory.get(key) or {})
-            timed += payloads.on_real_time(own, message, clock)
-            self._memory.put(key, vars(clock))
+            clock = UptimeClock(**self._state.get(key) or {})
+            timed += payloads.to_unix_time(own, message, clock)
+            self._state.put(key, vars(clock))
         return timed
 
     def keep_metadata(self, topic: str, payload: bytes) -> None:
-        """For `topic` and its siblings."""
+        """Keep a metadata message for `topic` and its siblings."""
         parent = topic.rpartition("/")[0]
         if len(payload) > _MAX_METADATA_BYTES:
             raise BadInput(f"metadata may have {_MAX_METADATA_BYTES >> 10} KiB")
-        self._memory.put(f"metadata/{parent}", wire.read_json(payload))
+        self._state.put(f"metadata/{parent}", wire.read_json(payload))
 
     def _metadata(self, mapping: Mapping, topic: str) -> object:
         if mapping.metadata_topic is None:
             return None
         parent = topic.rpartition("/")[0]
-        metadata = self._memory.get(f"metadata/{parent}")
+        metadata = self._state.get(f"metadata/{parent}")
         if metadata is None and not (mapping.rate_hz and mapping.unit):
             raise BadInput(
                 f"no rate and unit have come on {parent}/{mapping.metadata_topic}: "
@@ -185,3 +191,30 @@ def _check_clock(item: Measurement) -> None:
             f"the time {t:g} is before 1973, so the device's clock is not set: "
             'if it counts from boot, give it a mapping with `clock = "boot"`'
         )
+
+
+def _load_plugin(name: str) -> Plugin:
+    """Return the decoder named by `module:function`, or by an installed entry point."""
+    found = [EntryPoint(name, name, GROUP)] if ":" in name else entry_points(group=GROUP, name=name)
+    for point in found:
+        try:
+            return point.load()
+        except Exception as error:
+            raise BadInput(f"the plug-in {name} cannot be loaded: {error!r}") from error
+    raise BadInput(f"no package offers the plug-in {name} in {GROUP}; or write module:function")
+
+
+def _checked_output(item: Measurement) -> Measurement:
+    """Return a plug-in's result, checked by the rules that the built-in decoders keep."""
+    value: Record | Reading | Frame
+    match item.value:
+        case Record(start, rate_hz, channels, each, samples):
+            names, samples = list(map(wire.name, channels)), np.asarray(samples, np.float64)
+            value = wire.checked_record(unix_seconds(start), rate_hz, names, each, samples)
+        case Reading(t, given, unit):
+            value = Reading(unix_seconds(t), number(given, "value"), units.require(unit))
+        case Frame(t, data):
+            value = wire.decode_frame(bytes(data), unix_seconds(t))
+        case _:
+            raise BadInput("a measurement's value is a Record, a Reading or a Frame")
+    return Measurement(wire.name(item.structure), wire.name(item.sensor), value)

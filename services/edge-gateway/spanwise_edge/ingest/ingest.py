@@ -24,10 +24,13 @@ Listener = Callable[[list[Measurement]], object]
 MAX_WAITING_BYTES = 64 << 20
 _OBJECT_BYTES = 500
 _IDLE_S = 3600.0
+_RETRY_S = 0.5
+_QUOTA_EVERY_S = 2.0
+_RECEIPTS = 500
 
 
 class ListenerQueue(Loop):
-    """A listener that falls too far behind misses the oldest. They are still in the archive."""
+    """One listener's queue and thread. When it is full, the listener misses the oldest items."""
 
     def __init__(self, listener: Listener) -> None:
         super().__init__("ingest listener", self._deliver)
@@ -51,7 +54,7 @@ class ListenerQueue(Loop):
 
     @property
     def is_behind(self) -> bool:
-        """While this is false, there is room for the largest message."""
+        """Whether the queue is filling. While it is not, there is room for the largest message."""
         return self._bytes > MAX_WAITING_BYTES // 8
 
     def _deliver(self) -> float:
@@ -74,14 +77,10 @@ def _size(item: Measurement) -> int:
     return _OBJECT_BYTES + (len(item.value.data) if isinstance(item.value, Frame) else 0)
 
 
-_RETRY_S = 0.5
-_QUOTA_EVERY_S = 2.0
-_RECEIPTS = 500
-
-
 class Ingest:
-    """Runs while entered. Each listener is called on its own thread with what was new, in SI.
+    """The service that stores what the broker delivers. It runs while entered.
 
+    Each listener is called on its own thread with what was new, in SI units.
     `repeated` hears the frames that were not new, which is all that a frozen camera sends.
     """
 
@@ -98,20 +97,20 @@ class Ingest:
         self.feeds = [ListenerQueue(listener) for listener in listeners]
         self._repeats = [ListenerQueue(repeated)] if repeated else []
         self.quota_bytes = quota.limit_bytes(archive.database, settings.quota_gb)
-        self._memory = DecoderState(archive.database)
-        self._decoder = Decoder(settings, self._memory)
+        self._decoder_state = DecoderState(archive.database)
+        self._decoder = Decoder(settings, self._decoder_state)
         self._decoder.sensors.update((each.structure, each.sensor) for each in archive.sensors())
         self._storage_problem: str | None = None
         self._running = ExitStack()
         topics = self._decoder.filters()
-        former = [topic for topic in self._memory.get("topics") or [] if topic not in topics]
-        self._memory.put("topics", topics)
+        former = [topic for topic in self._decoder_state.get("topics") or [] if topic not in topics]
+        self._decoder_state.put("topics", topics)
         self._subscriber = Subscriber(
             settings.broker, f"spanwise-{name}", topics, former, self._take, archive.clock
         )
 
     def __enter__(self) -> Self:
-        for loop in (*self.feeds, *self._repeats, Loop("quota", self._keep_quota)):
+        for loop in (*self.feeds, *self._repeats, Loop("quota", self._enforce_quota)):
             self._running.enter_context(loop)
         self._running.enter_context(self._subscriber)
         return self
@@ -126,7 +125,7 @@ class Ingest:
 
     @property
     def ready(self) -> bool:
-        """Subscribed, and able to store."""
+        """Whether it is subscribed and able to store."""
         return self.problem is None
 
     @property
@@ -140,9 +139,11 @@ class Ingest:
         They are durable on return, and the result is those that were new.
         """
         offered = list(items)
-        return self._announce(offered, self.archive.add(offered))
+        return self._notify_listeners(offered, self.archive.add(offered))
 
-    def _announce(self, offered: list[Measurement], new: list[Measurement]) -> list[Measurement]:
+    def _notify_listeners(
+        self, offered: list[Measurement], new: list[Measurement]
+    ) -> list[Measurement]:
         for feed in self.feeds if new else ():
             feed.offer(new)
         if len(new) < len(offered):
@@ -159,13 +160,13 @@ class Ingest:
                 self._decode(delivery, batch)
             return self._store(batch)
         finally:
-            self._memory.forget_unsaved()
+            self._decoder_state.forget_unsaved()
 
     def _store(self, batch: Batch) -> bool:
         # While the disk is full nothing is read or acknowledged, so the broker keeps the rest.
         while True:
             try:
-                self._announce(batch.measurements, self._commit(batch))
+                self._notify_listeners(batch.measurements, self._commit(batch))
                 self._storage_problem = None
                 return True
             except Unavailable as error:
@@ -178,13 +179,13 @@ class Ingest:
     def _decode(self, delivery: Delivery, batch: Batch) -> None:
         received, packet = delivery
         message = Message(packet.topic, bytes(packet.payload), received, bool(packet.retain))
-        if packet.dup and _receipt(delivery) in (self._memory.get("receipts") or []):
+        if packet.dup and _receipt(delivery) in (self._decoder_state.get("receipts") or []):
             batch.skipped["duplicates"] += 1
             return
         self._decoder.decode(message, batch)
         if message.timed_on_arrival or message.problems:
-            receipts = self._memory.get("receipts") or []
-            self._memory.put("receipts", [*receipts[1 - _RECEIPTS :], _receipt(delivery)])
+            receipts = self._decoder_state.get("receipts") or []
+            self._decoder_state.put("receipts", [*receipts[1 - _RECEIPTS :], _receipt(delivery)])
 
     def _commit(self, batch: Batch) -> list[Measurement]:
         with self.archive.database.write() as db:
@@ -193,17 +194,17 @@ class Ingest:
                 labels.add(db, structure, label, replace=not retained)
             counters.add_rejects(db, batch.rejects)
             counters.add(db, batch.skipped)
-            self._memory.save(db)
-        self._memory.committed()
+            self._decoder_state.save(db)
+        self._decoder_state.committed()
         return new
 
-    def _keep_quota(self) -> float:
+    def _enforce_quota(self) -> float:
         quota.enforce(self.archive.database, self.quota_bytes)
         return _QUOTA_EVERY_S
 
 
 def _receipt(delivery: Delivery) -> int:
-    """Tells a redelivery from a new message with the same content, where that holds no time.
+    """Return a number that tells a redelivery from a new message with the same content.
 
     A broker keeps the packet's id when it delivers again.
     """

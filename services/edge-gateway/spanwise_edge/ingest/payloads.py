@@ -20,96 +20,17 @@ from spanwise_edge.ingest.points import Point, check_count, gather
 from spanwise_edge.ingest.settings import MappedChannel, Mapping
 from spanwise_edge.ingest.uptime import UptimeClock
 
-_WILD = ("*", "{structure}", "{sensor}")
-
-
-def decode_document(mapping: Mapping, payload: bytes) -> Any:
-    """JSON as it is; a binary payload as its `header` fields and its `body`."""
-    if mapping.format != "binary":
-        return wire.read_json(payload)
-    layout = mapping.header or "<"
-    try:
-        header = list(struct.unpack_from(layout, payload))
-    except struct.error:
-        raise BadInput(f"{len(payload)} bytes are too few for the header {layout}") from None
-    length = struct.calcsize(layout)
-    if mapping.header_length_field is not None:
-        length = max(length, int(at(header, [mapping.header_length_field])))
-    return {"header": header, "body": payload[length:]}
-
-
-def at(value: Any, keys: Sequence[str | int]) -> Any:
-    try:
-        for key in keys:
-            value = value[key]
-    except (LookupError, TypeError):
-        raise BadInput(f"the message has nothing at {list(keys)}") from None
-    return value
-
-
-def records(value: Any, keys: Sequence[str | int]) -> Iterator[tuple[dict[str, str], Any]]:
-    """Each value that `keys` lead to, with the names that its placeholders took."""
-    if not keys:
-        yield {}, value
-    elif keys[0] not in _WILD:
-        yield from records(at(value, keys[:1]), keys[1:])
-    elif isinstance(value, dict):
-        for name, child in value.items():
-            for names, record in records(child, keys[1:]):
-                yield names if keys[0] == "*" else {str(keys[0])[1:-1]: name} | names, record
-    elif isinstance(value, list) and keys[0] == "*":
-        for child in value:
-            yield from records(child, keys[1:])
-    else:
-        raise BadInput(f"`records_at` finds no object or array at {keys[0]}")
-
-
-def channel_values(mapping: Mapping, channel: MappedChannel, record: Any) -> np.ndarray:
-    """A channel's scaled samples, or its one value as an array of no dimensions."""
-    if channel.status_at is not None:
-        status = at(record, channel.status_at)
-        if status not in channel.status_ok:
-            raise BadInput(f"the device gives it the status {status!r:.40}")
-    raw = at(record, channel.at)
-    if encoding := channel.encoding or mapping.encoding:
-        raw = text_bytes(raw, encoding)
-    if isinstance(raw, bytes):
-        raw = _unpack(
-            raw[channel.skip_bytes :], channel.sample_type or mapping.sample_type, channel
-        )
-        if len(raw) == 1 and mapping.rate_hz is None and mapping.rate_at is None:
-            raw = raw[0]
-    numbers = wire.sample_array([raw])[0]
-    if numbers.ndim > 1:
-        raise BadInput("it must be a number, or a flat array of numbers")
-    scale = mapping.scale if channel.scale is None else channel.scale
-    return numbers * scale + (mapping.offset if channel.offset is None else channel.offset)
-
-
-def text_bytes(text: Any, encoding: str) -> bytes:
-    try:
-        if encoding == "hex":
-            return bytes.fromhex(text.removeprefix("0x"))
-        # Cameras wrap lines, and put `data:image/jpeg;base64,` first.
-        return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
-    except (ValueError, AttributeError):
-        raise BadInput(f"{text!r:.40} is not {encoding}") from None
-
-
-def _unpack(data: bytes, sample_type: str | None, channel: MappedChannel) -> np.ndarray:
-    try:
-        return np.frombuffer(data, sample_type, channel.count or -1)
-    except ValueError:
-        raise BadInput(f"{len(data)} bytes do not hold whole samples of {sample_type}") from None
-
-
+_WILDCARDS = ("*", "{structure}", "{sensor}")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def measurements(
     mapping: Mapping, message: Message, channel: str, metadata: Any
 ) -> list[Measurement]:
-    """On the mapping's clock. `channel` names the one channel of a binary payload."""
+    """Return a message's measurements, on the mapping's clock.
+
+    `channel` names the one channel of a binary payload.
+    """
     if mapping.format == "image" and mapping.image_at is None:
         frame = wire.decode_frame(message.payload, message.arrival())
         return [Measurement(wire.name(message.structure), wire.name(message.sensor), frame)]
@@ -127,10 +48,10 @@ def measurements(
     return [*whole, *gather(points, mapping.rate_hz)]
 
 
-def on_real_time(
+def to_unix_time(
     items: list[Measurement], message: Message, clock: UptimeClock
 ) -> list[Measurement]:
-    """One device's measurements, moved from its uptime to Unix time."""
+    """Return one device's measurements, moved from its uptime to Unix time."""
     uptime_s = max(i.value.end if isinstance(i.value, Record) else i.value.t for i in items)
     clock.observe(uptime_s, message.arrival(), zlib.crc32(message.payload))
     moved = []
@@ -218,3 +139,83 @@ def _rate_hz(mapping: Mapping, record: Any) -> float:
 def _unit(mapping: Mapping, channel: MappedChannel, name: str, record: Any) -> str:
     unit = channel.unit or mapping.units.get(name) or mapping.unit
     return unit or units.require(mapping.unit_at and at(record, mapping.unit_at))
+
+
+def decode_document(mapping: Mapping, payload: bytes) -> Any:
+    """Return JSON as it is, or a binary payload as its `header` fields and its `body`."""
+    if mapping.format != "binary":
+        return wire.read_json(payload)
+    layout = mapping.header or "<"
+    try:
+        header = list(struct.unpack_from(layout, payload))
+    except struct.error:
+        raise BadInput(f"{len(payload)} bytes are too few for the header {layout}") from None
+    length = struct.calcsize(layout)
+    if mapping.header_length_field is not None:
+        length = max(length, int(at(header, [mapping.header_length_field])))
+    return {"header": header, "body": payload[length:]}
+
+
+def at(value: Any, keys: Sequence[str | int]) -> Any:
+    try:
+        for key in keys:
+            value = value[key]
+    except (LookupError, TypeError):
+        raise BadInput(f"the message has nothing at {list(keys)}") from None
+    return value
+
+
+def records(value: Any, keys: Sequence[str | int]) -> Iterator[tuple[dict[str, str], Any]]:
+    """Yield each value that `keys` lead to, with the names that its placeholders took."""
+    if not keys:
+        yield {}, value
+    elif keys[0] not in _WILDCARDS:
+        yield from records(at(value, keys[:1]), keys[1:])
+    elif isinstance(value, dict):
+        for name, child in value.items():
+            for names, record in records(child, keys[1:]):
+                yield names if keys[0] == "*" else {str(keys[0])[1:-1]: name} | names, record
+    elif isinstance(value, list) and keys[0] == "*":
+        for child in value:
+            yield from records(child, keys[1:])
+    else:
+        raise BadInput(f"`records_at` finds no object or array at {keys[0]}")
+
+
+def channel_values(mapping: Mapping, channel: MappedChannel, record: Any) -> np.ndarray:
+    """Return a channel's scaled samples, or its one value as an array of no dimensions."""
+    if channel.status_at is not None:
+        status = at(record, channel.status_at)
+        if status not in channel.status_ok:
+            raise BadInput(f"the device gives it the status {status!r:.40}")
+    raw = at(record, channel.at)
+    if encoding := channel.encoding or mapping.encoding:
+        raw = text_bytes(raw, encoding)
+    if isinstance(raw, bytes):
+        raw = _unpack(
+            raw[channel.skip_bytes :], channel.sample_type or mapping.sample_type, channel
+        )
+        if len(raw) == 1 and mapping.rate_hz is None and mapping.rate_at is None:
+            raw = raw[0]
+    numbers = wire.sample_array([raw])[0]
+    if numbers.ndim > 1:
+        raise BadInput("it must be a number, or a flat array of numbers")
+    scale = mapping.scale if channel.scale is None else channel.scale
+    return numbers * scale + (mapping.offset if channel.offset is None else channel.offset)
+
+
+def text_bytes(text: Any, encoding: str) -> bytes:
+    try:
+        if encoding == "hex":
+            return bytes.fromhex(text.removeprefix("0x"))
+        # Cameras wrap lines, and put `data:image/jpeg;base64,` first.
+        return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
+    except (ValueError, AttributeError):
+        raise BadInput(f"{text!r:.40} is not {encoding}") from None
+
+
+def _unpack(data: bytes, sample_type: str | None, channel: MappedChannel) -> np.ndarray:
+    try:
+        return np.frombuffer(data, sample_type, channel.count or -1)
+    except ValueError:
+        raise BadInput(f"{len(data)} bytes do not hold whole samples of {sample_type}") from None

@@ -1,4 +1,4 @@
-"""Single timed values, as rows and SenML bring them, gathered into readings or records."""
+"""Gathers single timed values, as rows and SenML bring them, into readings or records."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ class Point(NamedTuple):
 
 
 def gather(points: Iterable[Point], rate_hz: float | None) -> Iterator[Measurement]:
-    """Records, given a rate or a quick series of accelerations or velocities; else readings."""
+    """Yield records, given a rate or a quick series of vibration values, and else readings."""
     series: dict[tuple[str, str, str, str], dict[float, float]] = defaultdict(dict)
     for count, point in enumerate(points, 1):
         check_count(count)
@@ -46,7 +46,7 @@ def gather(points: Iterable[Point], rate_hz: float | None) -> Iterator[Measureme
 
 
 def slow_as_readings(items: Iterable[Measurement]) -> list[Measurement]:
-    """A slow channel is read the same way whether its device sends values singly or in blocks."""
+    """Return the items with slow blocks split into readings, as if they had come singly."""
     result = []
     for item in items:
         block = item.value

@@ -1,4 +1,4 @@
-"""A gateway's REST routes and Prometheus figures for labels and stored data."""
+"""A gateway's REST routes and Prometheus metrics for labels and stored data."""
 
 import base64
 from collections.abc import Iterator
@@ -101,12 +101,12 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
 
     @routes.get("/ingest")
     def counts(who: Reader) -> dict[str, Any]:
-        """What was stored, dropped and set aside, and why nothing is arriving if that is so."""
+        """Return what was stored, dropped and rejected, and why nothing arrives if that is so."""
         return figures(ingest) | {"problem": ingest.problem}
 
     @routes.get("/ingest/rejects")
     def list_rejects(who: Reader) -> list[dict[str, Any]]:
-        """The latest undecodable messages, newest first. `head` is their start, in base64."""
+        """List the latest undecodable messages, newest first. `head` is their start, in base64."""
         return [asdict(r) | {"head": base64.b64encode(r.head).decode()} for r in archive.rejects()]
 
     @routes.get("/structures/{structure}/export")

@@ -1,4 +1,4 @@
-"""SenML packs in JSON (RFC 8428). Numeric values are taken; text, booleans and sums are not."""
+"""Reads SenML packs in JSON (RFC 8428). Numbers are taken; text, booleans and sums are not."""
 
 from collections.abc import Iterator
 from typing import Any

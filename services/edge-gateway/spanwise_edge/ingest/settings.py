@@ -56,13 +56,13 @@ def _struct_format(layout: str) -> str:
 Keys = Annotated[
     tuple[str | int, ...], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)
 ]
-"""The way to a value: keys of objects and indexes of arrays. One key needs no list."""
+"""The path to a value: keys of objects and indexes of arrays. One key needs no list."""
 SampleType = Annotated[str, Field(pattern=r"^([<>]([iu][1248]|f[248])|[iu]1)$")]
 """Byte order, kind and size: `>i2` is a big-endian, signed, two-byte integer."""
 
 
 class MappedChannel(Settings):
-    """Whatever it leaves unset comes from its mapping."""
+    """Where a payload holds one channel. Whatever it leaves unset comes from its mapping."""
 
     at: Keys
     unit: KnownUnit | None = None
@@ -77,6 +77,8 @@ class MappedChannel(Settings):
 
 
 class Mapping(Settings):
+    """How one kind of device's topics and payloads become measurements."""
+
     topic: str
     preset: str | None = None
     format: Literal["json", "binary", "senml", "image"] = "json"
@@ -115,13 +117,13 @@ class Mapping(Settings):
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        """Matches the topic, with a group for each placeholder."""
+        """The regular expression that matches the topic, with a group for each placeholder."""
         wild = {"+": "[^/]*"} | {name: f"(?P<{name[1:-1]}>[^/]*)" for name in _PLACEHOLDERS}
         text = "/".join(wild.get(level) or re.escape(level) for level in self.levels)
         return re.compile(re.sub(r"(^|/)\\#$", r"(?:\1.*)?", text))
 
     def filters(self, structures: tuple[str, ...]) -> list[str]:
-        """What to subscribe to. Metadata comes first, since the data needs it."""
+        """Return the topics to subscribe to. Metadata comes first, since the data needs it."""
         wild = dict.fromkeys(_PLACEHOLDERS, "+")
         found = []
         for structure in structures or ["+"]:
@@ -187,10 +189,10 @@ class Mapping(Settings):
 class IngestSettings(Settings):
     broker: Broker = Broker()
     structures: tuple[Name, ...] = ()
-    """Empty takes every structure on the broker."""
+    """The structures to store. If it is empty, every structure on the broker is stored."""
     mappings: tuple[Mapping, ...] = ()
     quota_gb: float | None = Field(default=None, gt=0)
-    """None is half of the room on the disk."""
+    """The disk quota. The default is half of the room on the disk."""
 
     def takes(self, structure: str) -> bool:
         return not self.structures or structure in self.structures

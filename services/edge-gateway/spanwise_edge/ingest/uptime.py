@@ -1,4 +1,4 @@
-"""Real time for a device that only counts from its boot, on a clock that may run fast or slow.
+"""Finds real time for a device that counts from its boot, on a clock that may run fast or slow.
 
 A message can arrive late but never early, so the true relation is the line under all the
 (uptime, arrival − uptime) pairs: the edge of their lower convex hull at the middle of their span.
@@ -12,7 +12,7 @@ from spanwise_edge.ingest.message import Repeated
 _WINDOW_S = 3600
 _SKEW_AFTER_S = 10
 _MAX_SKEW = 0.03
-_WANDER = 2e-4
+_SKEW_DRIFT = 2e-4
 """How far a known skew may move, with temperature."""
 _LATE_S = 1.0
 _SETTLED_AFTER_S = 30
@@ -22,7 +22,7 @@ _REMEMBERED = 64
 
 @dataclass
 class UptimeClock:
-    """Plain fields, so that it is stored as JSON with the data that it timed."""
+    """The map from one device's uptime to Unix time. Its fields are stored as JSON."""
 
     offset_s: float | None = None
     skew: float | None = None
@@ -35,14 +35,14 @@ class UptimeClock:
 
     @property
     def stretch(self) -> float:
-        """Real seconds in one of the device's."""
+        """The real seconds in one of the device's seconds."""
         return 1 + (self.skew or 0)
 
     def unix(self, uptime_s: float) -> float:
         return (self.offset_s or 0) + uptime_s * self.stretch
 
     def observe(self, uptime_s: float, arrival: float, checksum: int) -> None:
-        """`uptime_s` is that of the message's last sample."""
+        """Update the map with one message, whose last sample was taken at `uptime_s`."""
         if checksum in self.recent:
             raise Repeated
         self.recent = [*self.recent[1 - _REMEMBERED :], checksum]
@@ -64,8 +64,8 @@ class UptimeClock:
 
     def _follow(self, uptime_s: float, arrival: float) -> None:
         late_s = arrival - self.unix(uptime_s)
-        doubt = _MAX_SKEW if self.skew is None else _WANDER
-        allowed_s = _LATE_S + doubt * (uptime_s - self.hull[-1][0])
+        skew_uncertainty = _MAX_SKEW if self.skew is None else _SKEW_DRIFT
+        allowed_s = _LATE_S + skew_uncertainty * (uptime_s - self.hull[-1][0])
         since_s, then_s = self.late_since or (uptime_s, late_s)
         if late_s < -allowed_s:
             self._anchor(uptime_s, arrival)

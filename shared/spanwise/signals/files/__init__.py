@@ -1,4 +1,4 @@
-"""Logger files, read in their own units: as a stream of blocks, or whole."""
+"""Reads logger files in their own units: as a stream of blocks, or whole."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +18,7 @@ __all__ = ["Block", "Options", "read_blocks", "read_record", "read_records", "wr
 def read_blocks(
     path: Path, options: Options | None = None, notify: Notify = log_notice
 ) -> Iterator[Block]:
-    """The file in order. `notify` hears what was assumed or left out."""
+    """Yield the file's blocks in order. `notify` is told what was assumed or left out."""
     source = Source(Path(path), options or Options(), notify)
     found = False
     for block in formats.blocks(source):
@@ -39,7 +39,7 @@ def read_blocks(
 def read_records(
     path: Path, options: Options | None = None, notify: Notify = log_notice
 ) -> Iterator[Record]:
-    """Evenly sampled runs of a bounded size, split at the file's gaps."""
+    """Yield evenly sampled runs of a bounded size, split at the file's gaps."""
     for block in read_blocks(path, options, notify):
         yield from block.records()
 
@@ -51,7 +51,7 @@ def read_record(
     options: Options | None = None,
     notify: Notify = log_notice,
 ) -> Record:
-    """The whole file on one clock, with NaN in its gaps."""
+    """Return the whole file on one clock, with NaN in its gaps."""
     options = options or Options()
     if rate_hz is not None:
         options = replace(options, rate_hz=rate_hz)

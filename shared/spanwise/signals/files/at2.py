@@ -1,4 +1,4 @@
-"""PEER strong-motion records: four lines of header, then the values, several to a line."""
+"""Reads PEER strong-motion records: four lines of header, then the values, several to a line."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What every reader yields: rows of channels that share a clock, and their even grid."""
+"""The block that every reader yields, and its conversion to evenly sampled records."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,12 +11,13 @@ from spanwise.signals.files.source import Source
 from spanwise.signals.types import Record
 
 BLOCK_VALUES = 1 << 20
+MAX_PADDING_VALUES = 50_000_000
 STEP_TOLERANCE = 0.6  # of a step: stamps rounded to milliseconds jitter by half of one at 500 Hz
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """`samples` is (channels, rows) in the file's own units, and NaN where missing.
+    """Rows that share a clock. `samples` is (channels, rows) in the file's units; NaN is missing.
 
     `t` is each row's time: Unix seconds if `dated`, or else seconds on the file's own clock. Rows
     are in the file's order, so they may have gaps or repeat; `rate_hz` is their usual rate.
@@ -36,7 +37,7 @@ class Block:
         return replace(self, t=self.t[order], samples=self.samples[:, order])
 
     def records(self) -> Iterator[Record]:
-        """Evenly sampled runs, split at each gap and repeat. No row is dropped or moved far."""
+        """Yield evenly sampled runs, split at gaps and repeats. No row is dropped or moved far."""
         block = self.in_order()
         breaks = np.flatnonzero(np.abs(np.diff(block.t) * self.rate_hz - 1) > STEP_TOLERANCE) + 1
         for first, last in pairwise([0, *breaks, len(block.t)]):
@@ -62,7 +63,7 @@ def even_blocks(
     units: Sequence[str],
     samples: np.ndarray,
 ) -> Iterator[Block]:
-    """Evenly sampled (channels, rows), in blocks of a bounded size."""
+    """Yield evenly sampled (channels, rows) as blocks of a bounded size."""
     rows = max(1, BLOCK_VALUES // len(channels))
     for first in range(0, samples.shape[1], rows):
         part = np.array(samples[:, first : first + rows], dtype=np.float64)
@@ -80,9 +81,6 @@ def distinct(names: Sequence[str]) -> list[str]:
             unique = f"{name} #{taken[name]}"
         taken[unique] = 1
     return list(taken)
-
-
-MAX_PADDING_VALUES = 50_000_000
 
 
 def on_one_grid(blocks: list[Block], source: Source) -> Record:

@@ -1,4 +1,4 @@
-"""HBM catman ASCII: a preamble, a block of channel details, then the values.
+"""Reads HBM catman ASCII: a preamble, a block of channel details, then the values.
 
 Each device has a time column of its own, which serves the channels that follow it.
 """
@@ -53,6 +53,6 @@ def blocks(source: Source) -> Iterator[Block]:
 
 
 def _detail(header: Rows, key: str, width: int) -> list[str]:
-    """Each channel's value in the row of `key = value` cells."""
+    """Return each channel's value in the row of `key = value` cells."""
     row = next((row for row in header if row and re.match(rf"{key} *=", row[0])), [])
     return [cell.partition("=")[2].strip() for cell in (row + [""] * width)[:width]]

@@ -1,4 +1,4 @@
-"""Each row's time and the sampling rate, from whatever clock a table has."""
+"""Finds each row's time and the sampling rate, from whatever clock a table has."""
 
 import math
 import re
@@ -17,7 +17,7 @@ EXCEL_UNIX_DAY = 25_569
 
 
 def usual_rate(t: np.ndarray) -> float | None:
-    """The rate between gaps, as the roundest number that the stamps' precision allows."""
+    """Return the rate between gaps, as the roundest number that the stamps' precision allows."""
     steps = np.abs(np.diff(t))
     if not len(steps := steps[steps > 0]):
         return None
@@ -38,7 +38,7 @@ def _roundest(step_s: float, doubt: float) -> float:
 
 
 class NumericClock:
-    """Reads a column of numbers as time: elapsed, Unix, YYYYMMDDhhmmss, or Excel's days."""
+    """A reader of numbers as time: elapsed, Unix, YYYYMMDDhhmmss, or Excel's days."""
 
     def __init__(self, source: Source, name: str, unit: str, first: np.ndarray) -> None:
         self.source = source
@@ -93,7 +93,7 @@ class NumericClock:
 
 
 class RowClock:
-    """Settles the rate on a table's first rows, and gives times to rows that have none."""
+    """A table's clock, which takes its rate from the first rows and times rows that have none."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -128,7 +128,7 @@ class RowClock:
     def _unrounded(
         self, t: np.ndarray, steps: np.ndarray, samples: np.ndarray
     ) -> np.ndarray | None:
-        """Times saved to a few significant digits begin to repeat, though the clock runs true."""
+        """Return even times where stamps saved to few significant digits repeat, or else None."""
         repeats = np.flatnonzero(steps == 0)
         if len(repeats) < 10 or np.count_nonzero(steps > 0.9 * steps.max()) < 10:
             return None  # the largest step is a gap, and not the last digit
@@ -149,7 +149,7 @@ class RowClock:
         return even
 
     def _between_ticks(self, t: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
-        """Stamped in milliseconds, 800 Hz steps by 1, 1, 1, 2: not 1 kHz with rows lost."""
+        """Return even times for coarse stamps: in ms, 800 Hz steps by 1, 1, 1, 2 with no loss."""
         if len(t) < 20 or not 0 < 1.5 * (tick_s := steps.min()) < steps.max() < 2.5 * tick_s:
             return None
         even, step_s = np.linspace(t[0], t[-1], len(t), retstep=True)

@@ -1,4 +1,4 @@
-"""Which columns of a table are its clock, whole or in parts, and which its channels."""
+"""Decides which columns of a table are its clock, whole or in parts, and which its channels."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,92 +23,6 @@ _PARTS = {
     "millisecond": ("milliseconds?|msec|ms", 1000),
 }
 DATE_PARTS = ("year", "month", "day", "day of year")
-
-
-def find_parts(
-    names: Sequence[str], values: Mapping[int, np.ndarray], dated: bool
-) -> dict[str, int]:
-    """The column of each part. `dated` is whether another column gives the date as text."""
-    # A minimum and millimetres are spelt like minutes.
-    measured = {"min": "max" in names, "mm": "hh" not in names and "dd" not in names}
-    free = [index for index in values if not measured.get(names[index])]
-    found: dict[str, int] = {}
-    for part in _PARTS:
-        if fitting := [i for i in free if _is_named(part, names[i]) and _holds(part, values[i])]:
-            found[part] = fitting[0]
-            free.remove(fitting[0])
-    if "day" in found and not any(_is_named("month", name) for name in names):
-        found.setdefault("day of year", found.pop("day"))
-    date = _leading(found, "year", "month", "day")
-    if len(date) < 3:
-        date = _leading(found, "year", "day of year") if "day of year" in found else []
-    hours = ["hhmm"] if "hhmm" in found else ["hour", "minute"]
-    clock = _leading(found, *hours, "second", "millisecond")
-    if clock == ["hour"] and not (date or dated):
-        return {}  # a count of hours
-    return {part: found[part] for part in date + clock}
-
-
-def _is_named(part: str, name: str) -> bool:
-    return bool(re.fullmatch(_PARTS[part][0], name))
-
-
-def _holds(part: str, values: np.ndarray) -> bool:
-    """In most rows, since some may be totals."""
-    known = values[~np.isnan(values)]
-    whole = (known % 1 == 0) | (part == "second")
-    fits = whole & (known >= 0) & (known < _PARTS[part][1])
-    return int(fits.sum()) > 0.8 * len(known)
-
-
-def _leading(found: Mapping[str, int], *parts: str) -> list[str]:
-    """A part means nothing without the larger ones."""
-    return list(parts[: next((n for n, part in enumerate(parts) if part not in found), None)])
-
-
-def with_parts(stamps: list[pa.Array], parts: Mapping[str, np.ndarray]) -> list[pa.Array]:
-    """The parts as text: a date before the `stamps`, and a time of day after them."""
-    date = [_date(parts)] if "year" in parts else []
-    clock = [_clock(parts)] if parts.keys() & {"hour", "hhmm"} else []
-    return [*date, *stamps, *clock]
-
-
-def _date(parts: Mapping[str, np.ndarray]) -> pa.Array:
-    year = parts["year"]
-    year = year + np.select([year < 70, year < 100], [2000, 1900])
-    if "month" in parts:
-        return _written("-", year, parts["month"], parts["day"])
-    day = parts["day of year"]
-    new_year = (np.nan_to_num(year) - 1970).astype("datetime64[Y]")
-    date = new_year + (np.nan_to_num(day) - 1).astype("timedelta64[D]")
-    month = date.astype("datetime64[M]")
-    # A day outside its year is written as it is, so that it is refused by name.
-    inside = date.astype("datetime64[Y]") == new_year
-    day = np.where(inside, (date - month).astype(int) + 1, day)
-    return _written("-", year, np.where(inside, month.astype(int) % 12 + 1, 0), day)
-
-
-def _clock(parts: Mapping[str, np.ndarray]) -> pa.Array:
-    if "hhmm" in parts:
-        hour, minute = np.divmod(parts["hhmm"], 100)
-    else:
-        hour, minute = parts["hour"], parts.get("minute", 0 * parts["hour"])
-    second = parts.get("second", 0 * hour) + parts.get("millisecond", 0) / 1000
-    return _written(":", hour, minute, np.round(second, 6))
-
-
-def _written(mark: str, *columns: np.ndarray) -> pa.Array:
-    """Null where a part is missing."""
-    import pyarrow.compute as pc
-
-    texts = []
-    for column in columns:
-        coded = pa.array(column, from_pandas=True).dictionary_encode()
-        distinct = [f"{n:09.6f}".rstrip("0").rstrip(".") for n in coded.dictionary.to_pylist()]
-        texts.append(pa.array(distinct, pa.string()).take(coded.indices))
-    return pc.binary_join_element_wise(*texts, mark)
-
-
 SECONDS_PER = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "sek"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
@@ -131,6 +45,8 @@ _REMARKS = re.compile(r"(comments?|notes?|remarks?|events?|status|kommentar|beme
 
 @dataclass
 class Columns:
+    """The indexes of a table's columns, by their use."""
+
     channels: list[int] = field(default_factory=list)
     stamps: list[int] = field(default_factory=list)
     """One column of dates and times, or one of each."""
@@ -145,19 +61,22 @@ class Columns:
 
 
 def words(name: str) -> str:
-    """`time_ms`, `Time/ms` and `timeMs` are all `time ms`."""
+    """Return a title as lower-case words: `time_ms`, `Time/ms` and `timeMs` give `time ms`."""
     return re.sub(r"[_/]|(?<=[a-z])(?=[MU]s$)", " ", name).lower().strip()
 
 
 def choose_columns(
     layout: TableLayout, examples: list[str], values: dict[int, np.ndarray], source: Source
 ) -> Columns:
-    """`examples` is a filled cell of each column; `values` has the first rows of the numeric."""
+    """Return the use of each column.
+
+    `examples` has a filled cell of each column, and `values` the first rows of the numeric ones.
+    """
     columns = Columns(stamps=_stamp_columns(layout, examples))
     stamps = [examples[index] for index in columns.stamps]
     has_date = any(not _TIME_OF_DAY.match(stamp) for stamp in stamps)
     has_clock = any(":" in stamp for stamp in stamps)
-    parts = find_parts(list(map(words, layout.names)), values, has_date)
+    parts = _find_parts(list(map(words, layout.names)), values, has_date)
     for index, kind in enumerate(layout.kinds):
         name, unit = words(layout.names[index]), layout.units[index].lower()
         if index not in layout.only or index in parts.values():
@@ -216,3 +135,87 @@ def _is_counter(name: str, unit: str, steps: np.ndarray) -> bool:
     if _COUNTER.fullmatch(name):
         return bool(np.mean(steps == 1) >= 0.8)
     return bool(len(steps) >= 100 and np.mean(steps == 1) >= 0.99)
+
+
+def _find_parts(
+    names: Sequence[str], values: Mapping[int, np.ndarray], dated: bool
+) -> dict[str, int]:
+    """Return the column of each part of the time. `dated` is whether a date is given as text."""
+    # A minimum and millimetres are spelt like minutes.
+    measured = {"min": "max" in names, "mm": "hh" not in names and "dd" not in names}
+    free = [index for index in values if not measured.get(names[index])]
+    found: dict[str, int] = {}
+    for part in _PARTS:
+        if fitting := [i for i in free if _is_named(part, names[i]) and _holds(part, values[i])]:
+            found[part] = fitting[0]
+            free.remove(fitting[0])
+    if "day" in found and not any(_is_named("month", name) for name in names):
+        found.setdefault("day of year", found.pop("day"))
+    date = _leading(found, "year", "month", "day")
+    if len(date) < 3:
+        date = _leading(found, "year", "day of year") if "day of year" in found else []
+    hours = ["hhmm"] if "hhmm" in found else ["hour", "minute"]
+    clock = _leading(found, *hours, "second", "millisecond")
+    if clock == ["hour"] and not (date or dated):
+        return {}  # a count of hours
+    return {part: found[part] for part in date + clock}
+
+
+def _is_named(part: str, name: str) -> bool:
+    return bool(re.fullmatch(_PARTS[part][0], name))
+
+
+def _holds(part: str, values: np.ndarray) -> bool:
+    """Whether most values fit the part. Some rows may be totals."""
+    known = values[~np.isnan(values)]
+    whole = (known % 1 == 0) | (part == "second")
+    fits = whole & (known >= 0) & (known < _PARTS[part][1])
+    return int(fits.sum()) > 0.8 * len(known)
+
+
+def _leading(found: Mapping[str, int], *parts: str) -> list[str]:
+    """Return the parts up to the first that is absent: each needs the larger ones."""
+    return list(parts[: next((n for n, part in enumerate(parts) if part not in found), None)])
+
+
+def with_parts(stamps: list[pa.Array], parts: Mapping[str, np.ndarray]) -> list[pa.Array]:
+    """Return the parts as text: a date before the `stamps`, and a time of day after them."""
+    date = [_date(parts)] if "year" in parts else []
+    clock = [_clock(parts)] if parts.keys() & {"hour", "hhmm"} else []
+    return [*date, *stamps, *clock]
+
+
+def _date(parts: Mapping[str, np.ndarray]) -> pa.Array:
+    year = parts["year"]
+    year = year + np.select([year < 70, year < 100], [2000, 1900])
+    if "month" in parts:
+        return _joined_text("-", year, parts["month"], parts["day"])
+    day = parts["day of year"]
+    new_year = (np.nan_to_num(year) - 1970).astype("datetime64[Y]")
+    date = new_year + (np.nan_to_num(day) - 1).astype("timedelta64[D]")
+    month = date.astype("datetime64[M]")
+    # A day outside its year is written as it is, so that it is refused by name.
+    inside = date.astype("datetime64[Y]") == new_year
+    day = np.where(inside, (date - month).astype(int) + 1, day)
+    return _joined_text("-", year, np.where(inside, month.astype(int) % 12 + 1, 0), day)
+
+
+def _clock(parts: Mapping[str, np.ndarray]) -> pa.Array:
+    if "hhmm" in parts:
+        hour, minute = np.divmod(parts["hhmm"], 100)
+    else:
+        hour, minute = parts["hour"], parts.get("minute", 0 * parts["hour"])
+    second = parts.get("second", 0 * hour) + parts.get("millisecond", 0) / 1000
+    return _joined_text(":", hour, minute, np.round(second, 6))
+
+
+def _joined_text(mark: str, *columns: np.ndarray) -> pa.Array:
+    """Return the columns as text joined by `mark`, and null where a part is missing."""
+    import pyarrow.compute as pc
+
+    texts = []
+    for column in columns:
+        coded = pa.array(column, from_pandas=True).dictionary_encode()
+        distinct = [f"{n:09.6f}".rstrip("0").rstrip(".") for n in coded.dictionary.to_pylist()]
+        texts.append(pa.array(distinct, pa.string()).take(coded.indices))
+    return pc.binary_join_element_wise(*texts, mark)

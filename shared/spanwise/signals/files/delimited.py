@@ -1,4 +1,4 @@
-"""CSV and its kin. Arrow parses the plain stretches, and `Table.batch` the rest."""
+"""Reads CSV and similar text. Arrow parses the plain stretches, and `Table.batch` the rest."""
 
 import csv
 import io
@@ -48,7 +48,7 @@ def table_blocks(
 
 
 def find_delimiter(lines: list[str]) -> str:
-    """The one that cuts the later lines into the largest share of values."""
+    """Return the delimiter that cuts the later lines into the largest share of values."""
     lines = [line[:50_000] for line in lines if line.strip()]
     first = max(len(lines) // 2, len(lines) - 10)
     while first and sum(line.count('"') for line in lines[:first]) % 2:  # inside a quoted cell
@@ -67,7 +67,7 @@ def find_delimiter(lines: list[str]) -> str:
 
 
 def split_rows(lines: list[str], delimiter: str) -> Rows:
-    """One row for each line, so that a row's index is its line's."""
+    """Return one row for each line, so that a row's index is its line's."""
     if delimiter == " ":
         lines = [" ".join(line.split()) for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -78,7 +78,7 @@ def split_rows(lines: list[str], delimiter: str) -> Rows:
 
 
 def _is_one_column_with_commas(layout: TableLayout, rows: Rows) -> bool:
-    """One name above `0,25`."""
+    """Whether there is one name above values such as `0,25`."""
     body = [row for row in rows[layout.first_row :] if row]
     return (
         bool(layout.header)
@@ -88,7 +88,7 @@ def _is_one_column_with_commas(layout: TableLayout, rows: Rows) -> bool:
 
 
 def _with_spaced_titles(rows: Rows, lines: list[str], layout: TableLayout) -> Rows:
-    """Where spaces separate the columns, the one in `deck (g)` does not."""
+    """Return the rows with titles such as `deck (g)` whole, where spaces separate columns."""
     title = r'"[^"]*"|[^\s#]\S*(?: [(\[][^)\]]*[)\]])?'
     above = [re.findall(title, line) for line in lines[: layout.first_row]]
     for index, row in enumerate(above):
@@ -112,13 +112,13 @@ def _batches(table: Table, width: int) -> Iterator[RowBatch]:
 
 
 def _is_cut(table: Table, last_line: bytes, width: int) -> bool:
-    """As a power cut leaves it: the last of its numbers may have lost digits."""
+    """Whether the last line is cut short, as by a power cut, and so may have lost digits."""
     row = split_rows([last_line.decode()], table.delimiter)[0]
     return len(row) <= min(width - 1, max(table.columns.numbers)) and bool(row and row[0].strip())
 
 
 def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[RowBatch, int]]:
-    """Batches and their numbers of lines. Halving keeps one odd row from slowing a whole chunk."""
+    """Yield batches and their numbers of lines. Halving keeps one odd row from slowing a chunk."""
     try:
         batch = _plain(table, chunk, width)
     except (pa.ArrowInvalid, pa.ArrowKeyError):

@@ -1,4 +1,4 @@
-"""Workbooks: xlsx, xls, xlsb and ods, through calamine."""
+"""Reads xlsx, xls, xlsb and ods workbooks, through calamine."""
 
 import zipfile
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def blocks(source: Source) -> Iterator[Block]:
 def _choose_sheet(
     workbook: CalamineWorkbook, source: Source
 ) -> tuple[CalamineSheet, TableLayout, Rows]:
-    """The sheet that was asked for, or the one that holds the data, beside notes and summaries."""
+    """Return the sheet that was asked for, or else the one that holds the data."""
     names = [s.name for s in workbook.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     if (wanted := source.options.sheet) is not None:
         names = [name for name in workbook.sheet_names if name.casefold() == wanted.casefold()]

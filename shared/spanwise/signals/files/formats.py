@@ -35,7 +35,7 @@ SUFFIXES = {suffix for format in FORMATS for suffix in format.suffixes}
 
 
 def format_of(source: Source) -> Format:
-    """By the first bytes, since loggers share suffixes such as .dat; then by the suffix."""
+    """Return a file's format by its first bytes, then by its suffix, which loggers may share."""
     try:
         with source.path.open("rb") as file:
             head = file.read(1024)

@@ -11,7 +11,10 @@ from spanwise.signals.files.block import distinct
 from spanwise.signals.files.source import Source
 
 Kind = Literal["number", "stamp", "text", "missing"]
+Rows = list[list[str]]
 
+MAX_COLUMNS = 10_000
+_UNANIMOUS = 25
 MISSING = {
     *("", "-", "--", "---", "—", "–", "?", "nan", "-nan", "na", "n/a", "n.a.", "null", "none"),
     *("nat", "inf", "+inf", "-inf", "infinity", "-infinity", "∞", "err", "error", "overflow"),
@@ -30,77 +33,6 @@ _DATE = (
 )
 _CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:[A-Z]{1,4})?(?:[-+]\d\d:?\d*)?"
 _STAMP = re.compile(rf"(?:{_DATE})(?:[ T_,-]+{_CLOCK})?|{_CLOCK}")
-
-
-def tidy(cell: str) -> str:
-    """Plain digits and signs: full-width forms, a typeset minus, and accountants' negatives."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
-    cell = cell.strip(" \t\r\n\0\x1a")
-    if cell.endswith((")", "-")) and (match := re.fullmatch(r"\(([\d., ]+)\)|([\d., ]+)-", cell)):
-        return f"-{match[1] or match[2]}"
-    return cell
-
-
-def kind_of(cell: str) -> Kind:
-    if _PLAIN.fullmatch(cell):
-        return "number"
-    cell = tidy(cell)
-    if cell.lower() in MISSING:
-        return "missing"
-    if _NUMBER.fullmatch(cell):
-        return "number"
-    return "stamp" if _STAMP.fullmatch(cell) else "text"
-
-
-def to_number(cell: str, decimal: str) -> float:
-    """NaN for a mark of no value, and ValueError for anything else that is no number."""
-    if decimal == "." and _PLAIN.fullmatch(cell):
-        return float(cell)
-    cell = tidy(cell)
-    if cell.lower() in MISSING:
-        return float("nan")
-    if _GROUPS[decimal].fullmatch(cell):
-        cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
-    if not _NUMBER.fullmatch(cell) or (decimal == "," and "." in cell and "e" not in cell):
-        raise ValueError(cell)
-    return float(cell.replace(decimal, ".").lower().replace("d", "e"))
-
-
-def decimal_mark(cells: Iterable[str], delimiter: str, source: Source) -> str | None:
-    """The mark that the numbers prove, or None if all are whole. A sheet has no delimiter."""
-    if source.options.decimal:
-        return source.options.decimal
-    votes = {".": 0, ",": 0}
-    unsure = ""
-    # A sheet's own numbers come with an exponent, and say nothing of those that were typed as text.
-    typed = (cell for cell in cells if not cell.isdigit() and (delimiter or "e" not in cell))
-    for cell in map(tidy, typed):
-        marks = [mark for mark in cell if mark in votes]
-        if not marks or not _NUMBER.fullmatch(cell):
-            continue
-        if _EITHER.fullmatch(cell):
-            unsure = cell
-        elif marks.count(marks[-1]) > 1:
-            votes["." if marks[-1] == "," else ","] += 1
-        else:
-            votes[marks[-1]] += 1
-        if abs(votes["."] - votes[","]) > _DECISIVE_VOTES:
-            break
-    if any(votes.values()):
-        return max(votes, key=lambda mark: votes[mark])
-    if "," in unsure and delimiter != ";":
-        raise source.error(
-            f"the comma in {unsure!r} may mark decimals or thousands: "
-            "give --decimal , or --decimal ."
-        )
-    return ("," if "," in unsure else ".") if unsure else None
-
-
-Rows = list[list[str]]
-MAX_COLUMNS = 10_000
-_UNANIMOUS = 25
-
 _TITLE = re.compile(r"(.*?)\s*(?:[(（]((?:[^()]|\([^()]*\))*)[)）]|\[([^\[\]]*)\])")
 _BASE_UNIT = (
     r"(?:[kMmcµμun]?(?:m|s|g|V|A|N|Pa|Hz|rad|ε|e|strain|l|L|W|bar)|sec|min|h|d|gal|in|ft|psi|kips?"
@@ -111,6 +43,8 @@ _UNIT = re.compile(rf"[(\[].*[)\]]|{_BASE_UNIT}(?:[/*·]{_BASE_UNIT}|\^?-?[23²�
 
 @dataclass
 class TableLayout:
+    """Where a table's values start, and each column's name, unit and kind of cell."""
+
     first_row: int
     names: list[str]
     units: list[str]
@@ -128,7 +62,7 @@ def column_kinds(rows: Rows, width: int) -> list[Kind]:
 
 
 def _kind_of_most(cells: Iterable[str]) -> Kind:
-    """On a tie, a value. A long run of values with nothing else among them settles it."""
+    """Return the commonest kind, a value on a tie. A long run of one kind settles it early."""
     counts: dict[Kind, int] = {"stamp": 0, "number": 0, "text": 0}
     for kind in map(kind_of, cells):
         if kind != "missing":
@@ -159,7 +93,7 @@ def find_layout(rows: Rows, source: Source) -> TableLayout:
 
 
 def split_title(title: str) -> tuple[str, str]:
-    """`deck (cm/s2)` or `deck [cm/s2]` as a name and a unit."""
+    """Return `deck (cm/s2)` or `deck [cm/s2]` as a name and a unit."""
     title = re.sub(r"^'(?=[-=+@])", "", " ".join(title.split()))
     match = _TITLE.fullmatch(title) if len(title) < 500 else None
     if not match or not match[1]:
@@ -227,12 +161,12 @@ def _is_units(row: list[str]) -> bool:
 
 
 def _are_axes(cells: list[str]) -> bool:
-    """Names such as A, E and N are spelt like units."""
+    """Whether the cells are names such as A, E and N, which are spelt like units."""
     return len(cells) > 1 and sum(len(c) == 1 and c.isupper() for c in cells) >= len(cells) - 1 > 1
 
 
 def _with_groups(groups: list[str], titles: list[str]) -> list[str]:
-    """Where names repeat under merged cells, the upper row tells them apart."""
+    """Return the titles, with repeated ones prefixed by the merged cell above them."""
     counts = Counter(titles)
     group, joined = "", []
     for above, title in zip(groups + [""] * len(titles), titles, strict=False):
@@ -243,3 +177,68 @@ def _with_groups(groups: list[str], titles: list[str]) -> list[str]:
 
 def channel_names(layout: TableLayout, columns: list[int]) -> tuple[str, ...]:
     return tuple(distinct([layout.names[i] or f"column {i + 1}" for i in columns]))
+
+
+def tidy(cell: str) -> str:
+    """Return a cell with plain digits and signs, for full-width, typeset or accountants' forms."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    cell = cell.strip(" \t\r\n\0\x1a")
+    if cell.endswith((")", "-")) and (match := re.fullmatch(r"\(([\d., ]+)\)|([\d., ]+)-", cell)):
+        return f"-{match[1] or match[2]}"
+    return cell
+
+
+def kind_of(cell: str) -> Kind:
+    if _PLAIN.fullmatch(cell):
+        return "number"
+    cell = tidy(cell)
+    if cell.lower() in MISSING:
+        return "missing"
+    if _NUMBER.fullmatch(cell):
+        return "number"
+    return "stamp" if _STAMP.fullmatch(cell) else "text"
+
+
+def to_number(cell: str, decimal: str) -> float:
+    """Return a cell's number, NaN for a mark of no value, or else raise ValueError."""
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
+    cell = tidy(cell)
+    if cell.lower() in MISSING:
+        return float("nan")
+    if _GROUPS[decimal].fullmatch(cell):
+        cell = re.sub(rf"[^-+\d{decimal}]", "", cell)
+    if not _NUMBER.fullmatch(cell) or (decimal == "," and "." in cell and "e" not in cell):
+        raise ValueError(cell)
+    return float(cell.replace(decimal, ".").lower().replace("d", "e"))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str, source: Source) -> str | None:
+    """Return the numbers' decimal mark, or None if all are whole. A sheet has no delimiter."""
+    if source.options.decimal:
+        return source.options.decimal
+    votes = {".": 0, ",": 0}
+    unsure = ""
+    # A sheet's own numbers come with an exponent, and say nothing of those that were typed as text.
+    typed = (cell for cell in cells if not cell.isdigit() and (delimiter or "e" not in cell))
+    for cell in map(tidy, typed):
+        marks = [mark for mark in cell if mark in votes]
+        if not marks or not _NUMBER.fullmatch(cell):
+            continue
+        if _EITHER.fullmatch(cell):
+            unsure = cell
+        elif marks.count(marks[-1]) > 1:
+            votes["." if marks[-1] == "," else ","] += 1
+        else:
+            votes[marks[-1]] += 1
+        if abs(votes["."] - votes[","]) > _DECISIVE_VOTES:
+            break
+    if any(votes.values()):
+        return max(votes, key=lambda mark: votes[mark])
+    if "," in unsure and delimiter != ";":
+        raise source.error(
+            f"the comma in {unsure!r} may mark decimals or thousands: "
+            "give --decimal , or --decimal ."
+        )
+    return ("," if "," in unsure else ".") if unsure else None

@@ -1,4 +1,4 @@
-"""LabVIEW measurement files, through lvm_read."""
+"""Reads LabVIEW measurement files, through lvm_read."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def blocks(source: Source) -> Iterator[Block]:
 
 
 def _pieces(source: Source) -> Iterator[tuple[list[str], list[str], int]]:
-    """Rows a batch at a time, each with the file's and its segment's header, and its place."""
+    """Yield batches of rows, each with the file's and its segment's header, and its place."""
     with open_text(source) as file:
         lines = (line.rstrip(" \n") for line in file if line.strip())
         top = list(takewhile(lambda line: not line.startswith("***End_of_Header"), lines))
@@ -65,7 +65,7 @@ def _segment(
     names = distinct([titles[column] for column in columns])
 
     def detail(key: str, channel: int, default: Any = "") -> Any:
-        """Details line up with the columns, or with the channels."""
+        """Return a channel's header value. Values line up with the columns or the channels."""
         values = [value for value in segment.get(key, ()) if value == value and value != ""]
         if len(values) == len(columns):
             return values[channel]

@@ -1,4 +1,4 @@
-"""MATLAB files: vectors and matrices, also inside structs, with a rate or a time vector."""
+"""Reads MATLAB vectors and matrices, also inside structs, with a rate or a time vector."""
 
 import math
 from collections.abc import Iterator, Mapping

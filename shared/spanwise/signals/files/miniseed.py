@@ -1,4 +1,4 @@
-"""miniSEED 2 and 3, through libmseed. Samples are the digitiser's counts."""
+"""Reads miniSEED 2 and 3, through libmseed. Samples are the digitiser's counts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

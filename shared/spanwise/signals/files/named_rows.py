@@ -1,4 +1,4 @@
-"""Small tables of text with named columns, such as a manifest."""
+"""Reads small tables of text with named columns, such as a manifest."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from spanwise.signals.files.source import HEAD_LINES, Source, open_text
 
 
 def read_named_rows(path: Path, required: str) -> list[tuple[int, dict[str, str]]]:
-    """Each row's line and cells, under the first line that names the `required` column."""
+    """Return each row's line and cells, under the first line that names the `required` column."""
     source = Source(path)
     with open_text(source) as file:
         lines = file.readlines()

@@ -1,4 +1,4 @@
-"""A file to read, its text, and the options that say what the file may not."""
+"""A file to read, the user's options for it, and its text in lines or chunks."""
 
 import importlib
 import logging
@@ -18,10 +18,15 @@ from spanwise.errors import BadInput
 Notify = Callable[[str], None]
 log_notice: Notify = logging.getLogger("spanwise.files").info
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what loggers and spreadsheets save, strictest first
+HEAD_LINES = 400
+MAX_LINE_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 23
+
 
 @dataclass(frozen=True)
 class Options:
-    """Each is needed only where a file is silent or ambiguous, and the error then names it."""
+    """What a user says of a file. Each is needed only where an error asks for it."""
 
     rate_hz: float | None = None
     date_order: str | None = None
@@ -52,15 +57,17 @@ class Options:
 
 @dataclass
 class Source:
+    """A file to read, with its options and where to send notices about it."""
+
     path: Path
     options: Options = field(default_factory=Options)
     notify: Notify = log_notice
-    _told: set[str] = field(default_factory=set)
+    _notified: set[str] = field(default_factory=set)
 
     def notice(self, message: str, kind: str | None = None) -> None:
         """Say what was assumed or left out, once for each kind of thing."""
-        if (kind or message) not in self._told:
-            self._told.add(kind or message)
+        if (kind or message) not in self._notified:
+            self._notified.add(kind or message)
             self.notify(f"{self.path.name}: {message}")
 
     def error(self, message: str) -> BadInput:
@@ -74,7 +81,7 @@ class Source:
             raise self.error(f"reading it needs {name}: pip install 'spanwise[formats]'") from None
 
     def rate(self, stated_hz: float | None) -> float:
-        """The rate that the file states or, failing that, the one that its owner gave."""
+        """Return the rate that the file states or, failing that, the one that its owner gave."""
         given_hz = self.options.rate_hz
         if stated_hz is None or not 0 < stated_hz < math.inf:
             if given_hz is None:
@@ -85,12 +92,6 @@ class Source:
                 f"its own clock gives {stated_hz:.6g} Hz, not {given_hz:g} Hz: leave out --rate"
             )
         return float(given_hz or stated_hz)
-
-
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what loggers and spreadsheets save, strictest first
-HEAD_LINES = 400
-MAX_LINE_BYTES = 1 << 20
-CHUNK_BYTES = 1 << 23
 
 
 def open_text(source: Source) -> TextIO:
@@ -120,7 +121,7 @@ def head_lines(source: Source) -> list[str]:
 
 
 def chunks(source: Source, skip_lines: int) -> Iterator[bytes]:
-    """UTF-8 in pieces that end with a line, after the first `skip_lines`."""
+    """Yield UTF-8 in pieces that end with a line, after the first `skip_lines`."""
     rest = b""
     with open_text(source) as file:
         for _ in range(skip_lines):
@@ -137,7 +138,7 @@ def chunks(source: Source, skip_lines: int) -> Iterator[bytes]:
 
 
 def line_end(data: bytes, limit: int) -> int:
-    """Where the last whole row before `limit` ends. A quoted cell may hold line breaks."""
+    """Return where the last whole row before `limit` ends. A quoted cell may hold line breaks."""
     end = last = data.rfind(b"\n", 0, limit) + 1
     if b'"' not in data:
         return end

@@ -1,4 +1,4 @@
-"""Dates and times of day, as text, to Unix seconds."""
+"""Converts dates and times of day from text to Unix seconds."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ _MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
 
 
 def to_utc(local_s: np.ndarray, source: Source, after: float = -np.inf) -> np.ndarray:
-    """Wall-clock seconds as Unix seconds. The hour that autumn repeats is told by its order."""
+    """Return wall-clock seconds as Unix seconds. Order tells the hour that autumn repeats."""
     zone = source.options.time_zone
     if zone is None:
         source.notice("its times have no zone and are read as UTC; --time-zone says otherwise")
@@ -47,7 +47,7 @@ def to_utc(local_s: np.ndarray, source: Source, after: float = -np.inf) -> np.nd
 
 
 def moment(text: str, source: Source, order: str | None = "ymd") -> float | None:
-    """One stamp from a header, whose format fixes the order of its date."""
+    """Return a header's timestamp as Unix seconds, or None if it gives no date."""
     cells = pa.array([text.strip()])
     stamps = Stamps(source, lambda: [cells], order)
     seconds = float(stamps.seconds(cells)[0])
@@ -55,7 +55,7 @@ def moment(text: str, source: Source, order: str | None = "ymd") -> float | None
 
 
 class Stamps:
-    """Reads one column, a batch at a time. `whole` reads it again, to settle the date order."""
+    """A reader of one column of timestamps. `whole` reads it again, to settle the date order."""
 
     def __init__(
         self, source: Source, whole: Callable[[], Iterable[pa.Array]], order: str | None = None
@@ -66,7 +66,7 @@ class Stamps:
         self._last = -np.inf
 
     def seconds(self, cells: pa.Array) -> np.ndarray:
-        """NaN where a cell is no time."""
+        """Return each cell's time in seconds, and NaN where a cell is no time."""
         seconds, zoned = self._iso(cells) or self._any_style(cells)
         if not self.dated:
             seconds = self._past_midnight(seconds)
@@ -78,7 +78,7 @@ class Stamps:
         return seconds
 
     def from_digits(self, numbers: np.ndarray) -> np.ndarray:
-        """YYYYMMDD, then hhmm or hhmmss or nothing."""
+        """Return the times of numbers written YYYYMMDD, then hhmm or hhmmss or nothing."""
         digits = pa.array(numbers, from_pandas=True).cast(pa.int64()).cast(pa.string())
         pattern = r"(\d{4})" + r"(\d\d)" * 5
         digits = pc.utf8_rpad(digits, 14, "0")

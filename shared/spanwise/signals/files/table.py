@@ -1,4 +1,4 @@
-"""From the rows of a table, whether text or a sheet, to blocks."""
+"""Converts the rows of a table, whether text or a sheet, to blocks."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -57,7 +57,7 @@ class Table:
         self._header = {tuple(_padded(row, width)) for row in layout.header}
 
     def batch(self, rows: Iterable[tuple[int, list[str]]]) -> RowBatch:
-        """The patient path, for numbered rows that are not plain numbers."""
+        """Parse numbered rows cell by cell: the slow path, for rows that are not plain numbers."""
         width = len(self.layout.names)
         kept = [(line, _padded(row, width)) for line, row in rows if self._is_data(line, row)]
         if self.decimal is None:

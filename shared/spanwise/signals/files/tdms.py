@@ -1,4 +1,4 @@
-"""National Instruments TDMS, through npTDMS, including a file that was cut short.
+"""Reads National Instruments TDMS, through npTDMS, including a file that was cut short.
 
 DAQmx writes rates and units last. npTDMS drops the whole of a cut segment, and its `file_status`
 does not say so.
@@ -20,6 +20,10 @@ from spanwise.signals.files.clock import usual_rate
 from spanwise.signals.files.source import Source
 
 TIMING = ("wf_start_time", "wf_start_offset", "wf_increment")
+LEAD_IN = struct.Struct("<4sIIQQ")  # tag, flags, version, segment's length, metadata's length
+BIG_ENDIAN = 1 << 6
+HAS_METADATA = 1 << 1
+_OBJECT_PATH = re.compile(rb"\0\0/(?:'|\xff{4})")
 
 
 def blocks(source: Source) -> Iterator[Block]:
@@ -52,7 +56,7 @@ def blocks(source: Source) -> Iterator[Block]:
 
 
 def _restore(channels: list[Any], properties: dict[str, dict[str, Any]]) -> None:
-    """A channel whose timing was lost takes that of another of its group and length."""
+    """Give a channel whose timing was lost that of another of its group and length."""
     timings = {}
     for channel in channels:
         channel.properties.update(properties.get(channel.path, {}))
@@ -103,14 +107,8 @@ def _unix_s(times: Any) -> np.ndarray:
     return (times - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
-LEAD_IN = struct.Struct("<4sIIQQ")  # tag, flags, version, segment's length, metadata's length
-BIG_ENDIAN = 1 << 6
-HAS_METADATA = 1 << 1
-_OBJECT_PATH = re.compile(rb"\0\0/(?:'|\xff{4})")
-
-
 def cut_segment(file: BinaryIO) -> bytes:
-    """What is left of the last segment, if it ends before its metadata does."""
+    """Return what is left of the last segment, if it ends before its metadata does."""
     size, at = file.seek(0, io.SEEK_END), 0
     while at < size:
         file.seek(at)
@@ -127,7 +125,7 @@ def cut_segment(file: BinaryIO) -> bytes:
 
 
 def surviving_properties(segment: bytes, nptdms: ModuleType) -> dict[str, dict[str, Any]]:
-    """By channel path: the segment's whole objects, read as a file of their own."""
+    """Return the properties of a cut segment's whole objects, by channel path."""
     with suppress(Exception):  # the samples are worth having even if nothing here is
         tag, _, version, _, _ = LEAD_IN.unpack_from(segment)
         whole = len(_OBJECT_PATH.findall(segment)) - 1

@@ -1,4 +1,4 @@
-"""Campbell Scientific TOA5: CSV under rows for the station, names, units and processing."""
+"""Reads Campbell Scientific TOA5: CSV under rows for station, names, units and processing."""
 
 from collections.abc import Iterator
 from itertools import dropwhile

@@ -1,4 +1,4 @@
-"""Universal files: the time records among their data sets 58 and 58b, through pyuff."""
+"""Reads the time records among a universal file's data sets 58 and 58b, through pyuff."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""CSV that spreadsheets open and that `read_record` reads back.
+"""Writes CSV that spreadsheets open and that `read_record` reads back.
 
 Arrow is imported on first use, since most who import this package only read.
 """
@@ -33,7 +33,7 @@ def column_title(name: str, unit: str) -> str:
 
 
 def csv_header(titles: Iterable[str]) -> bytes:
-    """A title goes behind an apostrophe where a spreadsheet would run it as a formula."""
+    """Return the header row, with an apostrophe before a title that would run as a formula."""
     safe = (f"'{t}" if t.startswith(("=", "+", "-", "@", "\t", "\r")) else t for t in titles)
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(safe)
@@ -41,7 +41,7 @@ def csv_header(titles: Iterable[str]) -> bytes:
 
 
 def csv_rows(time: np.ndarray, columns: Iterable[np.ndarray]) -> bytes:
-    """`time` is seconds, or `datetime64[us]` in UTC. NaN is an empty cell."""
+    """Return CSV rows. `time` is seconds, or `datetime64[us]` in UTC. NaN is an empty cell."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.csv
