@@ -88,7 +88,7 @@ class Placement:
         sensor, channel = self.sensor, self.names.get(title) or title.removeprefix("'")
         if channel.count("/") == 1 and (title in self.names or sensor is None):
             sensor, channel = channel.split("/")
-        if self.kind == "reading" or (self.kind is None and _is_slow(block, row, unit)):
+        if self.kind == "reading" or (self.kind is None and is_slow(block, row, unit)):
             return Column(
                 row, _name(reading_name(sensor, channel) if sensor else channel), None, unit
             )
@@ -228,7 +228,7 @@ def _series(block: Block, column: Column, structure: str) -> Iterator[Chunk]:
         yield series_chunk(structure, column.sensor, unit, t[part], values[part])
 
 
-def _is_slow(block: Block, row: int, unit: str) -> bool:
+def is_slow(block: Block, row: int, unit: str) -> bool:
     """Whether a column holds slow readings. Sensors with different clocks may share a file."""
     slow_hz = 1.05 * SLOW_HZ  # a rate that is measured from timestamps is never exact
     if block.rate_hz <= slow_hz or units.quantity(unit) in _SLOW_QUANTITIES:
