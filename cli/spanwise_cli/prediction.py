@@ -10,14 +10,15 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from spanwise.errors import BadInput
+from spanwise.federation.tasks.base import ModelSettings
 from spanwise.signals import frames
 from spanwise.signals.files import Options, formats, read_record, write_csv
 from spanwise.signals.types import Record
 from spanwise_cli.output import progress, table
 from spanwise_edge.cameras import sightings
-from spanwise_edge.learning.models.fusion.kind import FusedKind
 from spanwise_edge.learning.models.images.kind import ImagePrediction
 from spanwise_edge.learning.models.images.tiling import FrameRegion
+from spanwise_edge.learning.models.kind import Coverage
 from spanwise_edge.learning.models.response.events import peaks
 from spanwise_edge.learning.models.response.kind import ResponsePrediction
 from spanwise_edge.learning.predictor import Predictor
@@ -47,31 +48,31 @@ class PredictionRun:
 
     def __post_init__(self) -> None:
         kind = self.predictor.description.model.kind
-        if self.region != frames.WHOLE and kind != "images":
+        if self.region != frames.WHOLE and self.predictor.description.model.takes_records:
             raise BadInput(f"--region is for a model of images, and this one is {kind!r}")
-        if self.out and kind not in ("images", "response"):
+        if self.out and not self.predictor.kind.has_output_files:
             raise BadInput(f"a {kind} model has no heat maps or responses for --out: use --json")
 
     def over(self, paths: Sequence[Path]) -> Iterator[Result]:
-        kind = self.predictor.description.model.kind
+        model = self.predictor.description.model
         batch: list[_Read] = []
-        for path, name in _cases(paths, kind):
+        for path, name in _cases(paths, model):
             try:
-                value = self._read(path, kind)
+                value = self._read(path, model)
                 batch.append(_Read(path, name, value, self.predictor.inputs(value, self.structure)))
             except BadInput as error:
                 yield _refusal(path, error)
-            if kind != "images" or sum(len(read.inputs) for read in batch) >= _BATCH_ROWS:
+            if model.takes_records or sum(len(read.inputs) for read in batch) >= _BATCH_ROWS:
                 yield from self._answers(batch)
                 batch = []
         yield from self._answers(batch)
 
-    def _read(self, path: Path, kind: str) -> Any:
+    def _read(self, path: Path, model: ModelSettings) -> Any:
         if path.is_dir():
-            return tuple(self._read(file, kind) for file in _within(path, kind))
-        if kind == "images":
+            return tuple(self._read(file, model) for file in _within(path, model))
+        if not model.takes_records:
             return FrameRegion(frames.read_frame(path), self.region)
-        if kind == "fused" and path.suffix.lower() in frames.SUFFIXES:
+        if model.multimodal and path.suffix.lower() in frames.SUFFIXES:
             return frames.read_frame(path)
         return read_record(path, options=self.options, notify=progress)
 
@@ -79,18 +80,18 @@ class PredictionRun:
         outputs = self.predictor.outputs([read.inputs for read in batch]) if batch else []
         for read, rows in zip(batch, outputs, strict=True):
             try:
-                yield {"file": _shown(read.path)} | self._said(read, rows)
+                yield {"file": _shown(read.path)} | self._result(read, rows)
             except BadInput as error:
                 yield _refusal(read.path, error)
 
-    def _said(self, read: _Read, rows: Tensor) -> Result:
+    def _result(self, read: _Read, rows: Tensor) -> Result:
         kind = self.predictor.kind
         answer = kind.answer(rows)
         if isinstance(answer, ResponsePrediction):
             return self._response(read, answer.response)
         result = {"label": answer.label, "scores": answer.scores}
-        if isinstance(kind, FusedKind):
-            result["missing"] = kind.attach_reference(read.value, self.structure).missing
+        if isinstance(coverage := kind.attach_reference(read.value, self.structure), Coverage):
+            result["missing"] = coverage.missing
         return result | (self._tiles(read, answer) if isinstance(answer, ImagePrediction) else {})
 
     def _tiles(self, read: _Read, answer: ImagePrediction) -> Result:
@@ -136,19 +137,19 @@ def summary(results: Sequence[Result]) -> str:
     return table(["file", "label", "probability"], rows)
 
 
-def _cases(paths: Sequence[Path], kind: str) -> Iterator[tuple[Path, Path]]:
+def _cases(paths: Sequence[Path], model: ModelSettings) -> Iterator[tuple[Path, Path]]:
     """Each file, and its path below the folder that holds them all. To a fused model, a folder is
     one event."""
     top = os.path.commonpath([(p if p.is_dir() else p.parent).resolve() for p in paths])
     for path in paths:
         base = path if path.is_dir() else path.parent
-        for file in _within(path, kind) if path.is_dir() and kind != "fused" else [path]:
+        for file in _within(path, model) if path.is_dir() and not model.multimodal else [path]:
             yield file, base.resolve().relative_to(top) / file.relative_to(base)
 
 
-def _within(folder: Path, kind: str) -> list[Path]:
-    both = {*frames.SUFFIXES, *formats.SUFFIXES}
-    suffixes = {"images": set(frames.SUFFIXES), "fused": both}.get(kind, formats.SUFFIXES)
+def _within(folder: Path, model: ModelSettings) -> list[Path]:
+    suffixes = set(formats.SUFFIXES if model.takes_records else frames.SUFFIXES)
+    suffixes.update(frames.SUFFIXES if model.multimodal else ())
     found = [
         file
         for file in sorted(folder.rglob("*"))

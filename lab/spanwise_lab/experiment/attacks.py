@@ -1,6 +1,6 @@
 """Hostile sites, for testing the merge rules in an experiment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import NormalDist
 from typing import Any
@@ -16,21 +16,21 @@ from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
 from spanwise.node.store.database import Connection, Database
-from spanwise_cli.output import progress
-from spanwise_edge.learning.models.examples import Case, Preparer, SiteData
+from spanwise_edge.learning.models.examples import Case, SiteData
 from spanwise_edge.learning.training.privacy import ledger
 from spanwise_edge.learning.training.sharing import Sharing
+from spanwise_edge.learning.training.site_model import Preparer
 from spanwise_lab.experiment.fleet import Fleet
 
 _FACTORS = {"sign-flip": -10.0, "scaling": 100.0}
 
-Seen = dict[object, np.ndarray]
+HonestUpdates = dict[object, np.ndarray]
 
 
-class _Overheard(Sharing):
+class _Observed(Sharing):
     """An honest site, whose latest update the attackers are given."""
 
-    def __init__(self, database: Database, seen: Seen) -> None:
+    def __init__(self, database: Database, seen: HonestUpdates) -> None:
         super().__init__(database)
         self._seen = seen
 
@@ -42,7 +42,9 @@ class _Overheard(Sharing):
 class _Attacker(Sharing):
     """Spoils its updates, and votes for every candidate."""
 
-    def __init__(self, database: Database, attack: str, seen: Seen, deviations: float) -> None:
+    def __init__(
+        self, database: Database, attack: str, seen: HonestUpdates, deviations: float
+    ) -> None:
         super().__init__(database)
         self._attack, self._seen, self._deviations = attack, seen, deviations
 
@@ -66,13 +68,15 @@ class _Attacker(Sharing):
         reports.post(db, VOTE, state.name, Vote(version=vote.version, no_worse=True).model_dump())
 
 
-def sharings(fleet: Fleet, attackers: int, attack: str) -> dict[str, Sharing]:
+def sharings(
+    fleet: Fleet, attackers: int, attack: str, warn: Callable[[str], None] = lambda _: None
+) -> dict[str, Sharing]:
     """How each gateway shares: honestly, or not."""
     count = len(fleet.gateways)
     if attackers >= count:
         raise BadInput(f"{attackers} attackers leave none of the {count} sites honest")
-    _check_rule(fleet, attackers)
-    hostile, seen = _hostile(fleet, attackers), Seen()
+    _check_rule(fleet, attackers, warn)
+    hostile, seen = _hostile(fleet, attackers), HonestUpdates()
     # "A little is enough" (Baruch et al., 2019): stray as far as leaves the attackers nearer the
     # mean than enough honest sites to make up a majority.
     supporters = max(1, count // 2 + 1 - attackers)
@@ -81,7 +85,7 @@ def sharings(fleet: Fleet, attackers: int, attack: str) -> dict[str, Sharing]:
     def sharing(name: str, database: Database) -> Sharing:
         if name in hostile:
             return _Attacker(database, attack, seen, deviations)
-        return _Overheard(database, seen) if hostile and attack == "little" else Sharing(database)
+        return _Observed(database, seen) if hostile and attack == "little" else Sharing(database)
 
     return {gateway.name: sharing(gateway.name, gateway.database) for gateway in fleet.gateways}
 
@@ -109,7 +113,7 @@ def _hostile(fleet: Fleet, attackers: int) -> list[str]:
     return [sites[(n + 1) * len(sites) // attackers - 1].name for n in range(attackers)]
 
 
-def _check_rule(fleet: Fleet, attackers: int) -> None:
+def _check_rule(fleet: Fleet, attackers: int, warn: Callable[[str], None]) -> None:
     merge, regions = fleet.task.merge, max(1, len(fleet.regions))
     if not merge.algorithm.robust:
         return
@@ -121,4 +125,4 @@ def _check_rule(fleet: Fleet, attackers: int) -> None:
         )
     faced = merge.model_copy(update={"attackers": -(-attackers // regions)})
     if fewest < (least := max(FEWEST, merge.algorithm.least(faced))):
-        progress(f"{merge.rule} needs {least} sites in a region to hold here, and has {fewest}")
+        warn(f"{merge.rule} needs {least} sites in a region to hold here, and has {fewest}")

@@ -39,9 +39,9 @@ def audit(epsilon: float, runs: int, **privacy: Any) -> dict[str, Any]:
     marks, present = map(np.concatenate, zip(*trials, strict=True))
     inside, outside = marks[present], marks[~present]
     separation = (inside.mean() - outside.mean()) / outside.std()
-    doubt = stats.norm.ppf(_CONFIDENCE) * np.sqrt(1 / len(inside) + 1 / len(outside))
+    margin = stats.norm.ppf(_CONFIDENCE) * np.sqrt(1 / len(inside) + 1 / len(outside))
     low, found, high = (
-        gaussian_epsilon(separation + side * doubt, task.privacy.delta) for side in (-1, 0, 1)
+        gaussian_epsilon(separation + side * margin, task.privacy.delta) for side in (-1, 0, 1)
     )
     return {
         "epsilon": epsilon,

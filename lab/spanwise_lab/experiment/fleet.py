@@ -23,6 +23,9 @@ from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
 from spanwise_region.region import Region
 
+DEADLINE_S = 10.0
+"""Virtual seconds: short, so that waiting for deadlines makes no connected site look absent."""
+
 
 def regions_for(task: Task, sites: int, regions: int, chosen: bool) -> int:
     """Each region needs a cohort. Under Shamir, any that are left over only hold shares."""
@@ -82,10 +85,6 @@ def _holders(task: Task, parents: Sequence[Aggregator]) -> list[list[LocalHolder
     spares = [Database(None) for _ in range(task.secure.servers - len(parents))]
     servers = [LocalHolder(db, "shamir") for db in [*(p.database for p in parents), *spares]]
     return [servers[place:] + servers[:place] for place in range(len(parents))]
-
-
-DEADLINE_S = 10.0
-"""Virtual seconds: short, so that waiting for deadlines makes no connected site look absent."""
 
 
 @dataclass

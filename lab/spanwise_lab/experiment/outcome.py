@@ -22,13 +22,15 @@ from spanwise_lab.experiment.partition import Hands
 from spanwise_lab.experiment.study import Figures, Models, Study
 from spanwise_lab.result import headline, mean_shares
 
+_BUDGETS = (3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
+
 
 class Outcome:
     def __init__(self, study: Study, fleet: Fleet, learners: dict[str, Learner]) -> None:
         self._study = study
         self._fleet = fleet
         self._learners = learners
-        self._is_personal = study.task.method.personal_for(study.task.model.kind) == "head"
+        self._is_personal = study.task.personal == "head"
 
     def version(self, version: Base) -> Figures:
         """As it stands, with each site's present head if heads are personal."""
@@ -110,9 +112,6 @@ class Outcome:
                 }
             )
         return rows
-
-
-_BUDGETS = (3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
 
 
 def score_newcomers(

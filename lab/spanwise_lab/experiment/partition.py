@@ -8,6 +8,7 @@ import numpy as np
 
 from spanwise.datasets import Dataset, Item
 from spanwise.errors import BadInput
+from spanwise.federation.tasks.model import MODELS
 from spanwise.signals.types import Frame, Record
 from spanwise_edge.learning.models.examples import Case
 
@@ -23,9 +24,9 @@ def deal(dataset: Dataset, sites: int | None, skew: float | None, seed: int) -> 
         own[item.site or ""].append(item)
     if "" not in own and skew is None and sites in (None, len(own)):
         return dict(sorted(own.items()))
-    if dataset.kind == "response" and skew is not None:
+    if MODELS[dataset.kind].captures_events and skew is not None:
         raise BadInput("a skew is of labels, and a response data set has none")
-    if dataset.kind == "response" and "" not in own and sites:
+    if MODELS[dataset.kind].captures_events and "" not in own and sites:
         return _whole_structures(train, own, sites)
     count = sites or (DEFAULT_SITES if "" in own else len(own))
     random = np.random.default_rng(seed)
@@ -90,20 +91,20 @@ def test_hands(dataset: Dataset, hands: Hands) -> Hands:
 def cases_of(dataset: Dataset, items: Sequence[Item], site: str) -> list[Case]:
     """One for each file, or for each event of a fused data set."""
     # A response model learns each structure apart, so sites that share a name would share data.
-    unnamed = site if dataset.kind == "response" else dataset.name
-    cases = []
+    unnamed = site if MODELS[dataset.kind].captures_events else dataset.name
+    multimodal, cases = MODELS[dataset.kind].multimodal, []
     for parts in events_of(dataset, items):
         item = parts[0]
-        fused = dataset.kind == "fused"
-        read = partial(_read_all, dataset, parts) if fused else partial(dataset.read, item)
+        read = partial(_read_all, dataset, parts) if multimodal else partial(dataset.read, item)
         cases.append(Case(item.path, item.label, item.group, item.site or unnamed, read))
     return cases
 
 
 def events_of(dataset: Dataset, items: Sequence[Item]) -> list[list[Item]]:
     events: dict[object, list[Item]] = defaultdict(list)
+    multimodal = MODELS[dataset.kind].multimodal
     for item in items:
-        events[(item.site, item.event) if dataset.kind == "fused" else item.path].append(item)
+        events[(item.site, item.event) if multimodal else item.path].append(item)
     return list(events.values())
 
 

@@ -28,6 +28,8 @@ Progress = Callable[[str], None]
 _VIRTUAL_TIME = {"merge": {"deadline_s": DEADLINE_S}, "training": {"min_interval_s": 0}}
 _HISTORY_POINTS = 50
 
+_AVERAGED = (*ARMS, "stable", "bytes_up", "bytes_down")
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -45,15 +47,16 @@ def run(
     progress: Progress = lambda _: None,
     materials: ExperimentCache | None = None,
     history: bool = False,
+    warn: Progress | None = None,
 ) -> dict[str, Any]:
     """With `history`, versions are scored as they come."""
     if materials is None:
         with closing(ExperimentCache()) as materials:
-            return run(plan, progress, materials, history)
+            return run(plan, progress, materials, history, warn)
     if "rounds" not in plan.model_fields_set:
         recipe = kind_of(task_of(plan, materials).model).recipe()
         plan = plan.model_copy(update={"rounds": recipe.rounds})
-    trial = assemble(plan, materials)
+    trial = assemble(plan, materials, warn=warn or progress)
     study, fleet = trial.study, trial.fleet
     outcome = Outcome(study, fleet, trial.learners)
     points: list[dict[str, Any]] = []
@@ -102,7 +105,9 @@ def task_of(plan: Plan, materials: ExperimentCache) -> Task:
     return materials.task(plan, overlay(settings, _VIRTUAL_TIME))
 
 
-def assemble(plan: Plan, materials: ExperimentCache, serves: bool = False) -> Trial:
+def assemble(
+    plan: Plan, materials: ExperimentCache, serves: bool = False, warn: Progress = lambda _: None
+) -> Trial:
     dataset, task = materials.dataset(plan), task_of(plan, materials)
     hands = deal(dataset, plan.sites, plan.skew, plan.seed)
     hands, late = without_newcomers(dataset, hands, plan.newcomers)
@@ -111,7 +116,7 @@ def assemble(plan: Plan, materials: ExperimentCache, serves: bool = False) -> Tr
     if not any(len(site.data.train) for site in study.sites.values()):
         raise BadInput(f"{dataset.name} has no usable file in its training split")
     fleet = Fleet(task, first, list(hands), _regions(plan, task, len(hands)))
-    sharings = attacks.sharings(fleet, plan.attackers, plan.attack)
+    sharings = attacks.sharings(fleet, plan.attackers, plan.attack, warn)
     learners = {}
     for gateway in fleet.gateways:
         name, source = gateway.name, FixedSource(study.cases[gateway.name])
@@ -165,9 +170,6 @@ def _embedding(plan: Plan, first: ModelFile, hands: Hands) -> object:
     )
 
 
-_AVERAGED = (*ARMS, "stable", "bytes_up", "bytes_down")
-
-
 def sweep(plan: Plan, progress: Progress, history: bool = False) -> dict[str, Any]:
     """One run's result, or else `runs`, with the mean over seeds of each setting in `means`.
 
@@ -184,7 +186,8 @@ def sweep(plan: Plan, progress: Progress, history: bool = False) -> dict[str, An
             results = []
             for one in plans:
                 progress(describe(setting | {"seed": one.seed}))
-                results.append({"setting": setting} | run(one, lambda _: None, materials, history))
+                result = run(one, lambda _: None, materials, history, warn=progress)
+                results.append({"setting": setting} | result)
             runs += results
             means.append({"setting": setting} | _mean(results))
     return runs[0] | means[0] | {"seeds": plan.seeds, "means": means, "runs": runs}

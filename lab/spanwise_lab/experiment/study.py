@@ -29,6 +29,8 @@ Figures = dict[str, Any]
 Models = Callable[[str], Tensors]
 """The model of each site."""
 
+_VALIDATE_EVERY = 4
+
 
 @dataclass(frozen=True)
 class FixedSource:
@@ -88,7 +90,7 @@ class Study:
     def has_own_parts(self) -> bool:
         named = {item.site for item in self.dataset.items if item.split == "test"}
         is_kept = all(item.site == site for site, items in self.hands.items() for item in items)
-        return self.dataset.kind == "response" or (is_kept and None not in named)
+        return self.task.model.captures_events or (is_kept and None not in named)
 
     def score(self, tensors: Tensors) -> Figures:
         """Of one model, on the whole test split."""
@@ -152,9 +154,6 @@ def mean_figures(figures: Sequence[Any]) -> Any:
         keys = dict.fromkeys(key for one in figures for key in one)
         return {key: mean_figures([one.get(key) for one in figures]) for key in keys}
     return np.mean(figures, axis=0).tolist()
-
-
-_VALIDATE_EVERY = 4
 
 
 class ExperimentCache:

@@ -15,7 +15,7 @@ from spanwise.errors import BadInput
 from spanwise.federation.tasks.response import ModelChannel
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay, parse
-from spanwise.signals import units
+from spanwise.signals import spectra, units
 from spanwise.signals.types import Frame, Record
 from spanwise_edge.learning.models import channels
 from spanwise_edge.learning.models.fusion.alignment import is_vibration
@@ -35,6 +35,17 @@ _PROBED_RECORDS = 100
 _PROBED_SITES = 8
 _ALIKE = 0.5
 """The correlation of two healthy spectra above which they are taken for like structures."""
+
+_MEMORY_SAMPLES = 600
+_LEAD_SAMPLES = 50
+_MOST_WEIGHTS = 1600
+_STRONG_PERCENTILE = 95
+_LEAST_RATE_HZ = 50
+_USABLE_BAND = 0.35
+_ENERGY_KEPT = 0.999
+
+_PROBED_FILES = 50
+_PROBED_EVENTS_A_SITE = 6
 
 
 def vibration_model(dataset: Dataset) -> dict[str, Any]:
@@ -86,15 +97,6 @@ def _records(dataset: Dataset, items: Sequence[Item]) -> Iterator[Record]:
         if not isinstance(record := dataset.read(item), Record):
             raise BadInput(f"{item.path} is an image, in a data set of kind vibration")
         yield record
-
-
-_MEMORY_SAMPLES = 600
-_LEAD_SAMPLES = 50
-_MOST_WEIGHTS = 1600
-_STRONG_PERCENTILE = 95
-_LEAST_RATE_HZ = 50
-_USABLE_BAND = 0.35
-_ENERGY_KEPT = 0.999
 
 
 def response_model(dataset: Dataset) -> dict[str, Any]:
@@ -151,16 +153,12 @@ def _rate_hz(records: list[Record], outputs: tuple[str, ...]) -> float:
     for record in records if rate_hz >= 2 * _LEAST_RATE_HZ else ():
         for name, values in zip(record.channels, record.samples, strict=True):
             if name in outputs and np.isfinite(values).all():
-                energy = np.cumsum(np.abs(np.fft.rfft(values - values.mean())) ** 2)
+                energy = np.cumsum(np.abs(spectra.transform(values - values.mean())) ** 2)
                 top = np.searchsorted(energy, _ENERGY_KEPT * energy[-1])
                 tops_hz.append(top / record.duration_s)
     while rate_hz / 2 >= max(_LEAST_RATE_HZ, np.median(tops_hz or [np.inf]) / _USABLE_BAND):
         rate_hz /= 2
     return rate_hz
-
-
-_PROBED_FILES = 50
-_PROBED_EVENTS_A_SITE = 6
 
 
 def task_for(dataset: Dataset, changes: Mapping[str, Any]) -> Task:

@@ -80,7 +80,7 @@ def _federate(config: GatewayConfig, archive: Archive, stack: ExitStack) -> Link
         return None
     database = archive.database
     uplink = gateway_uplink(database, config.parent.connect())
-    link = Link(config.parent, uplink, partial(_told, archive), lambda: training.wake())
+    link = Link(config.parent, uplink, partial(_reported_status, archive), lambda: training.wake())
     training = TrainingProcess(
         config.name, database, config.database_path, config.training_threads, link.wake
     )
@@ -88,7 +88,7 @@ def _federate(config: GatewayConfig, archive: Archive, stack: ExitStack) -> Link
     return stack.enter_context(link)
 
 
-def _told(archive: Archive, local: bool = False) -> dict[str, Any]:
+def _reported_status(archive: Archive, local: bool = False) -> dict[str, Any]:
     whole = status(archive)
     with archive.database.read() as db:
         return ledger.screened(db, whole, local=local)
@@ -104,6 +104,8 @@ def _status_router(name: str, archive: Archive, link: Link | None) -> APIRouter:
 
     @routes.get("/status")
     def get_status(who: Reader) -> dict[str, Any]:
-        return {"name": name, "link": link.describe() if link else "none"} | _told(archive, True)
+        return {"name": name, "link": link.describe() if link else "none"} | _reported_status(
+            archive, True
+        )
 
     return routes

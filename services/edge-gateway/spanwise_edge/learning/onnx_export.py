@@ -12,8 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from spanwise.errors import BadInput
-from spanwise.federation.tasks.images import ImageModel
-from spanwise.federation.tasks.vibration import VibrationModel
 from spanwise_edge.learning.models import network
 from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.predictor import Predictor
@@ -44,7 +42,11 @@ class _Whole(nn.Module):
 def to_onnx(predictor: Predictor) -> Exported:
     if not all(map(find_spec, _PACKAGES)):
         raise BadInput("ONNX needs an extra: pip install 'spanwise[onnx]'")
-    traced, trial, meaning = _samples(predictor)
+    if not (sample := predictor.kind.export_sample(torch.Generator().manual_seed(0), 5)):
+        kind = predictor.description.model.kind
+        raise BadInput(f"only image and vibration classifiers export, and this is {kind!r}")
+    rows, meaning = sample
+    traced, trial = rows[:2], rows[2:]
     whole = _Whole(predictor.network).eval()
     with network.float32(), torch.no_grad():
         program, expected = _trace(whole, traced), whole(trial).numpy()
@@ -63,22 +65,6 @@ def run_onnx(data: bytes, inputs: Tensor) -> np.ndarray:
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     return session.run(["probabilities"], {"inputs": inputs.float().numpy()})[0]
-
-
-def _samples(predictor: Predictor) -> tuple[Tensor, Tensor, str]:
-    """Two rows to trace with, three to check with, and what a row is."""
-    model, random = predictor.description.model, torch.Generator().manual_seed(0)
-    if isinstance(model, ImageModel):
-        side = model.size_px
-        rows = torch.randint(256, (5, 3, side, side), generator=random).float()
-        meaning = f"float32 (tiles, 3, {side}, {side}): RGB from 0 to 255"
-    elif isinstance(model, VibrationModel):
-        first = next(m for m in predictor.network.modules() if isinstance(m, nn.Linear))
-        rows = torch.randn(5, first.in_features, generator=random)
-        meaning = f"float32 (windows, {first.in_features}): the features of Predictor.inputs"
-    else:
-        raise BadInput(f"only image and vibration classifiers export, and this is {model.kind!r}")
-    return rows[:2], rows[2:], meaning
 
 
 def _trace(whole: _Whole, sample: Tensor) -> torch.onnx.ONNXProgram:

@@ -14,12 +14,11 @@ from spanwise.signals.files import read_record
 from spanwise.signals.frames import read_frame
 from spanwise.signals.types import Frame
 from spanwise_edge.learning.models import network
-from spanwise_edge.learning.models.examples import embed
 from spanwise_edge.learning.models.images.heat import heat_map
 from spanwise_edge.learning.models.images.kind import ImageKind, ImagePrediction
 from spanwise_edge.learning.models.images.tiling import FrameRegion
 from spanwise_edge.learning.models.kinds import network_of
-from spanwise_edge.learning.models.network import outputs_of
+from spanwise_edge.learning.models.network import embed, outputs_of
 
 
 class Predictor:
@@ -43,7 +42,8 @@ class Predictor:
 
     def inputs(self, value: Any, structure: str = "") -> Tensor:
         if isinstance(value, Path | str):
-            value = (read_frame if isinstance(self.kind, ImageKind) else read_record)(Path(value))
+            read = read_record if self.description.model.takes_records else read_frame
+            value = read(Path(value))
         return self.kind.inputs(self.kind.attach_reference(value, structure))
 
     def outputs(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -59,10 +59,10 @@ class Predictor:
         kind = self.kind
         if not isinstance(kind, ImageKind):
             raise BadInput("only a model of images has heat maps")
-        rival = max(
+        runner_up = max(
             answer.scores.keys() - {label}, key=lambda k: (k == kind.normal, answer.scores[k])
         )
-        indices = kind.labels.index(label), kind.labels.index(rival)
+        indices = kind.labels.index(label), kind.labels.index(runner_up)
         return heat_map(self.network, kind.tiles(frame), answer.tiles, *indices)
 
 

@@ -20,7 +20,7 @@ from spanwise_edge.vertical.part import Part, PartShape, PeriodRows, read_labels
 from spanwise_edge.vertical.protocol import MAX_PERIODS, Embeddings, Gradients, Periods, Start
 
 M = TypeVar("M", bound=BaseModel)
-_TOP, _RUN, _OWED = "vertical/top", "vertical/run", "vertical/owed"
+_TOP, _RUN, _UNSENT = "vertical/top", "vertical/run", "vertical/owed"
 
 
 class _Run(BaseModel):
@@ -62,7 +62,7 @@ class LabelHolder:
         top, run = (None if afresh else self._stored()) or self._start()
         times, classes = np.array(run.times), torch.tensor(run.classes)
         weights = 1 / torch.bincount(classes, minlength=len(run.labels)).clamp(min=1)
-        self._pay()
+        self._send_gradients()
         while (step := top.shape.done) < top.shape.steps:
             random = np.random.default_rng([self._config.seed, step])
             batch = random.choice(
@@ -72,14 +72,14 @@ class LabelHolder:
             outputs = top(self._rows, times[batch], *embedded)
             torch.nn.functional.cross_entropy(outputs, classes[batch], weights).backward()
             top.step()
-            owed = {
+            unsent = {
                 name: {"step": step, "times": times[batch].tolist(), "values": self._noised(e.grad)}
                 for name, e in zip(self._parties, embedded, strict=True)
             }
             with self._database.write() as db:
                 top.save(db, _TOP)
-                state.put(db, _OWED, owed)
-            self._pay()
+                state.put(db, _UNSENT, unsent)
+            self._send_gradients()
             progress(step + 1)
 
     @torch.no_grad()
@@ -111,11 +111,11 @@ class LabelHolder:
             raise BadInput(f"the {len(times)} periods that all owners share hold under two classes")
         with self._database.write() as db:  # the others are about to forget their parts
             blobs.delete(db, _TOP)
-        pace: dict[str, Any] = {"step_s": config.step_s, "steps": config.steps, "lr": config.lr}
-        start = Start(times=times.tolist(), **pace)
+        schedule: dict[str, Any] = {"step_s": config.step_s, "steps": config.steps, "lr": config.lr}
+        start = Start(times=times.tolist(), **schedule)
         extra = sum(self._call(name, "start", start)["width"] for name in self._parties)
         shape = PartShape(
-            channels=self._rows.channels, extra=extra, outputs=len(labels.names), **pace
+            channels=self._rows.channels, extra=extra, outputs=len(labels.names), **schedule
         )
         top = Part(shape, config.seed)
         top.standardise_on(self._rows.at(times))
@@ -128,7 +128,7 @@ class LabelHolder:
         with self._database.write() as db:
             top.save(db, _TOP)
             state.put(db, _RUN, run.model_dump())
-            state.put(db, _OWED, {})
+            state.put(db, _UNSENT, {})
         return top, run
 
     def _stored(self) -> tuple[Part, _Run] | None:
@@ -153,11 +153,11 @@ class LabelHolder:
             values += spread * noise.gaussian(values.size).reshape(values.shape)
         return values.astype(np.float32).tolist()
 
-    def _pay(self) -> None:
+    def _send_gradients(self) -> None:
         """Gradients are stored before they are sent, so a retry sends the same noise."""
         with self._database.read() as db:
-            owed = state.get(db, _OWED, {})
-        for name, gradients in owed.items():
+            unsent = state.get(db, _UNSENT, {})
+        for name, gradients in unsent.items():
             self._call(name, "learn", Gradients(**gradients))
 
     def _ask(self, kind: type[M], party: str, route: str, message: BaseModel) -> M:

@@ -19,6 +19,8 @@ from spanwise.signals.files.named_rows import read_named_rows
 from spanwise.signals.values import Time
 from spanwise_edge.learning.models.network import arrays
 
+_HIDDEN = 32
+
 
 @dataclass(frozen=True)
 class PeriodRows:
@@ -52,7 +54,7 @@ def read_rows(path: Path, step_s: int) -> PeriodRows:
     return PeriodRows(starts[filled].astype(np.int64) * step_s, means.T[filled], channels)
 
 
-class _Spell(Settings):
+class _LabelledRange(Settings):
     model_config = ConfigDict(extra="ignore")
 
     start: Time = Field(alias="from")
@@ -76,24 +78,21 @@ class Labels:
 
 
 def read_labels(path: Path, times: np.ndarray) -> Labels:
-    """Each row labels a spell of time, which is trained or tested on as a whole."""
-    spells = {}
+    """Each row labels a range of time, which is trained or tested on as a whole."""
+    ranges = {}
     for line, row in read_named_rows(path, required="label"):
         split = row.get("split", "").lower() or "train"
-        spells[line] = parse(_Spell, row | {"split": split}, f"{path}, line {line}")
-    names = sorted({spell.label for spell in spells.values()})
+        ranges[line] = parse(_LabelledRange, row | {"split": split}, f"{path}, line {line}")
+    names = sorted({span.label for span in ranges.values()})
     classes, is_test = np.full(len(times), -1), np.zeros(len(times), bool)
-    for line, spell in spells.items():
-        inside = slice(*np.searchsorted(times, [spell.start, spell.end]))
-        index, tested = names.index(spell.label), spell.split == "test"
+    for line, span in ranges.items():
+        inside = slice(*np.searchsorted(times, [span.start, span.end]))
+        index, tested = names.index(span.label), span.split == "test"
         differs = (classes[inside] != index) | (is_test[inside] != tested)
         if (differs & (classes[inside] >= 0)).any():
             raise BadInput(f"{path}, line {line}: it overlaps a spell of another label or split")
         classes[inside], is_test[inside] = index, tested
     return Labels(names, classes, is_test)
-
-
-_HIDDEN = 32
 
 
 class PartShape(Settings):

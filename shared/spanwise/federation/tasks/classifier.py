@@ -4,10 +4,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from spanwise.settings import Name, Settings, Text
+from spanwise.federation.tasks.base import ModelSettings
+from spanwise.settings import Name, Text
 
 
-class Classifier(Settings):
+class Classifier(ModelSettings):
     labels: tuple[Text, ...] = Field(min_length=2, max_length=1000)
     normal: Text | None = None
     """The healthy label. With none, the model raises no alarms."""

@@ -24,6 +24,8 @@ class ImagePart(Settings):
 
 
 class FusedModel(Classifier):
+    multimodal = True
+
     kind: Literal["fused"] = "fused"
     fusion: Literal["early", "late", "hybrid"] = "hybrid"
     ordered: bool = False
@@ -41,6 +43,10 @@ class FusedModel(Classifier):
     @property
     def modalities(self) -> tuple[str, ...]:
         return tuple(name for name in ("vibration", "environment", "images") if getattr(self, name))
+
+    @property
+    def is_relative(self) -> bool:
+        return self.vibration is not None and self.vibration.features == "relative"
 
     def vibration_model(self) -> VibrationModel | None:
         if self.vibration is None:

@@ -12,6 +12,8 @@ FROM_SCRATCH = "none"
 
 
 class ImageModel(Classifier):
+    takes_records = False
+
     kind: Literal["images"] = "images"
     network: Name = "se-resnet18"
     """Or "resnet18", "small-cnn", or an entry point of the group `spanwise.networks`."""
@@ -34,6 +36,10 @@ class ImageModel(Classifier):
     @property
     def is_pretrained(self) -> bool:
         return self.is_resnet and self.weights != FROM_SCRATCH
+
+    @property
+    def is_linear(self) -> bool:
+        return self.network == "resnet18" and self.train == "head" and not self.hidden
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:

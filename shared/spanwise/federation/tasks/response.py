@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from spanwise.federation.tasks.base import ModelSettings
 from spanwise.settings import Settings, Text
 from spanwise.signals import units
 
@@ -59,7 +60,11 @@ Named = BeforeValidator(_from_name)
 """A channel may be written as its name alone."""
 
 
-class ResponseModel(Settings):
+class ResponseModel(ModelSettings):
+    captures_events = True
+    default_personal = "head"
+    joint_fit = "a response model fits its linear path to all of them"
+
     kind: Literal["response"] = "response"
     inputs: tuple[Annotated[Input, Named], ...] = Field(min_length=1, max_length=32)
     outputs: tuple[Annotated[Output, Named], ...] = Field(min_length=1, max_length=32)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from spanwise.federation.tasks.classifier import Classifier
 from spanwise.federation.tasks.compression import Compression
 from spanwise.federation.tasks.images import Alarms
 from spanwise.federation.tasks.merge import Merge
@@ -59,29 +60,54 @@ class Task(Settings):
         """The settings of an aggregator whose children are regions, or gateways."""
         return self.merge.above(self.cloud_merge) if regions else self.merge
 
+    @property
+    def is_synchronous(self) -> bool:
+        return all(self.merge_of(regions).quorum == "all" for regions in (False, True))
+
+    @property
+    def personal(self) -> str:
+        """How a site personalises the model: `method.personal`, with "auto" resolved."""
+        chosen = self.method.personal
+        return self.model.default_personal if chosen == "auto" else chosen
+
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
-        refuse_unsound(self)
+        for check in _CHECKS:
+            for reason in check(self):
+                raise ValueError(reason)
         return self
 
 
-def refuse_unsound(task: "Task") -> None:
-    task.method.refuse_unsound(task)
-    for check in (_secure_sums, _robust_rules, _any_epsilon, _record_level, _trusted_aggregator):
-        for reason in check(task):
-            raise ValueError(reason)
-
-
-def may_compress(task: "Task", regions: bool) -> bool:
+def may_compress(task: Task, regions: bool) -> bool:
     """Whether gateways' updates, or regions', may pass through a lossy codec."""
     return regions or not task.privacy.trusts_aggregator
 
 
-def may_sparsify(task: "Task", regions: bool) -> bool:
+def may_sparsify(task: Task, regions: bool) -> bool:
     return may_compress(task, regions) and not task.merge_of(regions).algorithm.robust
 
 
-def _secure_sums(task: "Task") -> Iterator[str]:
+def _methods(task: Task) -> Iterator[str]:
+    method, has_head = task.method, task.personal == "head"
+    if method.scaffold and not task.is_synchronous:
+        yield 'SCAFFOLD is sound only in synchronous rounds: set quorum = "all"'
+    if task.merge.server_optimiser == "adam" and task.merge.server_lr >= 1:
+        yield (
+            "server Adam moves every weight by about merge.server_lr a round: "
+            "set it, such as to 0.1 for a linear model or 0.001 for a deep one"
+        )
+    if method.adjust_logits and not isinstance(task.model, Classifier):
+        yield "adjust_logits is for classifiers"
+    if method.adjust_logits and task.privacy.epsilon is not None:
+        yield "adjust_logits uses exact class counts, which epsilon does not cover"
+    if method.freeze_encoder and not has_head:
+        yield 'freeze_encoder is for personal heads: set personal = "head"'
+    if (has_head or method.align != "none") and task.model.is_linear:
+        wanted = "a personal head" if has_head else f"align = {method.align!r}"
+        yield f"{wanted} needs an encoder: set model.hidden, such as to 64"
+
+
+def _secure_sums(task: Task) -> Iterator[str]:
     if task.secure.scheme is None:
         return
     merge, setting = task.merge, "with secure aggregation,"
@@ -109,7 +135,7 @@ def _secure_sums(task: "Task") -> Iterator[str]:
         yield f'{setting} the aggregator is not trusted, so set privacy.noise_at = "gateway"'
 
 
-def _robust_rules(task: "Task") -> Iterator[str]:
+def _robust_rules(task: Task) -> Iterator[str]:
     for regions in (False, True):
         merge = task.merge_of(regions)
         if merge.algorithm.robust and task.compression.is_sparse:
@@ -121,10 +147,10 @@ def _robust_rules(task: "Task") -> Iterator[str]:
             yield f"rule {merge.rule!r} takes no account of `attackers`: choose a robust rule"
 
 
-def _any_epsilon(task: "Task") -> Iterator[str]:
+def _any_epsilon(task: Task) -> Iterator[str]:
     if task.privacy.epsilon is None:
         return
-    if task.model.kind == "tensors":
+    if not task.model.trained_by_gateways:
         yield "privacy.epsilon is kept by gateways, and your own clients would add no noise"
     if task.method.scaffold:
         yield "SCAFFOLD's variates would leave the gateway with no noise: not with privacy.epsilon"
@@ -136,20 +162,19 @@ def _any_epsilon(task: "Task") -> Iterator[str]:
         yield 'sample_rate draws files or groups, and does nothing for unit = "site"'
 
 
-def _record_level(task: "Task") -> Iterator[str]:
+def _record_level(task: Task) -> Iterator[str]:
     """DP-SGD bounds a record's effect only through its own gradient."""
     if not task.privacy.by_record:
         return
     model, method = task.model, task.method
-    spectra = getattr(model, "vibration", model)
-    if getattr(spectra, "features", None) == "relative" and task.privacy.hide_healthy:
+    if model.is_relative and task.privacy.hide_healthy:
         yield (
             'features = "relative" measures every record against the healthy ones, so '
             "privacy.epsilon cannot hide those: set privacy.hide_healthy = false to hide only the "
             'others, or set privacy.unit = "site"'
         )
     couplings = {
-        "a response model fits its linear path to all of them": model.kind == "response",
+        model.joint_fit: model.joint_fit is not None,
         "meta_lr takes a step on some before the gradient of others": method.meta_lr > 0,
         "freeze_encoder trains on them twice in a round": method.freeze_encoder,
     }
@@ -160,7 +185,7 @@ def _record_level(task: "Task") -> Iterator[str]:
         )
 
 
-def _trusted_aggregator(task: "Task") -> Iterator[str]:
+def _trusted_aggregator(task: Task) -> Iterator[str]:
     privacy, merge = task.privacy, task.merge
     if not privacy.trusts_aggregator:
         return
@@ -179,3 +204,6 @@ def _trusted_aggregator(task: "Task") -> Iterator[str]:
             f"{setting} cannot follow codec {task.compression.codec!r}: error feedback between "
             "clipping and noise would carry an update past its bound"
         )
+
+
+_CHECKS = (_methods, _secure_sums, _robust_rules, _any_epsilon, _record_level, _trusted_aggregator)

@@ -1,13 +1,11 @@
 """How a gateway trains: one round's settings, and the methods that change plain descent."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
+from spanwise.federation.tasks.model import MODELS
 from spanwise.settings import Settings
-
-if TYPE_CHECKING:
-    from spanwise.federation.tasks.task import Task
 
 
 class Training(Settings):
@@ -53,33 +51,4 @@ class MethodSettings(Settings):
     def personal_for(self, kind: str) -> str:
         if self.personal != "auto":
             return self.personal
-        return "head" if kind == "response" else "fine-tune"
-
-    def refuse_unsound(self, task: "Task") -> None:
-        has_head = self.personal_for(task.model.kind) == "head"
-        if self.scaffold and not is_synchronous(task):
-            raise ValueError('SCAFFOLD is sound only in synchronous rounds: set quorum = "all"')
-        if task.merge.server_optimiser == "adam" and task.merge.server_lr >= 1:
-            raise ValueError(
-                "server Adam moves every weight by about merge.server_lr a round: "
-                "set it, such as to 0.1 for a linear model or 0.001 for a deep one"
-            )
-        if self.adjust_logits and not hasattr(task.model, "labels"):
-            raise ValueError("adjust_logits is for classifiers")
-        if self.adjust_logits and task.privacy.epsilon is not None:
-            raise ValueError("adjust_logits uses exact class counts, which epsilon does not cover")
-        if self.freeze_encoder and not has_head:
-            raise ValueError('freeze_encoder is for personal heads: set personal = "head"')
-        if (has_head or self.align != "none") and _is_linear(task.model):
-            wanted = "a personal head" if has_head else f"align = {self.align!r}"
-            raise ValueError(f"{wanted} needs an encoder: set model.hidden, such as to 64")
-
-
-def is_synchronous(task: "Task") -> bool:
-    return all(task.merge_of(regions).quorum == "all" for regions in (False, True))
-
-
-def _is_linear(model: Settings) -> bool:
-    settings = model.model_dump()
-    is_frozen = settings.get("network") == "resnet18" and settings["train"] == "head"
-    return (settings["kind"] == "vibration" or is_frozen) and not settings["hidden"]
+        return MODELS[kind].default_personal

@@ -21,10 +21,18 @@ class VibrationModel(Classifier):
     normal_odds: float = Field(1.0, ge=1e-6, le=1e6)
     """Multiplies the odds of `normal`. Above 1, fewer false alarms and more missed damage."""
 
+    @property
+    def is_linear(self) -> bool:
+        return not self.hidden
+
+    @property
+    def is_relative(self) -> bool:
+        return self.features == "relative"
+
     @model_validator(mode="after")
     def _resolves_bands(self) -> Self:
         if self.window_s * self.max_hz < 4:
             raise ValueError("the window must hold at least 4 cycles at max_hz: lengthen window_s")
-        if self.features == "relative" and self.normal is None:
+        if self.is_relative and self.normal is None:
             raise ValueError("relative features need `normal`, the label of healthy records")
         return self

@@ -15,15 +15,16 @@ from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
 from spanwise.signals.types import Frame, Measurement, Record
 from spanwise_edge.archive import Archive
-from spanwise_edge.learning.models.examples import Case, Examples, Preparer, embed
+from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.fusion.alignment import from_archive
 from spanwise_edge.learning.models.fusion.kind import FusedKind
 from spanwise_edge.learning.models.fusion.network import GappyStandardiser, worst_of
 from spanwise_edge.learning.models.kinds import network_of
-from spanwise_edge.learning.models.network import outputs_of
+from spanwise_edge.learning.models.network import embed, outputs_of
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.methods.adversarial import Adversarial
 from spanwise_edge.learning.training.methods.alignment import SUMS
+from spanwise_edge.learning.training.site_model import Preparer
 from spanwise_edge.learning.training.trainer import Descent, fit
 from spanwise_edge.schema import open_database
 from support.grades import MODEL, signs

@@ -68,8 +68,8 @@ def test_the_errors_that_a_spectrum_implies_are_near_the_scatter_of_many_records
     found = Reference.learn(records, 40).healthy
     turns = 1 - np.einsum("rmc,smc->rsm", found.shapes, found.shapes) ** 2
     for scatter, implied in (
-        (found.log_hz.std(axis=0), found.wobble),
-        (np.sqrt(turns.mean(axis=(0, 1)) / 2), found.blur),
+        (found.log_hz.std(axis=0), found.frequency_stderr),
+        (np.sqrt(turns.mean(axis=(0, 1)) / 2), found.shape_stderr),
     ):
         assert 0.5 < np.median(scatter / np.sqrt(np.mean(implied**2, axis=0))) < 2.5
 

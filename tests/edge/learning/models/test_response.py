@@ -10,10 +10,11 @@ from spanwise.federation.tasks.response import ResponseModel
 from spanwise.settings import parse
 from spanwise.signals.resample import resample
 from spanwise.signals.types import Record
-from spanwise_edge.learning.models.examples import Case, Examples, Preparer
+from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.network import outputs_of
 from spanwise_edge.learning.models.response.kind import ResponseKind
 from spanwise_edge.learning.models.response.network import with_moving_poles
+from spanwise_edge.learning.training.site_model import Preparer
 from spanwise_edge.learning.training.trainer import Descent, fit
 from support.shaking import MODEL, RATE_HZ, burst, oscillator, quake
 

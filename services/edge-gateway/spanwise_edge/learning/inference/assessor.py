@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
 from fastapi import APIRouter, Query, Response
 
@@ -51,7 +51,7 @@ class Assessor:
         listeners: Sequence[Callable[[Assessment], None]],
         incidents: Incidents,
         grades: Grades | None = None,
-        review: Review = lambda said, *_: said,
+        review: Review = lambda assessment, *_: assessment,
     ) -> None:
         self.latest: deque[Assessment] = deque(maxlen=_REMEMBERED)
         self.archive = archive
@@ -76,8 +76,8 @@ class Assessor:
             where = state.task.structures
             if not (relevant := [item for item in arrived if not where or item.structure in where]):
                 continue
-            with self._apart(state, "assess"):
-                if state.task.model.kind == "response":
+            with self._isolated(state, "assess"):
+                if state.task.model.captures_events:
                     self.events.arrived(state, relevant)
                 elif loaded := self.models.get(state):
                     for subject in loaded.predictor.kind.subjects(self.archive, relevant):
@@ -91,20 +91,20 @@ class Assessor:
         states = self._tasks()
         self.models.keep_only({state.name for state in states})
         for state in states:
-            with self._apart(state, "load its model"):
+            with self._isolated(state, "load its model"):
                 self.models.prepare(state)
         return _POLL_S
 
     def _finish_events(self) -> float:
         behind = False
         for state in self._tasks():
-            if state.task.model.kind == "response":
-                with self._apart(state, "capture events"):
+            if state.task.model.captures_events:
+                with self._isolated(state, "capture events"):
                     behind |= self.events.tick(state)
         return 0.01 if behind else _POLL_S
 
     @contextmanager
-    def _apart(self, state: TaskState, doing: str) -> Iterator[None]:
+    def _isolated(self, state: TaskState, doing: str) -> Iterator[None]:
         """One task's trouble must not stop the others, nor fill the log."""
         try:
             yield
@@ -118,26 +118,27 @@ class Assessor:
         model = state.task.model
         try:
             with loaded.lock:
-                said = self._judge(state, loaded, subject)
+                assessment = self._judge(state, loaded, subject)
         except BadInput as error:
             log.info("%s cannot assess %s: %s", state.name, subject.structure, error)
             return
-        if said is None:
+        if assessment is None:
             return
-        self.latest.append(said)
-        if isinstance(model, FusedModel):
-            self._grader.add(model, said)
+        self.latest.append(assessment)
+        if model.multimodal:
+            self._grader.add(cast(FusedModel, model), assessment)
         else:
             for listener in self._listeners:
-                listener(said)
+                listener(assessment)
 
     def _judge(self, state: TaskState, loaded: Loaded, subject: "Subject") -> Assessment | None:
-        predictor, value, missing, heard = loaded.predictor, subject.value, (), ()
-        if isinstance(state.task.model, FusedModel):
-            value = predictor.kind.attach_reference(value, subject.structure)
-            missing, heard = value.missing, value.heard
-        answer = predictor.predict(value, subject.structure)
-        said = Assessment(
+        from spanwise_edge.learning.models.kind import Coverage  # which imports torch
+
+        predictor, kind = loaded.predictor, loaded.predictor.kind
+        value = kind.attach_reference(subject.value, subject.structure)
+        missing, present = (value.missing, value.heard) if isinstance(value, Coverage) else ((), ())
+        answer = kind.answer(predictor.outputs([kind.inputs(value)])[0])
+        assessment = Assessment(
             subject.structure,
             subject.sensor,
             subject.t,
@@ -149,9 +150,9 @@ class Assessor:
             subject.frame,
             subject.end,
             missing,
-            heard,
+            present,
         )
-        return self._review(said, subject, answer, predictor) if subject.frame else said
+        return self._review(assessment, subject, answer, predictor) if subject.frame else assessment
 
 
 def router(assessor: Assessor) -> APIRouter:

@@ -62,8 +62,7 @@ class ServedModels:
 
 def _warm_up(predictor: "Predictor") -> None:
     """A convolution's first call compiles it, which takes longer than many frames."""
-    model = predictor.description.model
-    if model.kind == "images" or (model.kind == "fused" and model.images):
+    if predictor.kind.convolves_frames:
         blank = io.BytesIO()
         Image.linear_gradient("L").save(blank, "JPEG")
         predictor.predict(Frame(0.0, blank.getvalue()))

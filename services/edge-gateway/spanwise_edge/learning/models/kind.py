@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from spanwise.federation.layout import STATISTICS, Tensors
+from spanwise.federation.tasks.base import ModelSettings
 from spanwise.federation.tasks.training import Training
 from spanwise_edge.learning.models.examples import Case, Examples, Rows
 from spanwise_edge.learning.models.network import Network
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from spanwise_edge.archive import Archive
 
 PRIVATE = "private."
+"""The prefix of tensors that a site learns for itself, and never sends."""
+METHOD = f"{STATISTICS}method."
+"""The prefix of what a method shares beside the network, such as SCAFFOLD's variates."""
+KINDS: dict[type[ModelSettings], Callable[[Any], "Kind"]] = {}
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,35 @@ class Subject:
     frame: str | None = None
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """The sources behind one input, for a kind that can answer without some of them."""
+
+    missing: tuple[str, ...]
+    """The modalities and single gauges that the model had to do without."""
+    heard: tuple[str, ...]
+    """Each channel, gauge and camera that it used, as `modality:name`."""
+
+
 class Kind(ABC):
-    """Made from a task's `[model]` settings."""
+    """A kind of model, built from a task's `[model]` settings.
+
+    A subclass names the settings that it serves: `class ImageKind(Kind, settings=ImageModel)`.
+    """
 
     scored_by_site = False
     """Whether a site's model speaks only of that site's structures."""
     private: Mapping[str, np.ndarray] = {}
     """What `fit_reference` and `calibrate` learned here: served with the model, and never sent."""
+
+    has_output_files = False
+    """Whether `spanwise predict --out` has anything to write."""
+    convolves_frames = False
+    """Whether its network does, and so needs a first call to warm up."""
+
+    def __init_subclass__(cls, settings: type[ModelSettings] | None = None) -> None:
+        if settings:
+            KINDS[settings] = cls
 
     @abstractmethod
     def recipe(self) -> Recipe: ...
@@ -94,6 +121,10 @@ class Kind(ABC):
     def attach_reference(self, value: Any, structure: str) -> Any:
         """`value` as `inputs` takes it, given the structure that it came from."""
         return value
+
+    def export_sample(self, generator: torch.Generator, rows: int) -> tuple[Tensor, str] | None:
+        """Return random inputs to trace for ONNX and their description, if the kind exports."""
+        return None
 
     def calibrate(self, outputs: Tensor, examples: Examples) -> Tensors:
         """More `private` arrays, from the served model's outputs on the held-out data."""
@@ -145,7 +176,3 @@ class Kind(ABC):
 
 def of_network(tensors: Tensors) -> Tensors:
     return {k: v for k, v in tensors.items() if not k.startswith((METHOD, PRIVATE))}
-
-
-METHOD = f"{STATISTICS}method."
-"""What a method shares beside the network, such as SCAFFOLD's variates."""

@@ -1,7 +1,7 @@
-"""The kinds of task that a gateway can train, by the `kind` in a task's model settings."""
+"""Finds the Kind and the network of a model. Each folder here defines one Kind, in `kind.py`."""
 
-from collections.abc import Callable
-from typing import Any
+import importlib
+import pkgutil
 
 import torch
 
@@ -9,25 +9,19 @@ from spanwise.errors import BadInput
 from spanwise.federation.layout import STATISTICS, Tensors
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.tasks.model import Model
-from spanwise_edge.learning.models.fusion.kind import FusedKind
-from spanwise_edge.learning.models.images.kind import ImageKind
-from spanwise_edge.learning.models.kind import PRIVATE, Kind, of_network
+from spanwise_edge.learning import models
+from spanwise_edge.learning.models.kind import KINDS, PRIVATE, Kind, of_network
 from spanwise_edge.learning.models.network import Network, best_device
-from spanwise_edge.learning.models.response.kind import ResponseKind
-from spanwise_edge.learning.models.vibration.kind import VibrationKind
 
-KINDS: dict[str, Callable[[Any], Kind]] = {
-    "vibration": VibrationKind,
-    "images": ImageKind,
-    "response": ResponseKind,
-    "fused": FusedKind,
-}
+for folder in pkgutil.iter_modules(models.__path__):
+    if folder.ispkg:
+        importlib.import_module(f"{models.__name__}.{folder.name}.kind")
 
 
 def kind_of(model: Model) -> Kind:
-    if model.kind not in KINDS:
+    if type(model) not in KINDS:
         raise BadInput(f"Spanwise has no network for a model of kind {model.kind!r}")
-    return KINDS[model.kind](model)
+    return KINDS[type(model)](model)
 
 
 def network_of(model: ModelFile) -> tuple[Kind, Network]:

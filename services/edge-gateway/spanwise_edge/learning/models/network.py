@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,6 +13,10 @@ from torch import Tensor, nn
 from spanwise.errors import BadInput
 from spanwise.federation.layout import STATISTICS, Tensors
 
+HEAD = "head."
+EMBED_ROWS = 32
+_EVALUATE_ROWS = 128
+_EVALUATE_IMAGES = 16
 _exact = ContextVar("exact", default=False)
 
 
@@ -43,9 +48,6 @@ def has_bfloat16(device_type: str) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
-HEAD = "head."
-
-
 class Network(nn.Module):
     """inputs → `embed` → `encode` → `head`.
 
@@ -58,6 +60,11 @@ class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.statistics = nn.ModuleDict()
+
+    @property
+    def encoded_width(self) -> int:
+        """The size of the last axis of what `encode` returns."""
+        return cast(nn.Linear, self.head).in_features
 
     def embed(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -166,10 +173,6 @@ class Dense(Network):
         return self.encoder(nn.functional.normalize(embedded - embedded.mean(-1, keepdim=True)))
 
 
-_EVALUATE_ROWS = 128
-_EVALUATE_IMAGES = 16
-
-
 @torch.no_grad()
 def outputs_of(network: Network, embedded: Tensor) -> Tensor:
     where = next(network.parameters()).device
@@ -181,3 +184,10 @@ def outputs_of(network: Network, embedded: Tensor) -> Tensor:
             features = network.encode(part)
         outputs.append(network.decode(features.float(), part).cpu())
     return torch.cat(outputs)
+
+
+@torch.no_grad()
+def embed(network: Network, inputs: Tensor) -> Tensor:
+    device = next(network.parameters()).device
+    network.eval()
+    return torch.cat([network.embed(part.to(device)).cpu() for part in inputs.split(EMBED_ROWS)])

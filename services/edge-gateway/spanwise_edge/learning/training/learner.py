@@ -10,14 +10,13 @@ from spanwise.federation.layout import Tensors
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.reports import Vote
 from spanwise.federation.task_store import TaskState
-from spanwise.federation.tasks.training import is_synchronous
 from spanwise.federation.update import Base
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.federation.uplink.sending import seed_blob
 from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Clock, Connection, Database
-from spanwise_edge.learning.models.examples import CaseSource, Preparer, RowCache
+from spanwise_edge.learning.models.examples import CaseSource, RowCache
 from spanwise_edge.learning.models.kind import METHOD, Score, of_network
 from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
@@ -25,7 +24,11 @@ from spanwise_edge.learning.training import local_round, selection
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
-from spanwise_edge.learning.training.site_model import SiteModel, is_personal
+from spanwise_edge.learning.training.site_model import Preparer, SiteModel, is_personal
+
+_MOST_ROUNDS_AHEAD = 200
+_LEAST_DELAY_S = 10.0
+"""An update that has waited this long is held up by the link, and not just about to leave."""
 
 
 class TrainingContext:
@@ -39,11 +42,6 @@ class TrainingContext:
         self.data_changes = data_changes
         self.start = self.network.changing()
         """Where a personal head, and a model trained alone, begin."""
-
-
-_MOST_ROUNDS_AHEAD = 200
-_LEAST_DELAY_S = 10.0
-"""An update that has waited this long is held up by the link, and not just about to leave."""
 
 
 class _Memory(BaseModel):
@@ -68,7 +66,7 @@ class Learner:
         database: Database,
         clock: Clock,
         source: CaseSource,
-        workshop: TrainingContext | None = None,
+        context: TrainingContext | None = None,
         sharing: Sharing | None = None,
         serves: bool = True,
     ) -> None:
@@ -76,10 +74,10 @@ class Learner:
         self._database = database
         self._clock = clock
         self._source = source
-        self._workshop = workshop
+        self._context = context
         self._sharing = sharing or Sharing(database)
         self._serves = serves
-        self._site: SiteModel | None = None
+        self._site_model: SiteModel | None = None
         self._revision: int | None = None
         self._scores: dict[str, Score | None] = {}
         self._seeded = False
@@ -95,17 +93,17 @@ class Learner:
         progress = state.progress
         wait_s = self._wait_s(state, memory)
         # New labels can stream in all day, so they are read only when they can be used.
-        site = self._load(state, refresh=wait_s == 0)
-        self._declare_idle(state, bool(obstacle) or not len(site.data.train))
+        site_model = self._load(state, refresh=wait_s == 0)
+        self._declare_idle(state, bool(obstacle) or not len(site_model.data.train))
         if progress.candidate and progress.candidate != memory.voted:
-            self._vote(state, site, memory, progress.candidate)
+            self._vote(state, site_model, memory, progress.candidate)
         if self._serves and progress.stable:
-            self._serve(state, site, progress.stable)
+            self._serve(state, site_model, progress.stable)
         is_wanted = progress.invited and not progress.finished and not progress.idle
         if not is_wanted or not self._has_work(state, memory):
             return wait_s or math.inf
         if wait_s == 0:
-            self._train(state, site, memory)
+            self._train(state, site_model, memory)
         return wait_s
 
     def head(self, state: TaskState) -> Tensors:
@@ -149,28 +147,28 @@ class Learner:
             self._seeded = True
 
     def _open(self, state: TaskState) -> TrainingContext:
-        if self._workshop is None:
+        if self._context is None:
             with self._database.read() as db:
                 model = versions.model_file(db, state, state.head)
-            self._workshop = TrainingContext(model)
-        return self._workshop
+            self._context = TrainingContext(model)
+        return self._context
 
     def _load(self, state: TaskState, refresh: bool) -> SiteModel:
-        workshop, revision = self._open(state), self._source.revision()
+        context, revision = self._open(state), self._source.revision()
         if (
-            self._site
-            and self._site.task == state.task
+            self._site_model
+            and self._site_model.task == state.task
             and (revision == self._revision or not refresh)
         ):
-            return self._site
+            return self._site_model
         cases = self._source.cases()
-        if workshop.data_changes:
-            workshop.preparer.keep_only(cases)
-        self._site = None  # frees the old examples before the new are joined
-        data = self._sharing.site_data(state.task, workshop.preparer, cases)
-        self._site = SiteModel(self._name, state.task, workshop.kind, workshop.network, data)
+        if context.data_changes:
+            context.preparer.keep_only(cases)
+        self._site_model = None  # frees the old examples before the new are joined
+        data = self._sharing.site_data(state.task, context.preparer, cases)
+        self._site_model = SiteModel(self._name, state.task, context.kind, context.network, data)
         self._revision, self._scores = revision, {}
-        return self._site
+        return self._site_model
 
     def _declare_idle(self, state: TaskState, idle: bool) -> None:
         if idle != state.progress.idle:
@@ -180,32 +178,36 @@ class Learner:
                 current.progress.idle = idle
                 task_store.save(db, current)
 
-    def _score(self, state: TaskState, site: SiteModel, version: Base) -> Score | None:
+    def _score(self, state: TaskState, site_model: SiteModel, version: Base) -> Score | None:
         if version.hash not in self._scores:
             wanted = {held.hash for held in state.progress.versions()}
             self._scores = {key: score for key, score in self._scores.items() if key in wanted}
             # Training data flatters a model, but still shows one that is broken.
-            examples = site.data.held_out if len(site.data.held_out) else site.data.train
-            self._scores[version.hash] = site.score(self._tensors(state, version), examples)
+            examples = (
+                site_model.data.held_out if len(site_model.data.held_out) else site_model.data.train
+            )
+            self._scores[version.hash] = site_model.score(self._tensors(state, version), examples)
         return self._scores[version.hash]
 
-    def _vote(self, state: TaskState, site: SiteModel, memory: _Memory, candidate: Base) -> None:
+    def _vote(
+        self, state: TaskState, site_model: SiteModel, memory: _Memory, candidate: Base
+    ) -> None:
         stable = state.progress.stable
-        new = self._score(state, site, candidate)
-        old = self._score(state, site, stable) if stable else None
+        new = self._score(state, site_model, candidate)
+        old = self._score(state, site_model, stable) if stable else None
         verdict = selection.no_worse(new, old, state.task.gate.tolerance) if new else None
-        gain = self._sharing.gain(site, state.progress, partial(self._tensors, state))
+        gain = self._sharing.gain(site_model, state.progress, partial(self._tensors, state))
         memory.voted = candidate
         with self._database.write() as db:
-            score = selection.reportable(new) if len(site.data.held_out) else None
+            score = selection.reportable(new) if len(site_model.data.held_out) else None
             vote = Vote(version=candidate, no_worse=verdict, score=score)
             self._sharing.vote(db, state, vote, gain)
             _remember(db, state, memory)
 
-    def _serve(self, state: TaskState, site: SiteModel, stable: Base) -> None:
+    def _serve(self, state: TaskState, site_model: SiteModel, stable: Base) -> None:
         serving = Serving(self._database, self._open(state).start)
         if serving.is_due(state, self._revision):
-            serving.consider(state, site, self._tensors(state, stable), self._revision)
+            serving.consider(state, site_model, self._tensors(state, stable), self._revision)
 
     def _kept(self, state: TaskState) -> Tensors:
         """What the last round left, unless a rollback has come since."""
@@ -215,7 +217,7 @@ class Learner:
             return payload.read_tensors(kept)
         return self._open(state).start
 
-    def _train(self, state: TaskState, site: SiteModel, memory: _Memory) -> None:
+    def _train(self, state: TaskState, site_model: SiteModel, memory: _Memory) -> None:
         """With no new base, as when the link is down, training goes on from where it had got to."""
         base, layout = state.head, state.layout
         done = memory.rounds if base == memory.base else 0
@@ -228,10 +230,10 @@ class Learner:
         }
         number = state.progress.rounds + done
         # Where every arrival may be a merge, the fleet's count runs far ahead of any site's.
-        if not is_synchronous(state.task):
+        if not state.task.is_synchronous:
             number = min(number, memory.next_number)
-        trained = local_round.train(site, self._sharing, layout.split(start), kept, number)
-        update, vector = local_round.update_of(site, layout, base, start, trained, done + 1)
+        trained = local_round.train(site_model, self._sharing, layout.split(start), kept, number)
+        update, vector = local_round.update_of(site_model, layout, base, start, trained, done + 1)
         memory.base, memory.revision = base, self._revision
         memory.rounds, memory.trained_at = update.rounds, self._clock()
         memory.next_number = number + bool(update.rounds)

@@ -25,19 +25,26 @@ class Trained:
     sent: Tensors
 
 
-def train(site: SiteModel, sharing: Sharing, base: Tensors, kept: Tensors, number: int) -> Trained:
+def train(
+    site_model: SiteModel, sharing: Sharing, base: Tensors, kept: Tensors, number: int
+) -> Trained:
     """Start from the base, under those of the network's tensors that are in `kept`."""
-    site.load(base | kept)
-    this = LocalRound(site, site.seed(number), base, dict(kept))
-    waiting = site.standardiser and site.standardiser.is_empty
-    result = None if waiting else _descend(this, sharing, number)
-    reached = site.network.changing()
-    site.observe_statistics()
-    return Trained(result, this.kept | reached, site.network.changing() | this.sent)
+    site_model.load(base | kept)
+    local = LocalRound(site_model, site_model.seed(number), base, dict(kept))
+    waiting = site_model.standardiser and site_model.standardiser.is_empty
+    result = None if waiting else _descend(local, sharing, number)
+    reached = site_model.network.changing()
+    site_model.observe_statistics()
+    return Trained(result, local.kept | reached, site_model.network.changing() | local.sent)
 
 
 def update_of(
-    site: SiteModel, layout: Layout, base: Base, start: np.ndarray, trained: Trained, rounds: int
+    site_model: SiteModel,
+    layout: Layout,
+    base: Base,
+    start: np.ndarray,
+    trained: Trained,
+    rounds: int,
 ) -> tuple[Update, np.ndarray]:
     """The change from the base's vector, followed by the site's statistics."""
     shapes, result = layout.shapes, trained.fit
@@ -46,11 +53,11 @@ def update_of(
     vector[: layout.trained] -= start[: layout.trained]
     update = Update(
         base=base,
-        weight=len(site.data.train),
+        weight=len(site_model.data.train),
         rounds=rounds if result else 0,
-        steps=effective_steps(result.steps, site.recipe) * rounds if result else 1,
-        quality=site.data.quality,
-        structures=site.data.structures,
+        steps=effective_steps(result.steps, site_model.recipe) * rounds if result else 1,
+        quality=site_model.data.quality,
+        structures=site_model.data.structures,
         metrics={"loss": result.loss} if result and math.isfinite(result.loss) else {},
     )
     return update, vector
@@ -62,20 +69,20 @@ def effective_steps(steps: int, recipe: Recipe) -> float:
     return max(1.0, (steps - carried * (1 - carried**steps) / (1 - carried)) / (1 - carried))
 
 
-def _descend(this: LocalRound, sharing: Sharing, number: int) -> Fit:
-    site = this.site
-    if not site.task.method.freeze_encoder:
-        return _fit(this, sharing, number)
-    with site.network.training_only(head=True):
-        site.descend(range(number, number + 1))
-    with site.network.training_only(head=False):
-        return _fit(this, sharing, number)
+def _descend(local: LocalRound, sharing: Sharing, number: int) -> Fit:
+    site_model = local.site_model
+    if not site_model.task.method.freeze_encoder:
+        return _fit(local, sharing, number)
+    with site_model.network.training_only(head=True):
+        site_model.descend(range(number, number + 1))
+    with site_model.network.training_only(head=False):
+        return _fit(local, sharing, number)
 
 
-def _fit(this: LocalRound, sharing: Sharing, number: int) -> Fit:
-    methods = [method(this) for method in methods_of(this.site.task)]
+def _fit(local: LocalRound, sharing: Sharing, number: int) -> Fit:
+    methods = [method(local) for method in methods_of(local.site_model.task)]
     penalties = [method.penalty for method in methods if method.penalises]
-    descent = sharing.descent(this.site, this.seed, penalties)
+    descent = sharing.descent(local.site_model, local.seed, penalties)
     for method in methods:
         method.begin(descent)
     result = fit(descent, number, [partial(method.correct, descent) for method in methods])

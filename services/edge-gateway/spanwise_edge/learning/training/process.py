@@ -26,7 +26,7 @@ _RESTART_S = 2.0
 
 def learned_here(db: Connection) -> list[task_store.TaskState]:
     """The tasks that a gateway trains and serves itself. A user's code trains the others."""
-    return [task for task in task_store.every(db) if task.task.model.kind != "tensors"]
+    return [task for task in task_store.every(db) if task.task.model.trained_by_gateways]
 
 
 class TrainingProcess:

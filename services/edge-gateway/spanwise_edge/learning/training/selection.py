@@ -23,6 +23,8 @@ _STANDARD_ERRORS = 1.0
 _FEWEST_CASES = 2
 _COLLAPSE = 0.4
 
+_MOST_ROUNDS_AT_ONCE = 30
+
 
 def no_worse(new: Score, old: Score | None, tolerance: float) -> bool:
     """A small fall is put down to chance only if the loss fell too, so falls cannot add up."""
@@ -33,20 +35,20 @@ def no_worse(new: Score, old: Score | None, tolerance: float) -> bool:
     return new.value >= old.value or (new.loss <= old.loss and new.value >= old.value - tolerance)
 
 
-def could_be_beaten(site: SiteModel, score: Score | None) -> bool:
+def could_be_beaten(site_model: SiteModel, score: Score | None) -> bool:
     if (
         score is None
-        or not len(site.data.train)
-        or site.data.held_out.cases[-1] + 1 < _FEWEST_CASES
+        or not len(site_model.data.train)
+        or site_model.data.held_out.cases[-1] + 1 < _FEWEST_CASES
     ):
         return False
     return score.complete and score.value < 1
 
 
-def is_better(site: SiteModel, new: Tensors, old: Tensors) -> bool:
+def is_better(site_model: SiteModel, new: Tensors, old: Tensors) -> bool:
     """The score must rise, and the loss fall by more than its standard error over the cases."""
-    held, kind = site.data.held_out, site.kind
-    ours, theirs = site.outputs(new, held), site.outputs(old, held)
+    held, kind = site_model.data.held_out, site_model.kind
+    ours, theirs = site_model.outputs(new, held), site_model.outputs(old, held)
     if not kind.score(ours, held).value > kind.score(theirs, held).value:
         return False
     saved = kind.losses(theirs, held.targets) - kind.losses(ours, held.targets)
@@ -55,7 +57,7 @@ def is_better(site: SiteModel, new: Tensors, old: Tensors) -> bool:
     return not by_case.mean() <= _STANDARD_ERRORS * error  # true if the old loss is NaN
 
 
-def should_stay(site: SiteModel, present: Tensors, new: Tensors, score: Score | None) -> bool:
+def should_stay(site_model: SiteModel, present: Tensors, new: Tensors, score: Score | None) -> bool:
     """Whether the served model is so much better here that `new`, with this score, must wait.
 
     Where a class is missing, only a collapse counts. A model that learns to see that class will
@@ -63,10 +65,10 @@ def should_stay(site: SiteModel, present: Tensors, new: Tensors, score: Score | 
     """
     if score is None:
         return False
-    old = site.score(present)
+    old = site_model.score(present)
     assert old is not None
     margin = 0.0 if score.complete else _COLLAPSE
-    return old.value > score.value + margin and is_better(site, present, new)
+    return old.value > score.value + margin and is_better(site_model, present, new)
 
 
 def reportable(score: Score | None) -> float | None:
@@ -82,53 +84,50 @@ class ServingChoice:
     """Of the site's own model, if it was tried."""
 
 
-def from_fleet(site: SiteModel, version: Tensors, rounds: int) -> ServingChoice:
+def from_fleet(site_model: SiteModel, version: Tensors, rounds: int) -> ServingChoice:
     """The version as it is. If it comes with a personal head, that is first fitted to it."""
-    if not site.has_personal_head or not len(site.data.train):
-        return ServingChoice("global", version, site.score(version))
-    site.load(version)
-    with site.network.training_only(head=True):
-        fitted = version | site.descend(_personal_rounds(site, rounds))
-    return ServingChoice("personal", fitted, site.score(fitted))
+    if not site_model.has_personal_head or not len(site_model.data.train):
+        return ServingChoice("global", version, site_model.score(version))
+    site_model.load(version)
+    with site_model.network.training_only(head=True):
+        fitted = version | site_model.descend(_personal_rounds(site_model, rounds))
+    return ServingChoice("personal", fitted, site_model.score(fitted))
 
 
 def best(
-    site: SiteModel, fleet: ServingChoice, rounds: int, alone: Callable[[], Tensors]
+    site_model: SiteModel, fleet: ServingChoice, rounds: int, alone: Callable[[], Tensors]
 ) -> ServingChoice:
     """The fleet's model, unless the held-out data shows that another is better here.
 
     Data that lacks a class cannot show that: a model blind to the class would lose nothing on it.
     """
-    personal = site.task.method.personal_for(site.task.model.kind)
-    if personal == "none" or not could_be_beaten(site, fleet.score):
+    personal = site_model.task.personal
+    if personal == "none" or not could_be_beaten(site_model, fleet.score):
         return fleet
-    rivals = {"local": alone()}
+    candidates = {"local": alone()}
     if personal == "fine-tune":
-        rivals = {"personal": fine_tuned(site, fleet.tensors, rounds)} | rivals
+        candidates = {"personal": fine_tuned(site_model, fleet.tensors, rounds)} | candidates
     chosen = fleet
-    for source, tensors in rivals.items():
-        if is_better(site, tensors, chosen.tensors):
-            chosen = ServingChoice(source, tensors, site.score(tensors))
-    return replace(chosen, alone=site.score(rivals["local"]))
+    for source, tensors in candidates.items():
+        if is_better(site_model, tensors, chosen.tensors):
+            chosen = ServingChoice(source, tensors, site_model.score(tensors))
+    return replace(chosen, alone=site_model.score(candidates["local"]))
 
 
-def fine_tuned(site: SiteModel, version: Tensors, rounds: int) -> Tensors:
-    site.load(version)
-    return site.descend(_personal_rounds(site, rounds))
+def fine_tuned(site_model: SiteModel, version: Tensors, rounds: int) -> Tensors:
+    site_model.load(version)
+    return site_model.descend(_personal_rounds(site_model, rounds))
 
 
-def train_alone(site: SiteModel, start: Tensors, rounds: range) -> Tensors:
+def train_alone(site_model: SiteModel, start: Tensors, rounds: range) -> Tensors:
     """What this site's data gives by itself, with the task's recipe."""
-    site.load(start)
-    site.observe_statistics()
-    return site.descend(rounds)
+    site_model.load(start)
+    site_model.observe_statistics()
+    return site_model.descend(rounds)
 
 
-def _personal_rounds(site: SiteModel, after: int) -> range:
-    return range(after, after + site.task.method.personal_rounds)
-
-
-_MOST_ROUNDS_AT_ONCE = 30
+def _personal_rounds(site_model: SiteModel, after: int) -> range:
+    return range(after, after + site_model.task.method.personal_rounds)
 
 
 class _Considered(BaseModel):
@@ -136,7 +135,7 @@ class _Considered(BaseModel):
     revision: int | None = None
     orders: int = 0
     ordered: Base | None = None
-    """The version that an operator chose. While it is stable, nothing rivals it."""
+    """The version that an operator chose. While it is stable, no other model replaces it."""
 
 
 class _Alone(BaseModel):
@@ -154,30 +153,32 @@ class Serving:
         return progress.stable is not None and news != (done.stable, done.orders, done.revision)
 
     def consider(
-        self, state: TaskState, site: SiteModel, version: Tensors, revision: int | None
+        self, state: TaskState, site_model: SiteModel, version: Tensors, revision: int | None
     ) -> None:
         """`version` is the stable one, with this site's head if that is personal."""
         progress, before = state.progress, self._considered(state)
         assert progress.stable is not None
         ordered = progress.stable if progress.orders != before.orders else before.ordered
         number = progress.stable.number
-        chosen = from_fleet(site, version, progress.rounds)
+        chosen = from_fleet(site_model, version, progress.rounds)
         if ordered != progress.stable:
-            alone = partial(self._train_alone, state, site)
-            chosen = best(site, chosen, progress.rounds, alone)
+            alone = partial(self._train_alone, state, site_model)
+            chosen = best(site_model, chosen, progress.rounds, alone)
             with self._database.read() as db:
                 about = served.about(db, state.name)
                 present = served.tensors(db, state.name) if about else {}
-            if about and should_stay(site, present, chosen.tensors, chosen.score):
+            if about and should_stay(site_model, present, chosen.tensors, chosen.score):
                 number = about.version
-                chosen = ServingChoice(about.source, present, site.score(present), chosen.alone)
+                chosen = ServingChoice(
+                    about.source, present, site_model.score(present), chosen.alone
+                )
         about = served.Served(
             version=number,
             source=chosen.source,
             score=reportable(chosen.score),
             local_score=reportable(chosen.alone),
         )
-        tensors = _with_private(site, chosen.tensors)
+        tensors = _with_private(site_model, chosen.tensors)
         done = _Considered(
             stable=progress.stable, revision=revision, orders=progress.orders, ordered=ordered
         )
@@ -189,20 +190,22 @@ class Serving:
         with self._database.read() as db:
             return _Considered(**stored.get(db, f"considered/{state.name}", {}))
 
-    def _train_alone(self, state: TaskState, site: SiteModel) -> Tensors:
+    def _train_alone(self, state: TaskState, site_model: SiteModel) -> Tensors:
         """Carries on from last time, keeping pace with the fleet's rounds."""
         with self._database.read() as db:
             kept = blobs.read(db, f"alone/{state.name}")
         done = payload.read_header(_Alone, kept).rounds if kept else 0
         until = min(max(state.progress.rounds, done + 1), done + _MOST_ROUNDS_AT_ONCE)
         start = payload.read_tensors(kept) if kept else self._start
-        reached = train_alone(site, start, range(done, until))
+        reached = train_alone(site_model, start, range(done, until))
         with self._database.write() as db:
             blobs.put(db, f"alone/{state.name}", payload.pack(_Alone(rounds=until), reached))
         return reached
 
 
-def _with_private(site: SiteModel, tensors: Tensors) -> Tensors:
-    held = site.data.held_out
-    calibrated = site.kind.calibrate(site.outputs(tensors, held), held) if len(held) else {}
-    return of_network(tensors) | dict(site.kind.private) | calibrated
+def _with_private(site_model: SiteModel, tensors: Tensors) -> Tensors:
+    held = site_model.data.held_out
+    calibrated = (
+        site_model.kind.calibrate(site_model.outputs(tensors, held), held) if len(held) else {}
+    )
+    return of_network(tensors) | dict(site_model.kind.private) | calibrated

@@ -13,10 +13,10 @@ from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Update
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store.database import Connection, Database
-from spanwise_edge.learning.models.examples import Case, Preparer, SiteData
+from spanwise_edge.learning.models.examples import Case, SiteData
 from spanwise_edge.learning.training.privacy import ledger, releases
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
-from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.site_model import Preparer, SiteModel
 from spanwise_edge.learning.training.trainer import Descent, Penalty
 
 
@@ -36,13 +36,22 @@ class Sharing:
             return releases.site_data(self._database, task, preparer, cases)
         return preparer.site_data(cases, task.training)
 
-    def descent(self, site: SiteModel, seed: int, penalties: Sequence[Penalty] = ()) -> Descent:
+    def descent(
+        self, site_model: SiteModel, seed: int, penalties: Sequence[Penalty] = ()
+    ) -> Descent:
         """For training whose result will be sent."""
-        if not site.task.privacy.by_record:
-            return Descent(site.kind, site.network, site.data.train, site.recipe, seed, penalties)
+        if not site_model.task.privacy.by_record:
+            return Descent(
+                site_model.kind,
+                site_model.network,
+                site_model.data.train,
+                site_model.recipe,
+                seed,
+                penalties,
+            )
         with self._database.read() as db:
-            book = ledger.load(db, task_store.get(db, site.task.name))
-        self._unpaid = PrivateDescent(site, book)
+            budget = ledger.load(db, task_store.get(db, site_model.task.name))
+        self._unpaid = PrivateDescent(site_model, budget)
         return self._unpaid
 
     def send(self, db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
@@ -62,10 +71,12 @@ class Sharing:
         Outbox(db, state).put(update, vector)
 
     def gain(
-        self, site: SiteModel, standing: TaskHeads, tensors: Callable[[Base], Tensors]
+        self, site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]
     ) -> float:
         """What a private vote is made from. It runs the network, so it comes before `vote`."""
-        return releases.gain(site, standing, tensors) if site.task.privacy.by_record else 0.0
+        return (
+            releases.gain(site_model, heads, tensors) if site_model.task.privacy.by_record else 0.0
+        )
 
     def vote(self, db: Connection, state: TaskState, vote: Vote, gain: float) -> None:
         if ledger.objection(db, state):

@@ -25,6 +25,9 @@ _WARM_UP_STEPS = 5
 _MOST_DECAY = 10
 """A task may run for years, and must still learn from new labels."""
 
+_USUAL_SIZE = 0.07
+"""A convolution whose weights have this root mean square steps at the rate given."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -105,10 +108,6 @@ def _optimiser(
     return torch.optim.SGD(
         parameters, lr, momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True
     )
-
-
-_USUAL_SIZE = 0.07
-"""A convolution whose weights have this root mean square steps at the rate given."""
 
 
 def relative_adamw(

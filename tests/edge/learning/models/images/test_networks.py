@@ -8,11 +8,11 @@ from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
 from spanwise.signals.types import Frame
 from spanwise_edge.learning.models import network
-from spanwise_edge.learning.models.examples import Case, Examples, embed
+from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.images.kind import augmented
 from spanwise_edge.learning.models.images.resnet import ResNet18, load_pretrained
 from spanwise_edge.learning.models.kinds import kind_of, network_of
-from spanwise_edge.learning.models.network import float32
+from spanwise_edge.learning.models.network import embed, float32
 from spanwise_edge.learning.onnx_export import run_onnx, to_onnx
 from spanwise_edge.learning.predictor import Predictor
 from spanwise_edge.learning.training.first_model import first_model

@@ -22,6 +22,12 @@ GAP_S = 2.0
 """With no input for this long, an event is over: many loggers send only while they are shaken."""
 _EDGE_S = 0.5
 
+_REST_S = 10.0
+"""Of earlier data, from which a scan takes each input's rest."""
+_SCAN_SAMPLES = 60_000
+_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 5.0, 150.0
+_SILENT_BLOCKS = 2.5
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -69,13 +75,6 @@ def _from_rest(record: Record, settings: ResponseModel) -> np.ndarray:
 
 def _times(record: Record, where: np.ndarray) -> np.ndarray:
     return record.start + np.flatnonzero(where) / record.rate_hz
-
-
-_REST_S = 10.0
-"""Of earlier data, from which a scan takes each input's rest."""
-_SCAN_SAMPLES = 60_000
-_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 5.0, 150.0
-_SILENT_BLOCKS = 2.5
 
 
 class Capture:

@@ -24,6 +24,10 @@ from spanwise_edge.learning.inference.served_models import ServedModels
 from spanwise_edge.learning.models.response import events
 from spanwise_edge.learning.models.response.events import Event, from_rest, misfit, peaks
 
+logger = logging.getLogger(__name__)
+_NEWS_S = 7 * 86_400
+"""An older event that turns up in stored history is learned from, and pages nobody."""
+
 
 def limit_cause(task: str) -> str:
     return f"response:{task}:limit"
@@ -117,11 +121,6 @@ def _finding(
         source,
         since=event.start,
     )
-
-
-logger = logging.getLogger(__name__)
-_NEWS_S = 7 * 86_400
-"""An older event that turns up in stored history is learned from, and pages nobody."""
 
 
 class EventService:

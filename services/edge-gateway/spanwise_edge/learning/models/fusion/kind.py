@@ -23,7 +23,7 @@ from spanwise_edge.learning.models.fusion.alignment import Window, from_archive,
 from spanwise_edge.learning.models.fusion.network import FusedNetwork, subsets
 from spanwise_edge.learning.models.images.kind import ImageKind
 from spanwise_edge.learning.models.images.resnet import WIDTHS, load_pretrained
-from spanwise_edge.learning.models.kind import Recipe, Score, Subject
+from spanwise_edge.learning.models.kind import Coverage, Recipe, Score, Subject
 from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.models.vibration.kind import VibrationKind
 
@@ -36,17 +36,13 @@ _VIBRATION_LAG_S = 60.0
 
 
 @dataclass(frozen=True)
-class Features:
+class Features(Coverage):
     """(rows, features) for each modality that is there. Images have a row for each camera."""
 
     parts: dict[str, Tensor]
-    missing: tuple[str, ...]
-    """Modalities, and single gauges."""
-    heard: tuple[str, ...]
-    """Each channel, gauge and camera behind `parts`, as `modality:name`."""
 
 
-class FusedKind(Classification):
+class FusedKind(Classification, settings=FusedModel):
     def __init__(self, settings: FusedModel) -> None:
         super().__init__(settings)
         self.settings = settings
@@ -62,6 +58,7 @@ class FusedKind(Classification):
             side = settings.images.size_px
             self._images = ImageKind(ImageModel(labels=settings.labels, size_px=side, tile_px=0))
             self._widths["images"] = 3 * side * side
+        self.convolves_frames = bool(settings.images)
         self._subsets = subsets(len(self._widths))
         self._assessed_to: dict[str, float] = {}
 
@@ -93,15 +90,15 @@ class FusedKind(Classification):
         if isinstance(value, Features):
             return value
         window, parts = self._window(value), {}
-        heard: list[str] = []
+        present: list[str] = []
         if self._vibration and window.vibration:
             self._vibration.private = self.private
             with suppress(BadInput):  # a dead or broken record is a missing modality
                 record = self._vibration.attach_reference(window.vibration, structure)
                 parts["vibration"] = self._vibration.inputs(record).mean(0, keepdim=True)
-                heard += [f"vibration:{name}" for name in self._vibration.heard(record)]
+                present += [f"vibration:{name}" for name in self._vibration.used_channels(record)]
         gauges = dict(zip(self.settings.environment, np.isfinite(window.environment), strict=True))
-        heard += [f"environment:{gauge.name}" for gauge, works in gauges.items() if works]
+        present += [f"environment:{gauge.name}" for gauge, works in gauges.items() if works]
         if any(gauges.values()):
             parts["environment"] = torch.from_numpy(window.environment).float()[None]
         pixels = []
@@ -111,13 +108,13 @@ class FusedKind(Classification):
                     if frames.measure_quality(frame.data, WHOLE).is_blank:
                         continue
                     pixels.append(self._images.inputs(frame).flatten(1).float())
-                    heard.append(f"images:{camera}")
+                    present.append(f"images:{camera}")
         if pixels:
             parts["images"] = torch.cat(pixels)
         missing = [name for name in self._widths if name not in parts]
         if "environment" in parts:
             missing += [gauge.name for gauge, works in gauges.items() if not works]
-        return Features(parts, tuple(missing), tuple(heard))
+        return Features(tuple(missing), tuple(present), parts)
 
     def inputs(self, value: Features) -> Tensor:
         if not value.parts:

@@ -12,15 +12,15 @@ from spanwise_edge.learning.models.images.resnet import ResNet18
 from spanwise_edge.learning.models.network import Network, Standardiser
 
 _MOST_SPREADS = 16
-_RUNGS = torch.linspace(-3.5, 3.5, 57)
+_THRESHOLDS = torch.linspace(-3.5, 3.5, 57)
 """Thresholds on the inverse hyperbolic sine of a reading's distance from the fleet's mean."""
-_RUNG_HEIGHT = 0.9
+_THRESHOLD_GAIN = 0.9
 _MISSING_MARK = 6
 """Large, since it must be learned from few examples."""
 _LENGTHS = {"vibration": 1.4, "images": 4.4}
 """Of the features. They set how fast each modality learns, at one learning rate."""
-_CALM = 0.1
-"""Slows the hidden layer, whose units would die at the rate that suits the linear opinions."""
+_HIDDEN_GAIN = 0.1
+"""Slows the hidden layer, whose units would die at the rate that suits the linear logits."""
 _FIRST_ODDS = 2.0
 
 
@@ -56,7 +56,7 @@ class GappyStandardiser(Standardiser):
 class FusedNetwork(Network):
     """Gives (rows, subsets, classes): its answer from each of `subsets`, as logits.
 
-    One linear layer for each modality gives its own opinion, and its part of a joint hidden layer.
+    One linear layer for each modality gives its own logits, and its part of a joint hidden layer.
     Late fusion has only the first of these, and early fusion only the second.
     """
 
@@ -73,11 +73,15 @@ class FusedNetwork(Network):
         first = self.head.absent[0].detach()
         self.encoders = nn.ModuleDict()
         for name, width in widths.items():
-            width *= len(_RUNGS) + 1 if name == "environment" else 1
+            width *= len(_THRESHOLDS) + 1 if name == "environment" else 1
             self.encoders[name] = layer = nn.Linear(width, len(first))
             nn.init.normal_(layer.weight, std=0.3)
-            nn.init.zeros_(layer.weight[: self.head.opinions])
+            nn.init.zeros_(layer.weight[: self.head.logits])
             layer.bias = nn.Parameter(first.clone())
+
+    @property
+    def encoded_width(self) -> int:
+        return self.head.absent.numel()
 
     def embed(self, inputs: Tensor) -> Tensor:
         """Replaces the pixels, which come last, by their features."""
@@ -98,7 +102,7 @@ class FusedNetwork(Network):
         projections = []
         for name, part in self._parts(scaled).items():
             if name == "environment":
-                part = _ladder(part)
+                part = _threshold_code(part)
             elif has_fleet:
                 part = part.nan_to_num() * (_LENGTHS[name] / part.shape[1] ** 0.5)
             else:
@@ -122,27 +126,27 @@ class _Head(nn.Module):
     def __init__(self, settings: FusedModel) -> None:
         super().__init__()
         self._ordered, classes = settings.ordered, len(settings.labels)
-        self.opinions = 0 if settings.fusion == "early" else classes
+        self.logits = 0 if settings.fusion == "early" else classes
         hidden = 0 if settings.fusion == "late" else settings.hidden
-        absent = torch.zeros(len(settings.modalities), self.opinions + hidden)
-        absent[:, : self.opinions] = _quiet(self.opinions, settings.ordered)
-        self.absent, self.in_features = nn.Parameter(absent), absent.numel()
+        absent = torch.zeros(len(settings.modalities), self.logits + hidden)
+        absent[:, : self.logits] = _neutral_logits(self.logits, settings.ordered)
+        self.absent = nn.Parameter(absent)
         self.joint = nn.Linear(hidden, classes) if hidden else None
         if self.joint:
             nn.init.normal_(self.joint.weight, std=4 / hidden**0.5)
-            self.joint.bias = nn.Parameter(_quiet(classes, settings.ordered))
+            self.joint.bias = nn.Parameter(_neutral_logits(classes, settings.ordered))
 
     def forward(self, projections: Tensor, used: Tensor) -> Tensor:
-        opinions, hidden = self.absent.lerp(projections, used).tensor_split([self.opinions], dim=-1)
-        heard = [opinions] if self.opinions else []
+        logits, hidden = self.absent.lerp(projections, used).tensor_split([self.logits], dim=-1)
+        experts = [logits] if self.logits else []
         if self.joint:
             # The sum of the projections is one layer on all of the features side by side.
-            heard.append(self.joint(_CALM * hidden.sum(-2, keepdim=True).relu()))
-        every = torch.cat(heard, dim=-2)
+            experts.append(self.joint(_HIDDEN_GAIN * hidden.sum(-2, keepdim=True).relu()))
+        every = torch.cat(experts, dim=-2)
         return worst_of(every) if self._ordered else every.sum(-2)
 
 
-def _quiet(classes: int, ordered: bool) -> Tensor:
+def _neutral_logits(classes: int, ordered: bool) -> Tensor:
     """Logits that say little. With even odds, the worst of several grades would be the worst."""
     return _FIRST_ODDS * ordered * (torch.arange(classes) == 0)
 
@@ -154,12 +158,12 @@ def worst_of(logits: Tensor) -> Tensor:
     return at_most + nn.functional.pad(steps, (1, 0))
 
 
-def _ladder(readings: Tensor) -> Tensor:
+def _threshold_code(readings: Tensor) -> Tensor:
     """Each reading as the thresholds that it passes, and a mark if it is missing.
 
     A grade turns on a sharp threshold, which a few steps of descent do not find from a bare value.
     """
-    rungs, spacing = _RUNGS.to(readings), float(_RUNGS[1] - _RUNGS[0])
-    passed = ((readings.asinh()[..., None] - rungs) / spacing).clamp(-1, 1) + rungs.sign()
+    thresholds, spacing = _THRESHOLDS.to(readings), float(_THRESHOLDS[1] - _THRESHOLDS[0])
+    passed = ((readings.asinh()[..., None] - thresholds) / spacing).clamp(-1, 1) + thresholds.sign()
     marks = torch.cat([passed.nan_to_num(), _MISSING_MARK * readings.isnan()[..., None]], dim=2)
-    return marks.flatten(1) * (_RUNG_HEIGHT / readings.shape[1] ** 0.5)
+    return marks.flatten(1) * (_THRESHOLD_GAIN / readings.shape[1] ** 0.5)

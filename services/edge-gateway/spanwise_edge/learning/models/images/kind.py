@@ -21,13 +21,13 @@ from spanwise_edge.learning.models.images.networks import (
     FrozenResNet,
     FullResNet,
     LaterResNet,
+    OwnNetwork,
     SmallCnn,
     TunedResNet,
     textures,
 )
-from spanwise_edge.learning.models.images.plugins import OwnNetwork
 from spanwise_edge.learning.models.images.resnet import load_pretrained
-from spanwise_edge.learning.models.images.tiling import FrameRegion, Tiles, telling_tiles
+from spanwise_edge.learning.models.images.tiling import FrameRegion, Tiles, sample_tiles
 from spanwise_edge.learning.models.kind import Recipe, Subject
 from spanwise_edge.learning.models.network import Network, float32, outputs_of
 
@@ -49,6 +49,9 @@ _SHIFT = 1 / 16
 """Teaches a new network that place does not matter. A pretrained one is spared it, since a crack
 at the edge leaves the picture and keeps its label."""
 
+_BRIGHTNESS = 0.2
+_CONTRAST = 0.2
+
 
 @dataclass(frozen=True)
 class ImagePrediction(Prediction):
@@ -56,7 +59,9 @@ class ImagePrediction(Prediction):
     """Each tile's probability of a defect."""
 
 
-class ImageKind(Classification):
+class ImageKind(Classification, settings=ImageModel):
+    has_output_files = convolves_frames = True
+
     def __init__(self, settings: ImageModel) -> None:
         super().__init__(settings)
         self.settings = settings
@@ -97,13 +102,18 @@ class ImageKind(Classification):
     def inputs(self, value: Frame | FrameRegion) -> Tensor:
         return self.tiles(value).pixels
 
+    def export_sample(self, generator: torch.Generator, rows: int) -> tuple[Tensor, str]:
+        side = self.settings.size_px
+        sample = torch.randint(256, (rows, 3, side, side), generator=generator).float()
+        return sample, f"float32 (tiles, 3, {side}, {side}): RGB from 0 to 255"
+
     def select_examples(
         self, network: Network, examples: Examples, generator: torch.Generator
     ) -> Examples:
         if self._normal is None or len(np.unique(examples.cases)) == len(examples):
             return examples
         outputs = outputs_of(network, examples.inputs)
-        rows = telling_tiles(outputs, examples, self._normal, generator)
+        rows = sample_tiles(outputs, examples, self._normal, generator)
         return Examples(
             examples.inputs[rows],
             examples.targets[rows],
@@ -188,10 +198,6 @@ def _view(archive: Archive, sha256: str, watched: dict[tuple[str, str], Box]) ->
 def _view_of(item: Measurement, watched: dict[tuple[str, str], Box]) -> FrameRegion:
     assert isinstance(item.value, Frame)
     return FrameRegion(item.value, watched.get((item.structure, item.sensor), WHOLE))
-
-
-_BRIGHTNESS = 0.2
-_CONTRAST = 0.2
 
 
 def augmented(pixels: Tensor, generator: torch.Generator, shift: float) -> Tensor:

@@ -5,17 +5,30 @@ part would use up the clipped length. Made-up textures show where it points, and
 """
 
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from spanwise.errors import BadInput
+from spanwise.federation.tasks.images import ImageModel
 from spanwise_edge.learning.models import network
 from spanwise_edge.learning.models.images.resnet import WIDTHS, ResNet18, channel_means
 from spanwise_edge.learning.models.network import Dense, Network, Standardiser
 
+GROUP = "spanwise.networks"
 _TEXTURES = 64
 _TEXTURE_PX = 128
+
+_IMAGENET_MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+_IMAGENET_SPREAD = 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+
+_FIRST_LATER_STAGE = 2
+_OBSERVED_ROWS = 128
+_ROWS_AT_ONCE = 16
+_LEAST_VARIANCE = 0.01
+"""As a share of the mean variance. Training may wake a channel that was dead."""
 
 
 class Contrast(nn.Module):
@@ -57,10 +70,6 @@ def textures() -> Tensor:
     grain /= grain.std((2, 3), keepdim=True)
     pattern = between(0.7, 3.8).exp() * (grain[:, :1] + between(0, 0.6) ** 2 * grain)
     return (between(60, 210) + between(-15, 15, 3) + pattern).clamp(0, 255).to(torch.uint8)
-
-
-_IMAGENET_MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
-_IMAGENET_SPREAD = 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
 
 def scaled(pixels: Tensor) -> Tensor:
@@ -118,13 +127,6 @@ class SmallCnn(Network):
 
     def encode(self, embedded: Tensor) -> Tensor:
         return nn.functional.layer_norm(pooled([self.encoder(scaled(embedded))]), (2 * 64,)) / 4
-
-
-_FIRST_LATER_STAGE = 2
-_OBSERVED_ROWS = 128
-_ROWS_AT_ONCE = 16
-_LEAST_VARIANCE = 0.01
-"""As a share of the mean variance. Training may wake a channel that was dead."""
 
 
 class TunedResNet(Network):
@@ -190,3 +192,46 @@ class LaterResNet(TunedResNet):
     def maps(self, embedded: Tensor) -> list[Tensor]:
         first = channels_last(embedded.float())
         return [first, *self.backbone(first, start=_FIRST_LATER_STAGE)]
+
+
+class OwnNetwork(Network):
+    """A user's own module, from an entry point that is installed on each gateway.
+
+    The entry point takes the number of classes, and gives a module from images to logits.
+    """
+
+    def __init__(self, settings: ImageModel) -> None:
+        super().__init__()
+        self.module = _build(settings)
+        self.head = nn.Identity()
+
+    def train(self, mode: bool = True) -> "OwnNetwork":
+        """Buffers are not federated, so BatchNorm keeps the statistics that it came with."""
+        super().train(mode)
+        for layer in self.modules():
+            if getattr(layer, "track_running_stats", False):
+                layer.eval()
+        return self
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        return self.module(scaled(embedded).contiguous())
+
+
+def _build(settings: ImageModel) -> nn.Module:
+    name, classes, side = settings.network, len(settings.labels), settings.size_px
+    installed = entry_points(group=GROUP)
+    if name not in installed.names:
+        known = ", ".join(["se-resnet18", "resnet18", "small-cnn", *sorted(installed.names)])
+        raise BadInput(
+            f"no network {name!r} is installed here: choose from {known}, or install the package "
+            f"that has it as an entry point of {GROUP}"
+        )
+    try:
+        module = installed[name].load()(classes)
+        with torch.no_grad():
+            shape = tuple(module.eval()(torch.zeros(2, 3, side, side)).shape)
+    except Exception as error:  # it is the user's code, and may raise anything
+        raise BadInput(f"network {name!r} fails on images of {side} px: {error!r}") from None
+    if shape != (2, classes):
+        raise BadInput(f"network {name!r} gives shape {shape} for 2 images of {classes} classes")
+    return module

@@ -20,6 +20,8 @@ _OVERLAP = 1 / 8
 _STRETCH = 1.5
 """A side of up to this many tiles is squeezed into one."""
 
+TILES_A_FRAME = 8
+
 
 @dataclass(frozen=True)
 class FrameRegion:
@@ -73,10 +75,7 @@ def _spans(start: float, end: float, tile: float) -> list[tuple[float, float]]:
     return [(at, min(at + tile, end)) for at in np.linspace(start, end - tile, count).tolist()]
 
 
-TILES_A_FRAME = 8
-
-
-def telling_tiles(
+def sample_tiles(
     outputs: Tensor, examples: Examples, normal: int, generator: torch.Generator
 ) -> Tensor:
     """Rows drawn from each frame by their odds of showing a defect.

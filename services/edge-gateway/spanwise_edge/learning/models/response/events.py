@@ -8,7 +8,7 @@ import numpy as np
 
 from spanwise.errors import BadInput
 from spanwise.federation.tasks.response import MAX_SAMPLES, ResponseModel, Signal
-from spanwise.signals import units
+from spanwise.signals import spectra, units
 from spanwise.signals.resample import sample_at
 from spanwise.signals.types import Record
 from spanwise.signals.values import Label
@@ -27,6 +27,11 @@ MOST_EVENTS = 200
 _NEWEST = 50
 _STRENGTH = "strength "
 """Before the figure, in a label's `group`."""
+
+_OCTAVES = 8
+_LEAST_SAMPLES = 16
+_REST_SAMPLES = 25
+_MOST_SCALES = 1e6
 
 
 @dataclass(frozen=True)
@@ -102,20 +107,14 @@ def record(archive: Archive, settings: ResponseModel, event: Event) -> Record | 
     whole = archive.record(event.structure, event.start, end, own) if own else None
     if whole is None:
         return None
-    heard = np.flatnonzero(np.isfinite(channels.select(whole, settings.inputs)).any(axis=0))
-    if not len(heard):
+    present = np.flatnonzero(np.isfinite(channels.select(whole, settings.inputs)).any(axis=0))
+    if not len(present):
         return None
     start, samples = (
-        whole.start + heard[0] / whole.rate_hz,
-        whole.samples[:, heard[0] : heard[-1] + 1],
+        whole.start + present[0] / whole.rate_hz,
+        whole.samples[:, present[0] : present[-1] + 1],
     )
     return Record(start, whole.rate_hz, whole.channels, whole.units, samples)
-
-
-_OCTAVES = 8
-_LEAST_SAMPLES = 16
-_REST_SAMPLES = 25
-_MOST_SCALES = 1e6
 
 
 def from_rest(
@@ -161,7 +160,7 @@ def misfit(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 def octaves_of(x: np.ndarray) -> np.ndarray:
     """(inputs, octaves): the energy in each, from half the sampling rate down."""
     length = max(x.shape[1], 4 << _OCTAVES)
-    energy = np.abs(np.fft.rfft(x, length)) ** 2 / length
+    energy = np.abs(spectra.transform(x, length=length)) ** 2 / length
     edges = [0, *(length >> np.arange(_OCTAVES, 1, -1))]
     return np.ascontiguousarray(np.add.reduceat(energy, edges, axis=1)[:, ::-1])
 

@@ -41,8 +41,8 @@ class ResponsePrediction:
     """It may run a few samples past its input."""
 
 
-class ResponseKind(Kind):
-    scored_by_site = True
+class ResponseKind(Kind, settings=ResponseModel):
+    scored_by_site = has_output_files = True
 
     def __init__(self, settings: ResponseModel) -> None:
         self.settings = settings

@@ -23,6 +23,14 @@ _LEAST_WEIGHT = 0.005
 _DECAYS_KEPT = 9
 _LEAD_DECAYS = 5
 
+Event = tuple[np.ndarray, np.ndarray]
+"""Inputs and outputs, scaled, with zeros in their gaps."""
+_DECAYS = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
+"""As shares of the filter's length."""
+_RIDGES = (1e-3, 1e-2, 1e-1, 1.0)
+_TRIAL_EVENTS = 12
+_WORST_MISFIT = 1.4
+
 
 class Prior(NamedTuple):
     """Weights are expected to fade over `decay` samples, and are held to that by `ridge`."""
@@ -97,16 +105,6 @@ class EventCorrelations:
         factor = linalg.cho_factor(normal.T, overwrite_a=True, check_finite=False)
         solved = linalg.cho_solve(factor, cross.reshape(outputs, -1).T, check_finite=False)
         return np.pad(solved.T.reshape(outputs, inputs, used), [(0, 0), (0, 0), (0, taps - used)])
-
-
-Event = tuple[np.ndarray, np.ndarray]
-"""Inputs and outputs, scaled, with zeros in their gaps."""
-
-_DECAYS = (1 / 48, 1 / 24, 1 / 12, 1 / 6, 1 / 3)
-"""As shares of the filter's length."""
-_RIDGES = (1e-3, 1e-2, 1e-1, 1.0)
-_TRIAL_EVENTS = 12
-_WORST_MISFIT = 1.4
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,15 @@ _FIRST_MODE_SPAN = 1.8
 _SLOWEST = 0.006
 """In cycles a sample. Drift below this is not taken for the first mode."""
 
+_CONTROLS = 6 * BANDS
+"""The complex change of the poles, of the input's gain and of the output's."""
+_POLE_SHARE = 0.1
+_GAIN_SHARE = 0.3
+_MOST_NEPERS = 20
+"""Of damping across one block, which double precision resolves with room to spare."""
+_MOST_GROWTH = 0.1
+"""Of the most damping. It bounds how far the extractor can prolong ringing."""
+
 
 class Unpacked(NamedTuple):
     centres: Tensor
@@ -106,16 +115,6 @@ def _cues(
     steady = [max(size, -6) / 2, np.clip(fitted - size, -4, 4), np.log(period)]
     steady.append(np.arcsinh(low.max(1, keepdims=True)))
     return np.stack(np.broadcast_arrays(*map(np.arcsinh, moving), *steady), axis=-1)
-
-
-_CONTROLS = 6 * BANDS
-"""The complex change of the poles, of the input's gain and of the output's."""
-_POLE_SHARE = 0.1
-_GAIN_SHARE = 0.3
-_MOST_NEPERS = 20
-"""Of damping across one block, which double precision resolves with room to spare."""
-_MOST_GROWTH = 0.1
-"""Of the most damping. It bounds how far the extractor can prolong ringing."""
 
 
 class ResponseNetwork(Network):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from spanwise.errors import BadInput
 from spanwise.federation.tasks.vibration import VibrationModel
+from spanwise.signals import spectra
 from spanwise.signals.types import Measurement, Record
 from spanwise.signals.units import in_si
 from spanwise_edge.archive import Archive
@@ -23,6 +24,10 @@ from spanwise_edge.learning.models.vibration.resonances import COUNT
 
 _SHORTFALL = 0.02
 """A record may be this much shorter than a window, since labels are cut to whole samples."""
+
+_WINDOWS_A_CASE = 8
+_CASES_A_LABEL = 200
+_NEARLY = 0.98
 
 
 def band_edges_hz(settings: VibrationModel) -> np.ndarray:
@@ -73,10 +78,8 @@ def spectral_features(record: Record, settings: VibrationModel) -> np.ndarray:
 
 def _log_bands(windows: np.ndarray, rate_hz: float, edges_hz: np.ndarray) -> np.ndarray:
     length = windows.shape[-1]
-    taper = np.hanning(length)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        centred = windows - windows.mean(axis=-1, keepdims=True, dtype=np.float64)
-        power = np.abs(np.fft.rfft(centred * taper)) ** 2 / (rate_hz * (taper @ taper))
+        power = spectra.periodogram(windows, rate_hz, np.hanning)
         # Each band is the mean of the lines whose centres it holds, or else the nearest line.
         lines = np.ceil(edges_hz * length / rate_hz - 1e-6).astype(int).clip(1, power.shape[-1] - 1)
         sums = np.add.reduceat(power, lines, axis=-1)[..., :-1]
@@ -84,16 +87,11 @@ def _log_bands(windows: np.ndarray, rate_hz: float, edges_hz: np.ndarray) -> np.
         return np.log10(density + 1e-14 * density.max(axis=-1, keepdims=True))
 
 
-_WINDOWS_A_CASE = 8
-_CASES_A_LABEL = 200
-_NEARLY = 0.98
-
-
-class VibrationKind(Classification):
+class VibrationKind(Classification, settings=VibrationModel):
     def __init__(self, settings: VibrationModel) -> None:
         super().__init__(settings)
         self.settings = settings
-        self.scored_by_site = self._is_relative = settings.features == "relative"
+        self.scored_by_site = self._is_relative = settings.is_relative
         self.width = COUNT if self._is_relative else feature_count(settings)
         self._references = references.References(settings.max_hz)
         self._assessed_to: dict[str, float] = {}
@@ -127,6 +125,10 @@ class VibrationKind(Classification):
             return self._relative(value, "")
         return torch.from_numpy(spectral_features(value, self.settings))
 
+    def export_sample(self, generator: torch.Generator, rows: int) -> tuple[Tensor, str]:
+        sample = torch.randn(rows, self.width, generator=generator)
+        return sample, f"float32 (windows, {self.width}): the features of Predictor.inputs"
+
     def probabilities(self, outputs: Tensor) -> np.ndarray:
         odds = [self.settings.normal_odds if name == self.normal else 1.0 for name in self.labels]
         return super().probabilities(outputs + torch.tensor(odds).log())
@@ -136,7 +138,7 @@ class VibrationKind(Classification):
             return float(np.isfinite(value.record.samples).mean())
         return rows / len(window_starts(value, self.settings)[0])
 
-    def heard(self, value: Record | ReferencedRecord) -> list[str]:
+    def used_channels(self, value: Record | ReferencedRecord) -> list[str]:
         """The channels of one window that reach its features."""
         if isinstance(value, ReferencedRecord):
             known = references.find(self.private, value.structure).channels
@@ -153,7 +155,7 @@ class VibrationKind(Classification):
         newest: dict[str, Record] = {}
         sensors, window_s = self.settings.sensors, self.settings.window_s
         for item in arrived:
-            if isinstance(block := item.value, Record) and self._hears(item.sensor):
+            if isinstance(block := item.value, Record) and self._uses(item.sensor):
                 known = newest.get(item.structure, block)
                 newest[item.structure] = max(block, known, key=lambda record: record.end)
         for structure, block in newest.items():
@@ -168,7 +170,7 @@ class VibrationKind(Classification):
                 self._assessed_to[structure] = end
                 yield Subject(structure, ",".join(sensors), record.start, record, end)
 
-    def _hears(self, sensor: str) -> bool:
+    def _uses(self, sensor: str) -> bool:
         return not self.settings.sensors or sensor in self.settings.sensors
 
     def _is_due(self, structure: str, end: float) -> bool:
@@ -181,7 +183,7 @@ class VibrationKind(Classification):
         ends = [
             sensor.last
             for sensor in archive.sensors(structure)
-            if sensor.kind == "vibration" and self._hears(sensor.sensor)
+            if sensor.kind == "vibration" and self._uses(sensor.sensor)
         ]
         return min([block.end, *(end for end in ends if end >= block.end - patience_s)])
 

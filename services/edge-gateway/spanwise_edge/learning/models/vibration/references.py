@@ -5,12 +5,13 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from spanwise.errors import BadInput
 from spanwise.federation.layout import Tensors
+from spanwise.signals import spectra
 from spanwise.signals.types import Record
 from spanwise.signals.units import in_si
 from spanwise_edge.learning.models.examples import Case
@@ -24,7 +25,13 @@ USABLE_BAND = 0.4
 
 _MOST_MISSING = 0.1
 _FEWEST_SAMPLES = 64
-_MEASURES = [field.name for field in fields(Measured)]
+_STORED_AS = ("log_hz", "wobble", "shapes", "blur", "misfit")
+"""The names that the fields of `Measured` have in a served model's file."""
+
+log = logging.getLogger(__name__)
+_PREFIX = f"{PRIVATE}reference/"
+_MOST_RECORDS = 64
+_FEWEST_FOR_ALARMS = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Reference:
         lines = [lines_of(record, channels) for record in whole]
         template = resonances.template_of([one.outline(axis) for one in lines])
         peaks = resonances.peaks_of(template, axis)
-        each = [astuple(resonances.measure(one, axis, template, peaks)) for one in lines]
+        each = [resonances.measure(one, axis, template, peaks) for one in lines]
         healthy = Measured(*map(np.stack, zip(*each, strict=True)))
         return cls(channels, axis, template, peaks, healthy)
 
@@ -65,19 +72,19 @@ class Reference:
         others = np.ones(count, bool)
         others[np.flatnonzero(self.healthy.misfit == found.misfit)[:1]] = False
         if others.all():  # the healthy records fit the template better for having shaped it
-            found = replace(found, misfit=found.misfit * np.sqrt((count - 1) / (count + 1)))
-        rest = Measured(*(getattr(self.healthy, name)[others] for name in _MEASURES))
+            found = found._replace(misfit=found.misfit * np.sqrt((count - 1) / (count + 1)))
+        rest = Measured(*(values[others] for values in self.healthy))
         return departures(found, rest, live)
 
     def arrays(self) -> dict[str, np.ndarray]:
         names = np.frombuffer(json.dumps(self.channels).encode(), np.uint8)
         own = {"channels": names, "axis": self.axis, "template": self.template, "peaks": self.peaks}
-        return own | {name: getattr(self.healthy, name) for name in _MEASURES}
+        return own | dict(zip(_STORED_AS, self.healthy, strict=True))
 
     @classmethod
     def from_arrays(cls, named: Callable[[str], np.ndarray]) -> "Reference":
         channels = tuple(json.loads(named("channels").tobytes()))
-        healthy = Measured(*map(named, _MEASURES))
+        healthy = Measured(*map(named, _STORED_AS))
         return cls(channels, named("axis"), named("template"), named("peaks"), healthy)
 
 
@@ -92,8 +99,6 @@ def sound_channels(record: Record) -> tuple[str, ...]:
 
 
 def lines_of(record: Record, channels: Sequence[str]) -> Lines:
-    from scipy.signal.windows import tukey  # slow to import, and only relative features need it
-
     sound, samples = sound_channels(record), in_si(record).samples
     signals = np.zeros((len(channels), samples.shape[1]))
     for signal, name in zip(signals, channels, strict=True):
@@ -102,14 +107,8 @@ def lines_of(record: Record, channels: Sequence[str]) -> Lines:
             known = np.isfinite(values)
             signal[known] = values[known] - values[known].mean()
     length = signals.shape[1]
-    values = np.fft.rfft(signals * tukey(length, 0.2))
+    values = spectra.transform(signals, spectra.tukey)
     return Lines(np.fft.rfftfreq(length, 1 / record.rate_hz), values)
-
-
-log = logging.getLogger(__name__)
-_PREFIX = f"{PRIVATE}reference/"
-_MOST_RECORDS = 64
-_FEWEST_FOR_ALARMS = 8
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ by the healthy scatter as records add up, so a handful of them already make a re
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -25,7 +26,20 @@ _BACKGROUND = 0.25 / STEP
 _LEAST_PROMINENCE = 0.8
 _HALF_WIDTH = 0.02
 _REACH = 0.1
-_LEAST_GRIP = 0.35
+_LEAST_RESTORING = 0.35
+
+COUNT = 23
+_PRIOR_RECORDS = 3
+"""What is expected of a scatter counts for as much as this many healthy records."""
+_VARIANCE_INFLATION = 2.0
+"""Healthy records vary by about this many times the variance that their spectra imply."""
+_SEASONAL_SCATTER = 0.015
+"""The scatter that is expected of the shift that all frequencies share."""
+_LEAST_SHIFT = 5e-4
+_SMALL = 0.01
+"""A shift or a turn that is just worth noticing."""
+_SHRINKAGE = 0.02
+_USUAL_DISTANCE2 = 0.6
 
 
 @dataclass(frozen=True)
@@ -45,16 +59,15 @@ class Lines:
         return logs - gaussian_filter1d(logs, _BACKGROUND, mode="reflect")
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(NamedTuple):
     """One record's resonances. Records stack along a first axis."""
 
     log_hz: np.ndarray
-    wobble: np.ndarray
+    frequency_stderr: np.ndarray
     """For each mode: the standard error of `log_hz`."""
     shapes: np.ndarray
     """(modes, channels), of unit length and either sign."""
-    blur: np.ndarray
+    shape_stderr: np.ndarray
     """For each mode: the standard error of its shape, through noise and other modes."""
     misfit: np.ndarray
     """Of the whole outline, once it is slid into line."""
@@ -89,8 +102,10 @@ def measure(lines: Lines, axis: np.ndarray, template: np.ndarray, peaks: np.ndar
     gaps = np.diff(peaks, prepend=-np.inf, append=np.inf)
     reaches = np.minimum(_REACH, np.minimum(gaps[:-1], gaps[1:]) / 2)
     found = [_resonance(lines, p + slide * STEP, r) for p, r in zip(peaks, reaches, strict=True)]
-    log_hz, wobble, shapes, blur = map(np.array, zip(*found, strict=True))
-    return Measured(log_hz, wobble, shapes, blur, np.std(_slid(outline, slide) - template))
+    log_hz, frequency_stderr, shapes, shape_stderr = map(np.array, zip(*found, strict=True))
+    return Measured(
+        log_hz, frequency_stderr, shapes, shape_stderr, np.std(_slid(outline, slide) - template)
+    )
 
 
 def _slide(outline: np.ndarray, template: np.ndarray) -> int:
@@ -119,27 +134,12 @@ def _resonance(lines: Lines, near: float, reach: float) -> tuple[float, float, n
     own = closeness * (np.abs(shapes[:, 0] @ values) ** 2 + 1e-300)
     pulls = own * closeness / (own @ closeness)
     # The window follows the centre, so the broader the peak, the further a chance pull carries it.
-    grip = max(1 - 4 * pulls @ (1 - closeness), _LEAST_GRIP)
-    wobble = np.linalg.norm(pulls * (log_hz - centre)) / grip
+    restoring = max(1 - 4 * pulls @ (1 - closeness), _LEAST_RESTORING)
+    frequency_stderr = np.linalg.norm(pulls * (log_hz - centre)) / restoring
     # As in weighted least squares, with the power that the shape leaves over as the noise.
     noise = np.sum(strengths[1:] ** 2) / (2 * closeness.sum())
-    blur = np.sqrt(noise / own.sum() * (own @ closeness) / own.sum())
-    return float(centre), float(wobble), shapes[:, 0], float(blur + 1e-6)
-
-
-COUNT = 23
-
-_PRIOR_RECORDS = 3
-"""What is expected of a scatter counts for as much as this many healthy records."""
-_OPTIMISM = 2.0
-"""Healthy records vary by about this many times the variance that their spectra imply."""
-_SEASONS = 0.015
-"""The scatter that is expected of the shift that all frequencies share."""
-_LEAST_SHIFT = 5e-4
-_SMALL = 0.01
-"""A shift or a turn that is just worth noticing."""
-_SHRINKAGE = 0.02
-_USUAL_SURPRISE = 0.6
+    shape_stderr = np.sqrt(noise / own.sum() * (own @ closeness) / own.sum())
+    return float(centre), float(frequency_stderr), shapes[:, 0], float(shape_stderr + 1e-6)
 
 
 def departures(record: Measured, healthy: Measured, live: np.ndarray) -> np.ndarray:
@@ -152,8 +152,8 @@ def departures(record: Measured, healthy: Measured, live: np.ndarray) -> np.ndar
 
 def _shapes(record: Measured, healthy: Measured, live: np.ndarray) -> list[float]:
     """Temperature leaves mode shapes nearly alone. Damage turns them."""
-    turns, errors, surprise = _turns(record, healthy, live)
-    logs, excess = np.log1p(surprise), turns * np.sqrt(1 - 1 / np.maximum(surprise, 1))
+    turns, errors, distance2 = _turns(record, healthy, live)
+    logs, excess = np.log1p(distance2), turns * np.sqrt(1 - 1 / np.maximum(distance2, 1))
     sharpest, sharp = _shares(errors**-2), _shares(1 / (errors**2 + _SMALL**2))
     sizes = [sharpest @ excess, sharp @ excess, np.sqrt(sharp @ excess**2), sharpest @ errors]
     return [
@@ -162,9 +162,9 @@ def _shapes(record: Measured, healthy: Measured, live: np.ndarray) -> list[float
         np.median(logs),
         sharpest @ logs,
         sharp @ logs,
-        np.arcsinh((logs.mean() - _USUAL_SURPRISE) * np.sqrt((live.sum() - 1) * len(logs))),
+        np.arcsinh((logs.mean() - _USUAL_DISTANCE2) * np.sqrt((live.sum() - 1) * len(logs))),
         *np.arcsinh(np.array(sizes) / _SMALL),
-        np.mean(np.log(record.blur / np.median(healthy.blur, axis=0))),
+        np.mean(np.log(record.shape_stderr / np.median(healthy.shape_stderr, axis=0))),
     ]
 
 
@@ -173,40 +173,48 @@ def _turns(record: Measured, healthy: Measured, live: np.ndarray) -> tuple[np.nd
     squared Mahalanobis distance for each direction in which it can turn."""
     shapes = np.vstack([healthy.shapes, record.shapes[None]])[:, :, live]
     shapes /= np.linalg.norm(shapes, axis=2, keepdims=True) + 1e-12
-    variances = healthy.blur**2
-    trust = _shares(1 / (variances + 0.2 * np.median(variances, axis=0)))
-    usual = np.linalg.svd((shapes[:-1] * np.sqrt(trust)[..., None]).swapaxes(0, 1), False)[2][:, 0]
+    variances = healthy.shape_stderr**2
+    weights = _shares(1 / (variances + 0.2 * np.median(variances, axis=0)))
+    usual = np.linalg.svd((shapes[:-1] * np.sqrt(weights)[..., None]).swapaxes(0, 1), False)[2][
+        :, 0
+    ]
     along = np.einsum("rmc,mc->rm", shapes, usual)[..., None]
     across = shapes * np.sign(along) - np.abs(along) * usual
     # Other modes leak in along their own shapes, so the error is far from round.
-    scaled, ways = across[:-1] / healthy.blur[..., None], max(live.sum() - 1, 1)
+    scaled, ways = across[:-1] / healthy.shape_stderr[..., None], max(live.sum() - 1, 1)
     round_ = np.eye(live.sum()) / ways
-    spread = _pooled(np.einsum("rmc,rmd->mcd", scaled, scaled), len(scaled), _OPTIMISM * round_)
-    spread *= (record.blur**2 + np.sum(trust**2 * variances, axis=0))[:, None, None]
+    spread = _pooled(
+        np.einsum("rmc,rmd->mcd", scaled, scaled), len(scaled), _VARIANCE_INFLATION * round_
+    )
+    spread *= (record.shape_stderr**2 + np.sum(weights**2 * variances, axis=0))[:, None, None]
     variance = np.trace(spread, axis1=1, axis2=2)
     spread += _SHRINKAGE * variance[:, None, None] * round_
-    surprise = np.sum(across[-1] * np.linalg.solve(spread, across[-1, ..., None])[..., 0], axis=1)
-    return np.linalg.norm(across[-1], axis=1), np.sqrt(variance), surprise / ways
+    distance2 = np.sum(across[-1] * np.linalg.solve(spread, across[-1, ..., None])[..., 0], axis=1)
+    return np.linalg.norm(across[-1], axis=1), np.sqrt(variance), distance2 / ways
 
 
 def _frequencies(record: Measured, healthy: Measured) -> list[float]:
     """Temperature moves the modes together. Damage lowers them, and by unlike amounts."""
-    centre, typical = healthy.log_hz.mean(axis=0), np.mean(healthy.wobble**2, axis=0)
+    centre, typical = healthy.log_hz.mean(axis=0), np.mean(healthy.frequency_stderr**2, axis=0)
     shifts, shift = healthy.log_hz - centre, record.log_hz - centre
     # One record tells its own error only roughly, so it is met half way.
-    implied = (np.vstack([healthy.wobble, record.wobble]) ** 2 + typical) / 2 + _LEAST_SHIFT**2
+    implied = (
+        np.vstack([healthy.frequency_stderr, record.frequency_stderr]) ** 2 + typical
+    ) / 2 + _LEAST_SHIFT**2
     seasons = shifts @ _shares(1 / implied[:-1].mean(axis=0))
     # Each mode follows the common shift in its own measure, if the records can show that.
     prior = 20 * implied[:-1].mean()
     follows = (seasons @ shifts + prior) / (seasons @ seasons + prior)
     unsure_centre = 1 + 1 / len(shifts)
     squares = (shifts - np.outer(seasons, follows)) ** 2 / implied[:-1]
-    variances = _pooled(squares.sum(0), len(shifts), _OPTIMISM) * implied[-1] * unsure_centre
+    variances = (
+        _pooled(squares.sum(0), len(shifts), _VARIANCE_INFLATION) * implied[-1] * unsure_centre
+    )
     weights = _shares(1 / variances)
     common = weights @ (follows * shift) / (weights @ follows**2)
     apart = shift - common * follows
     scores = apart / np.sqrt(variances)
-    swing = np.sqrt(_pooled(seasons @ seasons, len(shifts), _SEASONS**2) * unsure_centre)
+    swing = np.sqrt(_pooled(seasons @ seasons, len(shifts), _SEASONAL_SCATTER**2) * unsure_centre)
     sizes = [
         common / 2,
         common - seasons.min(),

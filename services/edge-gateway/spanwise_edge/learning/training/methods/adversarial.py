@@ -18,14 +18,14 @@ _DECAY = 0.01
 
 
 class Adversarial(Alignment):
-    def __init__(self, this: LocalRound) -> None:
-        super().__init__(this)
+    def __init__(self, local: LocalRound) -> None:
+        super().__init__(local)
         self._mean, square = self.fleet.chunk(2, dim=1)
         self._spread = (square - self._mean.square()).clamp(min=0).sqrt()
-        kept = this.kept.get(DISCRIMINATOR)
+        kept = local.kept.get(DISCRIMINATOR)
         self._weights = torch.zeros(self.fleet.shape) if kept is None else torch.tensor(kept)
         self._weights = self._weights.to(self.device).requires_grad_()
-        self._generator = torch.Generator().manual_seed(this.seed)
+        self._generator = torch.Generator().manual_seed(local.seed)
 
     @staticmethod
     def summary(directions: Tensor) -> Tensor:

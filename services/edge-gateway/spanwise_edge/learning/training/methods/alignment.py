@@ -5,7 +5,6 @@ means leave a site, and none of a class that has too few recordings to hide one 
 """
 
 from abc import ABC, abstractmethod
-from typing import cast
 
 import numpy as np
 import torch
@@ -25,19 +24,18 @@ _ROWS_AT_ONCE = 128
 class Alignment(Method, ABC):
     penalises = True
 
-    def __init__(self, this: LocalRound) -> None:
-        super().__init__(this)
+    def __init__(self, local: LocalRound) -> None:
+        super().__init__(local)
         self.device = next(self.network.parameters()).device
-        shares = torch.tensor(this.base[SHARES], device=self.device)
+        shares = torch.tensor(local.base[SHARES], device=self.device)
         self.is_known = shares > 0
-        self.fleet = torch.tensor(this.base[SUMS], device=self.device)
+        self.fleet = torch.tensor(local.base[SUMS], device=self.device)
         self.fleet /= shares.clamp(min=1e-12)[:, None]
 
     @classmethod
     def first_statistics(cls, task: Task, network: Network) -> Tensors:
         classes = len(getattr(task.model, "labels", [None]))
-        width = next(m.in_features for m in network.head.modules() if hasattr(m, "in_features"))
-        size = cls.summary(torch.zeros(1, cast(int, width))).shape[1]
+        size = cls.summary(torch.zeros(1, network.encoded_width)).shape[1]
         return {SUMS: np.zeros((classes, size), np.float32), SHARES: np.zeros(classes, np.float32)}
 
     @staticmethod
@@ -59,17 +57,17 @@ class Alignment(Method, ABC):
 
     @torch.no_grad()
     def finish(self) -> None:
-        train = self.round.site.data.train
+        train = self.round.site_model.data.train
         classes, sums = _classes(train.targets), torch.zeros(self.fleet.shape)
         self.network.eval()
         for rows in torch.arange(len(train)).split(_ROWS_AT_ONCE):
             features = self.network.encode(train.inputs[rows].to(self.device))
             sums.index_add_(0, classes[rows], self.summary(_directions(features)).cpu())
         firsts = np.unique(train.cases, return_index=True)[1]
-        told = torch.bincount(classes[firsts], minlength=len(sums)) >= FEWEST_CASES
+        is_shared = torch.bincount(classes[firsts], minlength=len(sums)) >= FEWEST_CASES
         counts = torch.bincount(classes, minlength=len(sums))
-        self.round.sent[SUMS] = (told[:, None] * sums / len(train)).numpy()
-        self.round.sent[SHARES] = (told * counts / len(train)).numpy()
+        self.round.sent[SUMS] = (is_shared[:, None] * sums / len(train)).numpy()
+        self.round.sent[SHARES] = (is_shared * counts / len(train)).numpy()
 
 
 def _classes(targets: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ from spanwise_edge.learning.training.trainer import Descent
 
 
 class FedProx(Method):
-    def __init__(self, this: LocalRound) -> None:
-        super().__init__(this)
+    def __init__(self, local: LocalRound) -> None:
+        super().__init__(local)
         self._parameters = self.network.trained_parameters()
         self._base = {
-            name: torch.tensor(this.base[name], device=parameter.device)
+            name: torch.tensor(local.base[name], device=parameter.device)
             for name, parameter in self._parameters.items()
-            if name in this.base
+            if name in local.base
         }
 
     def correct(self, descent: Descent) -> None:

@@ -13,7 +13,7 @@ from spanwise_edge.learning.training.trainer import Descent
 
 @dataclass(frozen=True)
 class LocalRound:
-    site: SiteModel
+    site_model: SiteModel
     seed: int
     base: Tensors
     """The version being trained on, with the fleet's mean of every method's statistics."""
@@ -28,10 +28,10 @@ class Method:
 
     penalises = False
 
-    def __init__(self, this: LocalRound) -> None:
-        self.round = this
-        self.network = this.site.network
-        self.settings = this.site.task.method
+    def __init__(self, local: LocalRound) -> None:
+        self.round = local
+        self.network = local.site_model.network
+        self.settings = local.site_model.task.method
 
     @classmethod
     def first_statistics(cls, task: Task, network: Network) -> Tensors:

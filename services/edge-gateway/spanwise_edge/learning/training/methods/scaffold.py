@@ -19,14 +19,14 @@ VARIATE = f"{METHOD}variate."
 
 
 class Scaffold(Method):
-    def __init__(self, this: LocalRound) -> None:
-        super().__init__(this)
+    def __init__(self, local: LocalRound) -> None:
+        super().__init__(local)
         self._shift = {
             name: torch.tensor(
-                this.base[VARIATE + name] - this.kept.get(VARIATE + name, 0), device=value.device
+                local.base[VARIATE + name] - local.kept.get(VARIATE + name, 0), device=value.device
             )
             for name, value in self.network.trained_parameters().items()
-            if name in this.base
+            if name in local.base
         }
         self._sums = {name: torch.zeros_like(shift) for name, shift in self._shift.items()}
         self._steps = 0

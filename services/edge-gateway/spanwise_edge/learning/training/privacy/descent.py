@@ -22,6 +22,17 @@ from spanwise_edge.learning.training.trainer import Descent
 
 _MOST_ROWS = 32
 
+_COUNT_SHARE = 0.02
+"""Of each round's budget, to count the site's units."""
+_COUNT_MEMORY = 10
+_LEAST_SIZE = 100
+"""In spreads of the whole budget's noise. Dividing by less would let the noise swamp the model."""
+_BIAS_INPUT = 0.2
+"""Beside features of length 1, a bias with an input of 1 would take half of the clipped length."""
+_LINEAR_STEPS = 180
+_LINEAR_LR = 2.5
+_LINEAR_CLIP = 0.2
+
 
 def one_by_one(
     parameters: Sequence[Tensor],
@@ -71,27 +82,17 @@ class LinearHead:
         return sums.index_add_(0, self._units, errors[:, None] * self._rows).square_().sum(1)
 
 
-_COUNT_SHARE = 0.02
-"""Of each round's budget, to count the site's units."""
-_COUNT_MEMORY = 10
-_LEAST_SIZE = 100
-"""In spreads of the whole budget's noise. Dividing by less would let the noise swamp the model."""
-_BIAS_INPUT = 0.2
-"""Beside features of length 1, a bias with an input of 1 would take half of the clipped length."""
-_LINEAR_STEPS = 180
-_LINEAR_LR = 2.5
-_LINEAR_CLIP = 0.2
-
-
 class PrivateDescent(Descent):
     """One round. Its steps and its noise depend on the settings and the ledger, never on data."""
 
-    def __init__(self, site: SiteModel, ledger: Ledger) -> None:
-        network, privacy = site.network, ledger.terms
+    def __init__(self, site_model: SiteModel, ledger: Ledger) -> None:
+        network, privacy = site_model.network, ledger.terms
         is_linear = isinstance(network, Dense) and not len(network.encoder)
-        recipe = _recipe(site, is_linear)
+        recipe = _recipe(site_model, is_linear)
         # With a known seed, one file's presence would shift how every later one is augmented.
-        super().__init__(site.kind, network, site.data.train, recipe, secrets.randbits(63))
+        super().__init__(
+            site_model.kind, network, site_model.data.train, recipe, secrets.randbits(63)
+        )
         self._units = torch.from_numpy(np.unique(self.examples.groups, return_inverse=True)[1])
         self._count = int(self._units.max()) + 1
         self._rate = privacy.sample_rate
@@ -99,11 +100,11 @@ class PrivateDescent(Descent):
         self._clip = privacy.clip or (_LINEAR_CLIP if is_linear else 1.0)
         self._linear = self._linear_head() if is_linear else None
 
-        books, share = accountant(privacy), ledger.next_share * (1 - VOTES_SHARE)
-        self._noise = books.noise(share * (1 - _COUNT_SHARE), self._steps, self._rate)
-        counted = self._count + books.noise(share * _COUNT_SHARE) * noise.gaussian(1)[0]
+        accounting, share = accountant(privacy), ledger.next_share * (1 - VOTES_SHARE)
+        self._noise = accounting.noise(share * (1 - _COUNT_SHARE), self._steps, self._rate)
+        counted = self._count + accounting.noise(share * _COUNT_SHARE) * noise.gaussian(1)[0]
         self.size = ledger.size + (counted - ledger.size) / min(ledger.updates + 1, _COUNT_MEMORY)
-        self.weight = max(self.size, _LEAST_SIZE * books.noise(1), 1.0)
+        self.weight = max(self.size, _LEAST_SIZE * accounting.noise(1), 1.0)
         """What gradients are divided by, and so the update's weight."""
 
     def batches(self) -> Iterator[Tensor]:
@@ -145,15 +146,15 @@ class PrivateDescent(Descent):
         return linear.clipped_sum(torch.autograd.grad(losses.sum(), outputs)[0], chosen, self._clip)
 
 
-def _recipe(site: SiteModel, is_linear: bool) -> Recipe:
+def _recipe(site_model: SiteModel, is_linear: bool) -> Recipe:
     """A linear head travels the same distance however many rounds it has: noise grows with that.
 
     Classes are never balanced, since a weight from their counts ties each file to all the others.
     """
-    privacy, recipe = site.task.privacy, site.kind.recipe()
+    privacy, recipe = site_model.task.privacy, site_model.kind.recipe()
     if is_linear:
         epochs = math.ceil(_LINEAR_STEPS / privacy.rounds * privacy.sample_rate)
         steps = privacy.rounds * epochs / privacy.sample_rate
         lr = _LINEAR_LR * _LINEAR_STEPS / steps
         recipe = Recipe(epochs=epochs, batch_size=1, lr=lr, momentum=0.0)
-    return recipe.under(site.task.training.model_copy(update={"balance": False}))
+    return recipe.under(site_model.task.training.model_copy(update={"balance": False}))

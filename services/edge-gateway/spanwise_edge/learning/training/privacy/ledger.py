@@ -23,6 +23,8 @@ _MOST_DELTA = 1e-5
 _FIRST_PACE = 0.5
 _QUICKENING = 1.1
 
+_INDEPENDENT_OF_DATA = ("idle", "unsent")
+
 
 class Ledger(BaseModel):
     terms: Privacy
@@ -118,9 +120,6 @@ def _find(db: Connection, task: str) -> Ledger | None:
     return Ledger.model_validate(found) if found else None
 
 
-_INDEPENDENT_OF_DATA = ("idle", "unsent")
-
-
 def screened(db: Connection, status: dict[str, Any], local: bool = False) -> dict[str, Any]:
     """Adds each task's spending. Unless the reader is `local`, takes out what depends on labelled
     data: exact counts, the choice of the served model, and the text of an error."""
@@ -138,9 +137,9 @@ def screened(db: Connection, status: dict[str, Any], local: bool = False) -> dic
 
 
 def _spending(db: Connection, state: TaskState) -> dict[str, Any]:
-    book = load(db, state) if state.task.privacy.epsilon else None
+    budget = load(db, state) if state.task.privacy.epsilon else None
     return {
-        "epsilon_spent": book.epsilon if book else None,
-        "updates_left": book.updates_left if book else None,
+        "epsilon_spent": budget.epsilon if budget else None,
+        "updates_left": budget.updates_left if budget else None,
         "not_sharing": obstacle(db, state),
     }

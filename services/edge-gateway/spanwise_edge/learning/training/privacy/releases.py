@@ -18,12 +18,15 @@ from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection, Database
 from spanwise_edge.learning.models.classification import Classification
-from spanwise_edge.learning.models.examples import Case, Examples, Preparer, SiteData
+from spanwise_edge.learning.models.examples import Case, Examples, SiteData
 from spanwise_edge.learning.training.privacy import ledger as ledgers
 from spanwise_edge.learning.training.privacy.accountant import accountant
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
-from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.site_model import Preparer, SiteModel
+
+_FIRST_CREDIT = 1.5
+"""In spreads of a vote's noise: where there is no `stable` yet, a doubtful one beats none."""
 
 
 def site_data(
@@ -34,7 +37,7 @@ def site_data(
     Each group tosses its own secret coin to be held out: taking every tenth would let one file move
     others across. For the same reason no case is dropped to make room for a newer one.
     """
-    holds_out, by_file = _coin(database, task), task.privacy.unit == "file"
+    holds_out, by_file = _held_out_test(database, task), task.privacy.unit == "file"
     sides: tuple[list, list] = ([], [])
     first_groups: dict[str, str] = {}
     for case, rows in preparer.prepare(cases):
@@ -44,7 +47,7 @@ def site_data(
     return SiteData(Examples.join(sides[False]), Examples.join(sides[True]))
 
 
-def _coin(database: Database, task: Task) -> Callable[[str], bool]:
+def _held_out_test(database: Database, task: Task) -> Callable[[str], bool]:
     """Its odds are fixed at the first toss: a group that changed sides would be paid for twice."""
     name = f"privacy/held_out/{task.name}"
     with database.write() as db:
@@ -54,10 +57,6 @@ def _coin(database: Database, task: Task) -> Callable[[str], bool]:
     return lambda group: (
         int.from_bytes(hmac.digest(key.encode(), group.encode(), "sha256")) < share * 2**256
     )
-
-
-_FIRST_CREDIT = 1.5
-"""In spreads of a vote's noise: where there is no `stable` yet, a doubtful one beats none."""
 
 
 def update(
@@ -79,23 +78,25 @@ def update(
             step[:] = step + spread * noise.gaussian(len(step))
         header = Update(base=base, weight=1, noise=spread * privacy.trusts_aggregator)
     ledger.charge_update(privacy.schedule == "adaptive" and _agrees(db, state.name, step))
-    _enter(db, state, ledger)
+    _record_spending(db, state, ledger)
     return header, step
 
 
-def gain(site: SiteModel, standing: TaskHeads, tensors: Callable[[Base], Tensors]) -> float:
+def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]) -> float:
     """How many more units the candidate gets right than `stable`, in spreads of the vote's noise.
 
     Held-out units are too few to be heard over that noise, so those trained on count too, for less.
     """
-    privacy, share = site.task.privacy, 1 / (site.task.privacy.rounds + 1)
+    privacy, share = site_model.task.privacy, 1 / (site_model.task.privacy.rounds + 1)
     sides = (
-        (site.data.held_out, accountant(privacy, sampled=False).noise(share)),
-        (site.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
+        (site_model.data.held_out, accountant(privacy, sampled=False).noise(share)),
+        (site_model.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
     )
-    new, old = (tensors(v) if v else None for v in (standing.candidate, standing.stable))
-    gained = sum((_right(site, new, e) - _right(site, old, e)) / noised for e, noised in sides)
-    return gained if standing.stable else gained + _FIRST_CREDIT
+    new, old = (tensors(v) if v else None for v in (heads.candidate, heads.stable))
+    gained = sum(
+        (_right(site_model, new, e) - _right(site_model, old, e)) / noised for e, noised in sides
+    )
+    return gained if heads.stable else gained + _FIRST_CREDIT
 
 
 def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote:
@@ -104,23 +105,23 @@ def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote
     if not state.task.privacy.by_record or not ledger.may_vote:
         return Vote(version=version, no_worse=None)
     ledger.votes += 1
-    _enter(db, state, ledger)
+    _record_spending(db, state, ledger)
     return Vote(version=version, no_worse=bool(gained + noise.gaussian(1)[0] > 0))
 
 
-def _right(site: SiteModel, tensors: Tensors | None, examples: Examples) -> float:
+def _right(site_model: SiteModel, tensors: Tensors | None, examples: Examples) -> float:
     """Each unit counts for the share of its cases that are right. With no model, that is chance."""
-    assert isinstance(site.kind, Classification)
+    assert isinstance(site_model.kind, Classification)
     if not len(examples):
         return 0.0
     units = examples.groups[np.unique(examples.cases, return_index=True)[1]]
     if tensors is None:
-        return len(np.unique(units)) / len(site.kind.labels)
-    probabilities, truth = site.kind.by_case(site.outputs(tensors, examples), examples)
+        return len(np.unique(units)) / len(site_model.kind.labels)
+    probabilities, truth = site_model.kind.by_case(site_model.outputs(tensors, examples), examples)
     return float(((probabilities.argmax(axis=1) == truth) / np.bincount(units)[units]).sum())
 
 
-def _enter(db: Connection, state: TaskState, ledger: Ledger) -> None:
+def _record_spending(db: Connection, state: TaskState, ledger: Ledger) -> None:
     terms, trained, voted = ledger.terms, ledger.spent, 0.0
     if terms.by_record:
         voted = ledger.votes / (terms.rounds + 1)
