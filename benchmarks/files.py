@@ -72,7 +72,7 @@ def inspect(path, style):
 
 
 def measure(reader, path, style):
-    """Run in a process of its own, so that its peak memory is its own."""
+    """Measure one reader. Call it in a new process, so that the peak memory is its own."""
     cpu_s, wall_s = time.process_time(), time.perf_counter()
     rows = {f.__name__: f for f in (arrow, arrow_whole, blocks, inspect)}[reader](path, style)
     cpu_s, wall_s = time.process_time() - cpu_s, time.perf_counter() - wall_s

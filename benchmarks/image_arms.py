@@ -78,13 +78,13 @@ def models_of(arm, plan, trial):
 
 
 def share(hits):
-    """With its 95% Wilson interval."""
+    """Return the share of hits, with its 95% Wilson interval."""
     low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
     return f"{hits.mean():.1%} ({low:.1%} to {high:.1%})"
 
 
 def gap(other, federated):
-    """In points, with a 95% interval from resampling the test groups in pairs."""
+    """Return the gap in points, with a 95% interval from resampling the test groups in pairs."""
     groups = np.unique(federated["groups"], return_inverse=True)[1]
     lead = np.bincount(groups, other["right"].astype(float) - federated["right"])
     sizes = np.bincount(groups)

@@ -19,7 +19,7 @@ from spanwise_lab.experiment.study import ExperimentCache
 
 
 class Fold(ExperimentCache):
-    """The head's backbone is frozen, so every fold can share its features."""
+    """One fold of the cross-validation. The backbone is frozen, so all folds share its features."""
 
     def __init__(self):
         super().__init__()

@@ -30,7 +30,7 @@ SIDE_PX = 128
 
 
 def plain(dataset):
-    """Yields a function that scores the model, after each epoch."""
+    """Train with plain PyTorch, and yield a function that scores the model after each epoch."""
 
     def tensors(split):
         items = [item for item in dataset.items if item.split == split]

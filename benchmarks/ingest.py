@@ -23,7 +23,7 @@ from support.servers import Mosquitto, eventually
 
 CHANNELS, RATE_HZ, START = 256, 200, 1_800_000_000
 CASES = [(256, 1.0), (4, 1.0), (4, 0.1), (256, 0.25), (256, 0.1)]
-"""Sensors, and seconds in a message."""
+"""Each case is a count of sensors, and the seconds in a message."""
 
 
 def signal(seconds):

@@ -12,7 +12,9 @@ from spanwise.signals.modes import find_modes
 
 
 def ambient(rng, hz, damping, rate_hz, length, channels):
-    """Each mode driven by white noise, with a random shape, under 10% sensor noise."""
+    """Return a record with each mode driven by white noise, with a random shape, under 10% sensor
+    noise.
+    """
     samples = 0.1 * rng.normal(size=(channels, length))
     for frequency, share in zip(hz, damping, strict=True):
         pole = np.exp(2 * np.pi * frequency * (-share + 1j) / rate_hz)

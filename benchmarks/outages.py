@@ -30,7 +30,7 @@ WEEK = 7
 @dataclass(frozen=True)
 class Regime:
     slow: str = "sites"
-    """Who is slow: `none`, the rare `sites`, their `region`, or `all`."""
+    """This says who is slow: `none`, the rare `sites`, their `region`, or `all`."""
     every: int = WEEK
     rounds: int = 42
     sites: int = 8

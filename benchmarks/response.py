@@ -20,7 +20,7 @@ from spanwise_lab.experiment.study import ExperimentCache
 
 
 def judged(study, tensors, case):
-    """One test record's figures, for the first output."""
+    """Return one test record's figures, for the first output."""
     kind, network, record = study.kind, study.workshop.network, case.read()
     network.assign(tensors)
     began = time.process_time()

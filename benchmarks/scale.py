@@ -60,7 +60,7 @@ class Gateway:
         raise TimeoutError(f"no answer on port {self.port}")
 
     async def head(self, least: int = 0) -> Base:
-        """The version to train on, once its number has reached `least`."""
+        """Return the version to train on, once its number has reached `least`."""
         while True:
             answer = json.loads(await self.call("POST", "/v1/sync", b"{}"))
             found = answer["offers"].get("t", {}).get("standing", {}).get("head")
@@ -113,7 +113,10 @@ def usage(stack: Stack, name: str) -> dict[str, float]:
 
 
 async def intake(each: int = 50) -> dict:
-    """100 gateways send to one region as fast as it answers. One more never does, so none merge."""
+    """Measure intake: 100 gateways send to one region as fast as it answers.
+
+    One more never does, so none merge.
+    """
     with fleet_of(1, 101) as (stack, gateways):
         base = await gateways.pop().head()
 
@@ -131,7 +134,10 @@ async def intake(each: int = 50) -> dict:
 
 
 async def fleet(rounds: int = 3) -> dict:
-    """1,000 gateways in 10 regions. Before the last round every region is killed and restarted."""
+    """Measure rounds of 1,000 gateways in 10 regions.
+
+    Before the last round every region is killed and restarted.
+    """
     with fleet_of(10, 1000, rule="fedavg") as (stack, gateways):
         regions, durations_s = list(stack.nodes)[1:], []
 
@@ -158,7 +164,7 @@ async def fleet(rounds: int = 3) -> dict:
 
 
 async def soak(merges: int = 10_000) -> dict:
-    """The cloud merges every update of 5 gateways."""
+    """Measure a long run in which the cloud merges every update of 5 gateways."""
     with fleet_of(0, 5, quorum=1) as (stack, gateways):
         marks, durations_s = {}, []
         for number in range(merges):
@@ -172,7 +178,9 @@ async def soak(merges: int = 10_000) -> dict:
 
 
 async def memory(rounds: int = 2) -> dict:
-    """The cloud's peak, as every gateway at once fetches a large model and sends an update."""
+    """Measure the cloud's peak memory as every gateway at once fetches a large model and sends an
+    update.
+    """
 
     async def work(gateway: Gateway, number: int) -> None:
         base = await gateway.head(number)

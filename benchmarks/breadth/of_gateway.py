@@ -27,7 +27,7 @@ GAUGES, BLOCK_S = 10, 10
 
 
 def messages(span_s, end):
-    """By job: the gateway's count that they add to, and the messages."""
+    """Return each job's messages, with the gateway's count that they add to."""
     rng, start = np.random.default_rng(77), end - span_s
     site, camera = bridge("girder", rng), Camera.at_random(rng)
     motion = site.vibration(rng)
@@ -77,7 +77,7 @@ def config_of(folder, port, cloud):
 
 
 def publish_model(cloud):
-    """A gateway does not assess with a first model, so another site teaches it to say `sound`."""
+    """Publish a model that says `sound`, since a gateway does not assess with a first model."""
     admin, other = cloud.client(), cloud.client("b")
     admin.create_task(LINING, first_model(Task.model_validate(LINING)).to_bytes())
     first = other.model("lining", "latest")

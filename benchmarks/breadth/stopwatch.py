@@ -24,7 +24,7 @@ def cpu_ms():
 
 
 def settle():
-    """Until the services have done what they do after they answer."""
+    """Wait until the services have finished the work that follows their answers."""
     before = -float("inf")
     while (now := cpu_ms()) - before > 5:
         before = now
@@ -36,7 +36,7 @@ class Stopwatch:
         self.ms = {}
 
     def time(self, interface, job, work, repeats=1):
-        """The median of `repeats`, or of as many as begin within a second."""
+        """Record the median CPU time of `repeats` runs, or of as many as begin within a second."""
         times = []
         while len(times) < repeats and sum(times) < 1000:
             began = cpu_ms()
@@ -49,7 +49,7 @@ class Stopwatch:
         self.time("CLI", job, lambda: spanwise(*arguments))
 
     def routes(self, service, http, pages, but=(), **names):
-        """`pages`, and every GET route of the API whose parameters are among `names`."""
+        """Time `pages`, and every GET route of the API whose parameters are among `names`."""
         known = {f"{{{name}}}" for name in names}
         paths = [
             path

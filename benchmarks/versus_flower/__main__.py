@@ -70,7 +70,9 @@ def link_to(port: int, slow: bool, children: ExitStack) -> int:
 
 
 def round_s(times: list[float]) -> float:
-    """The median, without the first round where there are others: it warms up and connects."""
+    """Return the median round time, without the first round where there are others: it warms up and
+    connects.
+    """
     durations = [after - before for before, after in pairwise(times)]
     return statistics.median(durations[1:] or durations)
 

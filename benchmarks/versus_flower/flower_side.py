@@ -63,7 +63,7 @@ def rules(sites: str) -> None:
 
 
 def mask() -> None:
-    """What SecAgg+ does to an update at its default ranges, without the key agreement."""
+    """Mask an update as SecAgg+ does at its default ranges, without the key agreement."""
     update = work.random_tensors("large", 0)
 
     def job() -> None:

@@ -31,7 +31,7 @@ def vector(size: str, seed: int, scale: float = 1.0) -> np.ndarray:
 
 
 def site(config_file: str, size: str, number: str) -> None:
-    """A gateway's own database, outbox and link, with an addition in place of training."""
+    """Run a gateway's own database, outbox and link, with an addition in place of training."""
     config, change = load(GatewayConfig, Path(config_file)), vector(size, 1 + int(number), 0.01)
     assert config.parent is not None
     database, news, trained_on = open_database(config.database_path), threading.Event(), None

@@ -13,7 +13,10 @@ TRIM = 0.2
 
 
 def shapes(size: str) -> list[tuple[int, ...]]:
-    """`large` is the tensors of a ResNet-18, 11.3M parameters; `small` is an MLP of 50k."""
+    """Return a model's tensor shapes.
+
+    `large` is a ResNet-18, 11.3M parameters; `small` is an MLP of 50k.
+    """
     if size == "small":
         return [(192, 256), (192,), (4, 192), (4,)]
     found: list[tuple[int, ...]] = [(64, 3, 7, 7), (64,), (64,)]

@@ -1,4 +1,4 @@
-"""`spanwise …` for a process that must not outlive its starter: it stops when its input closes."""
+"""Runs `spanwise …` as a child process, which stops when its parent closes its input."""
 
 import os
 import signal

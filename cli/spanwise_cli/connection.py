@@ -1,4 +1,4 @@
-"""How a command finds a running service and its token."""
+"""The options with which a command finds a running service and its token."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

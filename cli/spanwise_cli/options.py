@@ -15,7 +15,10 @@ Command = Callable[..., None]
 
 
 def with_options_of(make: Callable[..., Any], argument: str) -> Callable[[Command], Command]:
-    """The command takes the options of `make`, and gets what they make as its `argument`."""
+    """Return a decorator that adds the options of `make` to a command.
+
+    The command gets what `make` returns as its `argument`.
+    """
     shared = inspect.signature(make).parameters
 
     def decorate(command: Command) -> Command:

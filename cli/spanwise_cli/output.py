@@ -1,4 +1,4 @@
-"""How commands speak: results on standard output, progress on standard error."""
+"""The output of commands: results on standard output, progress on standard error."""
 
 import json
 import sys
@@ -20,7 +20,7 @@ def emit(result: dict[str, Any], as_json: bool, text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned plain text. Cells are never read as markup."""
+    """Return the rows as aligned plain text. Cells are never read as markup."""
     from rich.cells import cell_len
 
     lines = [list(header), *(["" if cell is None else str(cell) for cell in row] for row in rows)]

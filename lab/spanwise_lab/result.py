@@ -1,4 +1,4 @@
-"""How to read a result, whether it comes from an experiment or from a live task."""
+"""Functions that read a result, whether it comes from an experiment or from a live task."""
 
 import json
 from collections import Counter
@@ -15,12 +15,12 @@ def measure(figures: Mapping[str, Any]) -> str:
 
 
 def headline(figures: Mapping[str, Any] | None) -> Any:
-    """The one figure by which models are compared."""
+    """Return the one figure by which models are compared."""
     return figures[measure(figures)] if figures else None
 
 
 def mean_shares(versions: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """How much each site counted, over all the versions that training made."""
+    """Return how much each site counted, over all the versions that training made."""
     totals: Counter[str] = Counter()
     for version in versions:
         if "relative_step" in version["metrics"]:

@@ -1,3 +1,5 @@
+"""The commands that back up, restore and migrate a node's database."""
+
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated

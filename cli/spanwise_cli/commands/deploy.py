@@ -172,6 +172,6 @@ def link(
     """Simulate a link that comes and goes."""
     import asyncio
 
-    from spanwise_sim.link import come_and_go, endpoint
+    from spanwise_sim.link import endpoint, run_relay
 
-    asyncio.run(come_and_go(endpoint(listen), endpoint(target), up_s, down_s))
+    asyncio.run(run_relay(endpoint(listen), endpoint(target), up_s, down_s))

@@ -1,4 +1,6 @@
-"""Moving data into and out of a gateway's archive, whether or not the gateway is running."""
+"""The commands that move data into and out of a gateway's archive, whether or not the gateway is
+running.
+"""
 
 import sys
 from collections.abc import Iterator

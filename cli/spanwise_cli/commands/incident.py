@@ -1,4 +1,4 @@
-"""`spanwise incident` and `spanwise structure`. The cloud lists; a gateway also takes acts."""
+"""`spanwise incident` and `spanwise structure`. The cloud only lists; actions go to a gateway."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
@@ -169,7 +169,10 @@ def retire(
 
 
 def _structures(found: list[dict[str, Any]]) -> str:
-    """The cloud passes on what each gateway reported, so any field may be absent."""
+    """Return a table of structures.
+
+    The cloud relays gateways' reports, so any field may be absent.
+    """
     keys = ("structure", "state", "grade", "incidents", "condition_class")
     rows = [list(map((s | {"grade": s.get("grade") or "unknown"}).get, keys)) for s in found]
     return table(["structure", "state", "grade", "incidents", "condition class"], rows)

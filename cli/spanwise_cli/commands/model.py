@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanwise.errors import BadInput
-from spanwise_cli.commands.task import report
+from spanwise_cli.commands.task import emit_task
 from spanwise_cli.connection import connected
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
@@ -74,28 +74,28 @@ def export(
 @connected
 def promote(client: "Client", task: str, version: Version, as_json: AsJson = False) -> None:
     """Make a version stable without a vote."""
-    report(client.promote(task, version), as_json)
+    emit_task(client.promote(task, version), as_json)
 
 
 @group.command()
 @connected
 def pin(client: "Client", task: str, version: Version, as_json: AsJson = False) -> None:
     """Make a version stable, and keep it so while training goes on."""
-    report(client.promote(task, version, pin=True), as_json)
+    emit_task(client.promote(task, version, pin=True), as_json)
 
 
 @group.command()
 @connected
 def unpin(client: "Client", task: str, as_json: AsJson = False) -> None:
     """Let votes move `stable` again."""
-    report(client.unpin(task), as_json)
+    emit_task(client.unpin(task), as_json)
 
 
 @group.command()
 @connected
 def rollback(client: "Client", task: str, version: Version, as_json: AsJson = False) -> None:
     """Go back to a version, and discard what was learned since."""
-    report(client.roll_back(task, version), as_json)
+    emit_task(client.roll_back(task, version), as_json)
 
 
 @group.command()

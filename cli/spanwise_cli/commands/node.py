@@ -103,9 +103,6 @@ def audit(client: "Client", limit: int = 50, as_json: AsJson = False) -> None:
     emit(found, as_json, table(["time", "who", "action", "subject", ""], rows))
 
 
-Site = Annotated[str, typer.Argument(help="As `status` shows it, such as north/gateway-3.")]
-
-
 @app.command()
 @connected
 def suspects(client: "Client", as_json: AsJson = False) -> None:
@@ -122,7 +119,7 @@ def suspects(client: "Client", as_json: AsJson = False) -> None:
 @connected
 def quarantine(
     client: "Client",
-    site: Site,
+    site: Annotated[str, typer.Argument(help="As `status` shows it, such as north/gateway-3.")],
     reason: Annotated[str | None, typer.Option(help="For the audit log.")] = None,
     release: Annotated[bool, typer.Option("--release", help="Let it count again.")] = False,
     as_json: AsJson = False,

@@ -44,9 +44,7 @@ def gateway(config: Config) -> None:
 
 
 @app.command("key-holder")
-def key_holder(
-    config: Annotated[Path, typer.Argument(help="Its TOML config file.", envvar="SPANWISE_CONFIG")],
-) -> None:
+def key_holder(config: Config) -> None:
     """Run the holder of the key to CKKS sums."""
     from spanwise.federation.secure_services import KeyHolderConfig, running_key_holder
     from spanwise.node.service import run

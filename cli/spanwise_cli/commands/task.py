@@ -7,16 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanwise.errors import BadInput
-from spanwise.federation.tasks.images import READY
-from spanwise.federation.tasks.task import Task
-from spanwise.settings import overlay, parse, read_toml
 from spanwise_cli.connection import connected
 from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
     from spanwise.client import Client
+    from spanwise.federation.tasks.task import Task
 
 app = typer.Typer()
+group = typer.Typer(help="Create and change tasks.", no_args_is_help=True)
+app.add_typer(group, name="task")
+
+_READY = "railway-intrusion, lining-cracks or water-leakage"
+File = Annotated[Path, typer.Argument(help=f"The task's TOML file, or {_READY}.")]
+Recall = Annotated[
+    float | None, typer.Option(help="The share of defects that must raise an alarm.")
+]
 
 
 @app.command()
@@ -24,7 +30,7 @@ app = typer.Typer()
 def status(client: "Client", as_json: AsJson = False) -> None:
     """Show each task, what it is waiting for, and the nodes."""
     now = client.status()
-    emit(now, as_json, _of_aggregator(now) if "nodes" in now else _of_gateway(now))
+    emit(now, as_json, _aggregator_status(now) if "nodes" in now else _gateway_status(now))
 
 
 def task_table(tasks: list[dict[str, Any]]) -> str:
@@ -34,12 +40,12 @@ def task_table(tasks: list[dict[str, Any]]) -> str:
     return table(header, rows) if tasks else "No tasks: add one with `spanwise task create`."
 
 
-def _of_aggregator(now: dict[str, Any]) -> str:
+def _aggregator_status(now: dict[str, Any]) -> str:
     rows = [[n["name"], n["role"], _heard(n), _problems(n["status"])] for n in now["nodes"]]
     return f"{task_table(now['tasks'])}\n\n{table(['node', 'role', 'heard', ''], rows)}"
 
 
-def _of_gateway(now: dict[str, Any]) -> str:
+def _gateway_status(now: dict[str, Any]) -> str:
     rows = [
         [name, task["serving"], task["unsent"], "no" if task["idle"] else "yes", _problem(task)]
         for name, task in now["tasks"].items()
@@ -56,9 +62,11 @@ def _heard(node: dict[str, Any]) -> str:
 
 
 def _problems(status: dict[str, Any]) -> str:
-    """A node may report anything, so only printable text in the expected places is shown."""
-    found = [(name, _problem(_table(task))) for name, task in _table(status.get("tasks")).items()]
-    found += [(name, f"refused: {why}") for name, why in _table(status.get("refused")).items()]
+    """Return a node's problems as printable text, since a node may report anything."""
+    found = [
+        (name, _problem(_as_dict(task))) for name, task in _as_dict(status.get("tasks")).items()
+    ]
+    found += [(name, f"refused: {why}") for name, why in _as_dict(status.get("refused")).items()]
     text = "; ".join(f"{name}: {problem}" for name, problem in found if problem)
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
@@ -67,44 +75,8 @@ def _problem(task: dict[str, Any]) -> object:
     return task.get("problem") or task.get("not_sharing")
 
 
-def _table(value: object) -> dict[str, Any]:
+def _as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
-
-
-def read_task(file: Path, recall: float | None = None) -> Task:
-    """`file` may be a ready task's name, or build on one with `ready = "NAME"`."""
-    named = str(file) in READY and not file.is_file()
-    settings = {"ready": str(file)} if named else read_toml(file)
-    if (ready := settings.pop("ready", None)) is not None:
-        if not isinstance(ready, str) or ready not in READY:
-            raise BadInput(f"{file}: no ready task {ready!r}: choose from {', '.join(READY)}")
-        settings = overlay({"name": ready} | READY[ready], settings)
-    if recall is not None:
-        settings = overlay(settings, {"alarms": {"recall": recall}})
-    return parse(Task, settings, str(file), file.resolve().parent)
-
-
-def first_model_bytes(task: Task) -> bytes | None:
-    """None if it cannot be made here: torch, the weights or a plug-in may be only on gateways."""
-    if task.model.kind == "tensors" or not find_spec("torch"):
-        return None
-    from spanwise_edge.learning.training.first_model import first_model
-
-    try:
-        return first_model(task).to_bytes()
-    except BadInput as error:
-        progress(f"a gateway will make the first model, since this machine cannot: {error}")
-        return None
-
-
-group = typer.Typer(help="Create and change tasks.", no_args_is_help=True)
-app.add_typer(group, name="task")
-
-_READY = "railway-intrusion, lining-cracks or water-leakage"
-File = Annotated[Path, typer.Argument(help=f"The task's TOML file, or {_READY}.")]
-Recall = Annotated[
-    float | None, typer.Option(help="The share of defects that must raise an alarm.")
-]
 
 
 @group.command("list")
@@ -135,21 +107,17 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a task. Its first model is made here if it can be, and otherwise by a gateway."""
-    pass
-
     task = read_task(file, recall)
     first = model.read_bytes() if model else first_model_bytes(task)
-    report(client.create_task(task.model_dump(mode="json", exclude_unset=True), first), as_json)
+    emit_task(client.create_task(task.model_dump(mode="json", exclude_unset=True), first), as_json)
 
 
 @group.command()
 @connected
 def update(client: "Client", file: File, recall: Recall = None, as_json: AsJson = False) -> None:
     """Replace a task's settings."""
-    pass
-
     settings = read_task(file, recall).model_dump(mode="json", exclude_unset=True)
-    report(client.update_task(settings), as_json)
+    emit_task(client.update_task(settings), as_json)
 
 
 @group.command()
@@ -157,21 +125,21 @@ def update(client: "Client", file: File, recall: Recall = None, as_json: AsJson 
 def seed(client: "Client", task: str, model: Path, as_json: AsJson = False) -> None:
     """Give a task that has none its first model, from a safetensors file."""
     client.seed(task, model.read_bytes())
-    report(client.task(task), as_json)
+    emit_task(client.task(task), as_json)
 
 
 @group.command()
 @connected
 def stop(client: "Client", task: str, as_json: AsJson = False) -> None:
     """Stop training. Gateways go on assessing."""
-    report(client.request("POST", "/v1/tasks/{}/stop", task), as_json)
+    emit_task(client.request("POST", "/v1/tasks/{}/stop", task), as_json)
 
 
 @group.command()
 @connected
 def resume(client: "Client", task: str, as_json: AsJson = False) -> None:
     """Train again."""
-    report(client.request("POST", "/v1/tasks/{}/resume", task), as_json)
+    emit_task(client.request("POST", "/v1/tasks/{}/resume", task), as_json)
 
 
 @group.command()
@@ -182,7 +150,43 @@ def delete(client: "Client", task: str, as_json: AsJson = False) -> None:
     emit({"deleted": task}, as_json, f"Deleted {task}")
 
 
-def report(task: dict[str, Any], as_json: bool) -> None:
+def read_task(file: Path, recall: float | None = None) -> "Task":
+    """Return the task in a TOML file.
+
+    `file` may be a ready task's name, or build on one with `ready = "NAME"`.
+    """
+    from spanwise.federation.tasks.images import READY
+    from spanwise.federation.tasks.task import Task
+    from spanwise.settings import overlay, parse, read_toml
+
+    named = str(file) in READY and not file.is_file()
+    settings = {"ready": str(file)} if named else read_toml(file)
+    if (ready := settings.pop("ready", None)) is not None:
+        if not isinstance(ready, str) or ready not in READY:
+            raise BadInput(f"{file}: no ready task {ready!r}: choose from {', '.join(READY)}")
+        settings = overlay({"name": ready} | READY[ready], settings)
+    if recall is not None:
+        settings = overlay(settings, {"alarms": {"recall": recall}})
+    return parse(Task, settings, str(file), file.resolve().parent)
+
+
+def first_model_bytes(task: "Task") -> bytes | None:
+    """Return a task's first model, or None if it cannot be made here.
+
+    Torch, the weights or a plug-in may be only on gateways.
+    """
+    if task.model.kind == "tensors" or not find_spec("torch"):
+        return None
+    from spanwise_edge.learning.training.first_model import first_model
+
+    try:
+        return first_model(task).to_bytes()
+    except BadInput as error:
+        progress(f"a gateway will make the first model, since this machine cannot: {error}")
+        return None
+
+
+def emit_task(task: dict[str, Any], as_json: bool) -> None:
     emit(task, as_json, task_table([task]))
 
 

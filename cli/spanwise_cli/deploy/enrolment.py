@@ -1,4 +1,4 @@
-"""Joining a gateway to its parent with a one-time code, and replacing a token."""
+"""Joins a gateway to its parent with a one-time code, and replaces tokens."""
 
 import base64
 from contextlib import suppress

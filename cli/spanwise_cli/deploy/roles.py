@@ -10,10 +10,12 @@ from spanwise.settings import load
 
 
 @dataclass(frozen=True)
-class Stored:
+class NodeStore:
+    """The place of a node's database, and the address at which the node listens."""
+
     location: Path | str
     listen: Listen | None
-    """None for a label holder, which is no service."""
+    """This is None for a label holder, which is no service."""
     migrations: tuple[Path, ...] = ()
 
     def open(self, create: bool = True) -> Database:
@@ -23,37 +25,37 @@ class Stored:
         return Database(self.location, self.migrations)
 
 
-def find(role: str, path: Path) -> Stored:
+def find(role: str, path: Path) -> NodeStore:
     if role == "cloud":
         from spanwise_cloud.config import CloudConfig
 
         cloud = load(CloudConfig, path)
-        return Stored(cloud.database_location, cloud.listen)
+        return NodeStore(cloud.database_location, cloud.listen)
     if role == "region":
         from spanwise_region.config import RegionConfig
 
         region = load(RegionConfig, path)
-        return Stored(region.database_path, region.listen)
+        return NodeStore(region.database_path, region.listen)
     if role == "gateway":
         from spanwise_edge.config import GatewayConfig
         from spanwise_edge.schema import MIGRATIONS
 
         gateway = load(GatewayConfig, path)
-        return Stored(gateway.database_path, gateway.listen, (MIGRATIONS,))
+        return NodeStore(gateway.database_path, gateway.listen, (MIGRATIONS,))
     if role == "key-holder":
         from spanwise.federation.secure_services import KeyHolderConfig
 
         keys = load(KeyHolderConfig, path)
-        return Stored(keys.database_path, keys.listen)
+        return NodeStore(keys.database_path, keys.listen)
     if role == "party":
         from spanwise_edge.vertical.config import PartyConfig
 
         party = load(PartyConfig, path)
-        return Stored(party.database_path, party.listen)
+        return NodeStore(party.database_path, party.listen)
     if role == "label-holder":
         from spanwise_edge.vertical.config import HolderConfig
 
-        return Stored(load(HolderConfig, path).database_path, None)
+        return NodeStore(load(HolderConfig, path).database_path, None)
     raise BadInput(
         f"a role is cloud, region, gateway, key-holder, party or label-holder, not {role!r}"
     )

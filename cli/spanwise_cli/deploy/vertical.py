@@ -25,13 +25,18 @@ _TEST_EVERY = 4
 def write_example(folder: Path, ports: Iterator[int], seed: int) -> list[Node]:
     """Write simulated tables and each owner's config, and return the two that are services."""
     provision.prepare(folder)
-    records, spells = three_owners(seed)
+    records, periods = three_owners(seed)
     for name, record in records.items():
         write_csv(folder / f"{name}.csv", record)
     with (folder / "labels.csv").open("w", newline="") as file:
         rows = (
-            [iso(spell.start), iso(spell.end), spell.label, "train" if n % _TEST_EVERY else "test"]
-            for n, spell in enumerate(spells)
+            [
+                iso(period.start),
+                iso(period.end),
+                period.label,
+                "train" if n % _TEST_EVERY else "test",
+            ]
+            for n, period in enumerate(periods)
         )
         csv.writer(file).writerows([["from", "to", "label", "split"], *rows])
     nodes = [Node("party", name, next(ports)) for name in ("environment", "traffic")]

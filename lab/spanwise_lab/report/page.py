@@ -31,7 +31,7 @@ _PLOT_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.
 
 
 def write(result: Result, folder: Path) -> Path:
-    """Returns the page's path."""
+    """Write a result's report into a folder, and return the page's path."""
     folder.mkdir(parents=True, exist_ok=True)
     found = tables.every_table(result)
     for name, rows in found.items():
@@ -95,5 +95,5 @@ def _write_csv(path: Path, rows: tables.Table) -> None:
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Return a cell that a spreadsheet will not run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell

@@ -1,4 +1,7 @@
-"""A result's plots. Each function draws one, or returns None if the result has nothing for it."""
+"""The plots of a result.
+
+Each function draws one, or returns None if the result has nothing for it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -219,7 +222,7 @@ def _measure(result: Result) -> str:
 
 
 def _places(settings: list[dict[str, Any]]) -> tuple[np.ndarray, bool]:
-    """The values of one numeric setting, or else 0, 1, 2, …"""
+    """Return the values of one numeric setting, or else 0, 1, 2, …"""
     values = [value for setting in settings for value in setting.values()]
     if len(values) == len(settings) > 1 and all(type(v) in (int, float) for v in values):
         return np.array(values, float), True

@@ -37,7 +37,7 @@ def runs(result: Result) -> Table:
 
 
 def settings(result: Result) -> Table:
-    """Each setting's mean over seeds, with the standard deviation of the federated figure."""
+    """Return each setting's mean over seeds, with the federated figure's standard deviation."""
     rows = []
     for mean, group in zip(result.get("means", ()), by_setting(result), strict=True):
         values = [headline(run["federated"]) for run in group]
@@ -70,7 +70,7 @@ def every_table(result: Result) -> dict[str, Table]:
 
 
 def columns(rows: Table) -> list[str]:
-    """Those that are not empty."""
+    """Return the names of the columns that hold any value."""
     names = dict.fromkeys(name for row in rows for name in row)
     return [name for name in names if any(row.get(name) is not None for row in rows)]
 
@@ -97,7 +97,7 @@ def caption(result: Result) -> str:
 
 
 def remarks(result: Result) -> list[str]:
-    """What a reader should not have to find in a table."""
+    """Return the findings that are stated in words below the tables."""
     lines = []
     every = [row for run in result.get("runs", [result]) for row in run["per_site"].values()]
     if gains := [row["gain"] for row in every if row.get("gain") is not None]:

@@ -16,7 +16,7 @@ Rng = np.random.Generator
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """One site's light, colour cast, surface texture and sensor noise."""
+    """A simulated camera, with one site's light, colour cast, surface texture and sensor noise."""
 
     colour: np.ndarray
     blotches: float
@@ -25,7 +25,7 @@ class Camera:
 
     @classmethod
     def at_random(cls, rng: Rng, spread: float = 1) -> Self:
-        """`spread` scales how far the site may be from the typical one."""
+        """Return a random camera. `spread` scales how far the site may be from the typical one."""
         light, blotches, grain, noise = 1 + spread * rng.uniform(-0.4, 0.4, 4)
         colour = 0.55 * light * (1 + spread * rng.uniform(-0.1, 0.1, 3))
         return cls(colour, 0.05 * blotches, 0.03 * grain, 0.012 * noise)
@@ -33,7 +33,9 @@ class Camera:
     def frame(
         self, rng: Rng, *scenes: str, pixels: int = 64, contrast: float = 1, clutter: int = 0
     ) -> bytes:
-        """A square JPEG that shows each of `scenes`, with `clutter` harmless joints and stains."""
+        """Return a square JPEG that shows each of `scenes`, with `clutter` harmless joints and
+        stains.
+        """
         surface = 1 + self.blotches * _field(rng, pixels, 6)
         surface += self.grain * _field(rng, pixels, pixels // 2) + 0.04 * _field(rng, pixels, 2)
         image = surface[..., None] * self.colour * rng.uniform(0.9, 1.1)
@@ -54,7 +56,9 @@ def _field(rng: Rng, pixels: int, cells: int) -> np.ndarray:
 
 
 def _mask(pixels: int, *paths: np.ndarray, width: float | None = None) -> np.ndarray:
-    """Lines of `width`, or else filled outlines, on the unit square, as (pixels, pixels, 1)."""
+    """Return a mask of lines of `width`, or else filled outlines, on the unit square, as (pixels,
+    pixels, 1).
+    """
     side = 2 * pixels  # drawn at double size, for soft edges
     canvas = Image.new("L", (side, side))
     pen = ImageDraw.Draw(canvas)
@@ -81,7 +85,7 @@ def _crack(rng: Rng, pixels: int) -> np.ndarray:
 
 
 def _leakage(rng: Rng, pixels: int) -> np.ndarray:
-    """A wet patch that starts at a point and widens as it runs down."""
+    """Return a wet patch that starts at a point and widens as it runs down."""
     y, x = np.mgrid[:pixels, :pixels] / pixels
     below = y - rng.uniform(0, 0.4)
     half_width = rng.uniform(0.1, 0.25) * np.sqrt(below.clip(0) + 1e-6) + 0.03
@@ -91,7 +95,7 @@ def _leakage(rng: Rng, pixels: int) -> np.ndarray:
 
 
 def _spalling(rng: Rng, pixels: int) -> np.ndarray:
-    """A patch of pale, coarse aggregate with a shadowed edge."""
+    """Return a patch of pale, coarse aggregate with a shadowed edge."""
     outline = _outline(rng, rng.uniform(0.3, 0.7, 2), rng.uniform(0.15, 0.28), 11)
     patch = _mask(pixels, outline)
     shadow = (patch - _mask(pixels, outline + 0.025)).clip(0)
@@ -132,4 +136,7 @@ SCENES: dict[str, tuple[Callable[[Rng, int], np.ndarray], ...]] = {
     CLEAR: (_track,),
     "object": (_track, _object),
 }
-"""Each mark is the share of the light that it adds or takes away."""
+"""This table holds the marks that each scene draws.
+
+A mark is the share of the light that it adds or takes away.
+"""

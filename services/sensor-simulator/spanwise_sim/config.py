@@ -1,4 +1,4 @@
-"""What the simulator publishes, and where."""
+"""The simulator's config, which says what it publishes and where."""
 
 from typing import Literal, Self
 
@@ -16,16 +16,16 @@ _YEAR_1980, _YEAR_3000 = 315_532_800, 32_503_680_000
 class Replay(Settings):
     data: LocalPath
     task: Name | None = None
-    """With none, the files are published without their labels."""
+    """The labels belong to this task. With none, the files are published without their labels."""
     split: Literal["train", "test", "all"] = "train"
     structure: Name | None = None
-    """For items with no site. The default is the data set's name."""
+    """Items with no site are published as this structure. The default is the data set's name."""
     sensor: Name | None = None
     start: Time | None = Field(None, ge=_YEAR_1980, le=_YEAR_3000)
 
 
-class Spell(Settings):
-    """When something holds, in simulated seconds from the start."""
+class Period(Settings):
+    """A period during which damage or a fault is present, in simulated seconds from the start."""
 
     at_s: float = Field(0, ge=0)
     for_s: float | None = Field(None, gt=0)
@@ -38,7 +38,7 @@ class Spell(Settings):
         return self
 
     def since_s(self, elapsed_s: np.ndarray | float) -> np.ndarray:
-        """The time since it last began, or NaN while it does not hold."""
+        """Return the time since the period last began, or NaN outside it."""
         since_s = np.subtract(elapsed_s, self.at_s)
         within_s = since_s % self.every_s if self.every_s else since_s
         return np.where((since_s >= 0) & (within_s < (self.for_s or np.inf)), within_s, np.nan)
@@ -47,7 +47,7 @@ class Spell(Settings):
         return not np.isnan(self.since_s(elapsed_s))
 
 
-class DamageSpell(Spell):
+class DamagePeriod(Period):
     zone: str | None = None
     loss: float = Field(0.35, gt=0, le=0.95)
     shows: Literal["crack", "leakage", "spalling", "object"] | None = None
@@ -59,7 +59,7 @@ class DamageSpell(Spell):
         return self
 
 
-class FaultSpell(Spell):
+class FaultPeriod(Period):
     channel: str
     kind: FaultKind
     size: float = 10
@@ -83,8 +83,8 @@ class LiveStructure(Settings):
     camera: Literal["concrete", "track", "none"] = "concrete"
     vibration_task: Name | None = None
     image_task: Name | None = None
-    damage: tuple[DamageSpell, ...] = ()
-    faults: tuple[FaultSpell, ...] = ()
+    damage: tuple[DamagePeriod, ...] = ()
+    faults: tuple[FaultPeriod, ...] = ()
     soil: Literal["firm", "medium", "soft"] = "medium"
     earthquakes: tuple[Earthquake, ...] = ()
 

@@ -19,7 +19,7 @@ MAX_SITES = 10_000
 @dataclass(frozen=True)
 class SimulatedFleet:
     examples: Callable[[int, int, Rng], Iterator[Example]]
-    """Those of one site, given its index and the number of sites."""
+    """This function yields one site's examples, given its index and the number of sites."""
     kind: Kind
     normal: str | None
     sites: int

@@ -18,8 +18,8 @@ def endpoint(text: str) -> Endpoint:
     return host.strip("[]"), int(port)
 
 
-async def come_and_go(listen: Endpoint, target: Endpoint, up_s: float, down_s: float) -> None:
-    """Until SIGTERM."""
+async def run_relay(listen: Endpoint, target: Endpoint, up_s: float, down_s: float) -> None:
+    """Relay connections, up and down in turn, until SIGTERM."""
     relay = _Relay(target)
     async with await asyncio.start_server(relay.serve, *listen):
         switching = asyncio.create_task(relay.switch(up_s, down_s))

@@ -26,7 +26,10 @@ _YEAR_2010, _TEN_YEARS_S = 1_262_304_000, 315_360_000
 
 
 class DatasetReplay:
-    """Each structure's examples follow one another in time, whatever clock their files hold."""
+    """The replay of one data set.
+
+    Each structure's examples follow one another in time, whatever clock their files hold.
+    """
 
     def __init__(self, entry: Replay) -> None:
         self._entry = entry
@@ -35,8 +38,11 @@ class DatasetReplay:
         self._start = entry.start or self._own_start()
 
     def _own_start(self) -> int:
-        """The same for the same files, so that a gateway drops a rerun; and elsewhere for other
-        files, so that a label never covers another recording's samples."""
+        """Return a start time that depends on the files.
+
+        It is the same for the same files, so that a gateway drops a rerun; and elsewhere for other
+        files, so that a label never covers another recording's samples.
+        """
         checksum = zlib.crc32(repr(self._entry.task).encode())
         for structure, items in self._examples:
             for item in items:
@@ -88,7 +94,7 @@ def _examples(dataset: Dataset, entry: Replay) -> list[tuple[str, list[Item]]]:
 
 
 def _starting(part: Record | Frame, start: float) -> Record | Frame:
-    """At `start`, with names and units that a gateway accepts."""
+    """Return the part moved to `start`, with names and units that a gateway accepts."""
     if isinstance(part, Frame):
         return Frame(start, part.data)
     names = tuple(re.sub(r"[/\\+#]", "_", name) for name in part.channels)

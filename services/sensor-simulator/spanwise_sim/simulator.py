@@ -10,14 +10,14 @@ from spanwise.mqtt import Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_sim.config import SimulatorConfig
-from spanwise_sim.live import Live, Timed
+from spanwise_sim.live import Stream, StructureSimulation
 from spanwise_sim.replay import DatasetReplay, Message
 
 _TIMEOUT_S = 60
 
 
 def simulate(config: SimulatorConfig) -> dict[str, dict[str, int]]:
-    """Returns each structure's counts, once the broker has acknowledged everything."""
+    """Publish everything, and return each structure's counts once all is acknowledged."""
     replays = [DatasetReplay(entry).messages() for entry in config.replay]
     messages = itertools.chain(_distinct(itertools.chain(*replays)), _paced(live(config), config))
     for_ever = bool(config.structures) and config.duration_s is None
@@ -33,19 +33,21 @@ def simulate(config: SimulatorConfig) -> dict[str, dict[str, int]]:
     return dict(sorted(counts.items()))
 
 
-def live(config: SimulatorConfig) -> Timed:
-    """Every live structure's messages, in the order in which they are sent."""
+def live(config: SimulatorConfig) -> Stream:
+    """Return every live structure's messages, in the order in which they are sent."""
     # A run of known length starts early enough to end at the present, not in the future.
     ahead_s = (config.duration_s or 0) * max(0, 1 - 1 / config.speed)
     start = config.start or int(time.time() - ahead_s)
-    structures = [Live(structure, config.seed, start) for structure in config.structures]
+    structures = [
+        StructureSimulation(structure, config.seed, start) for structure in config.structures
+    ]
     streams = [stream for structure in structures for stream in structure.streams()]
     merged = heapq.merge(*streams, key=lambda timed: timed[0])
     end_s = config.duration_s or float("inf")
     return itertools.takewhile(lambda timed: timed[0] <= end_s, merged)
 
 
-def _paced(timed: Timed, config: SimulatorConfig) -> Iterator[Message]:
+def _paced(timed: Stream, config: SimulatorConfig) -> Iterator[Message]:
     began = time.monotonic()
     for elapsed_s, message in timed:
         if (early_s := began + elapsed_s / config.speed - time.monotonic()) > 0:
@@ -54,7 +56,7 @@ def _paced(timed: Timed, config: SimulatorConfig) -> Iterator[Message]:
 
 
 def _distinct(messages: Iterable[Message]) -> Iterator[Message]:
-    """Without a second copy of an image or of its label, so the counts match a gateway's."""
+    """Yield the messages without repeated images or labels, so the counts match a gateway's."""
     seen: set[tuple[str, ...]] = set()
     for message in messages:
         key: tuple[str, ...]

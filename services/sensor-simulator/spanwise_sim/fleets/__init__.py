@@ -46,13 +46,13 @@ class SimulatedSite:
         return tuple(f"a{number + 1}" for number in range(len(self.structure.sensors)))
 
     def as_record(self, start: float, samples_ms2: np.ndarray) -> Record:
-        """As a logger that resolves 1 µm/s² would store it."""
+        """Return the samples as a logger that resolves 1 µm/s² would store them."""
         units = ("m/s2",) * len(samples_ms2)
         return Record(start, self.rate_hz, self.channels, units, samples_ms2.round(6))
 
 
 def labels_of(train: dict[str, int], test: dict[str, int]) -> list[tuple[Split, str]]:
-    """The split and label of each example, from how many there are of each."""
+    """Return the split and label of each example, from how many there are of each."""
     counts: dict[Split, dict[str, int]] = {"train": train, "test": test}
     return [
         (split, label)

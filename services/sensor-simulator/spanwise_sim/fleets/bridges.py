@@ -66,7 +66,10 @@ def _cable_stayed(kg_per_m: float, sensors_at: np.ndarray, rng: Rng) -> Structur
 
 
 def bridges(index: int, sites: int, rng: Rng) -> Iterator[Example]:
-    """Records from any hour of the year. The label is the severity, wherever the damage is."""
+    """Yield a bridge's records from any hour of the year.
+
+    The label is the severity, wherever the damage is.
+    """
     kind = KINDS[index % len(KINDS)]
     site = bridge(kind, rng)
     train = {HEALTHY: int(rng.integers(12, 31))}
@@ -82,8 +85,8 @@ def bridges(index: int, sites: int, rng: Rng) -> Iterator[Example]:
 
 
 _START = 1_735_689_600  # 2025-01-01T00:00Z
-_SPELL_HOURS = 48
-_SPELLS = 180
+_PERIOD_HOURS = 48
+_PERIODS = 180
 _MODES = 3
 _OWNERS_LOSS = (0.05, 0.12)
 _PEAK_TRAFFIC = 0.06
@@ -100,24 +103,27 @@ class LabelledPeriod:
 
 
 def three_owners(seed: int) -> tuple[dict[str, Record], list[LabelledPeriod]]:
-    """In half of the two-day spells one zone has lost stiffness. Each owner misses some hours."""
+    """Return three owners' records of a bridge, and its labelled periods.
+
+    In half of the two-day periods one zone has lost stiffness. Each owner misses some hours.
+    """
     rng = np.random.default_rng(seed)
     site = bridge("girder", rng)
-    hours = np.arange(_SPELLS * _SPELL_HOURS)
+    hours = np.arange(_PERIODS * _PERIOD_HOURS)
     t = _START + 3600.0 * hours
     temperature_c = site.climate.temperature_c(t)
     busy = (0.55 - 0.45 * np.cos(2 * np.pi * (hours % 24 - 2) / 24)) * rng.lognormal(0, 0.3, len(t))
-    hz, spells = [], []
-    for first in hours[::_SPELL_HOURS]:
+    hz, periods = [], []
+    for first in hours[::_PERIOD_HOURS]:
         damaged = rng.random() < 0.5
         damage = (
             {rng.choice(list(site.structure.zones)): rng.uniform(*_OWNERS_LOSS)} if damaged else {}
         )
-        during = temperature_c[first : first + _SPELL_HOURS]
+        during = temperature_c[first : first + _PERIOD_HOURS]
         hz += [site.structure.modes(c, damage).hz[:_MODES] for c in during]
-        spells.append(
+        periods.append(
             LabelledPeriod(
-                t[first], t[first] + 3600 * _SPELL_HOURS, "damaged" if damaged else HEALTHY
+                t[first], t[first] + 3600 * _PERIOD_HOURS, "damaged" if damaged else HEALTHY
             )
         )
     response = np.array(hz).T / np.sqrt(1 + _PEAK_TRAFFIC * busy)
@@ -131,4 +137,4 @@ def three_owners(seed: int) -> tuple[dict[str, Record], list[LabelledPeriod]]:
         "response": record(tuple(f"f{n + 1}" for n in range(_MODES)), "Hz", response),
         "environment": record(("air",), "degC", temperature_c + rng.normal(0, 0.3, len(t))),
         "traffic": record(("lorries",), "1/h", rng.poisson(200 * busy)),
-    }, spells
+    }, periods

@@ -40,7 +40,10 @@ def building(rng: Rng) -> SimulatedSite:
 
 
 def buildings(index: int, sites: int, rng: Rng) -> Iterator[Example]:
-    """Each event is drawn afresh, so no ground motion is in two sites or in both splits."""
+    """Yield a building's earthquake records.
+
+    Each event is drawn afresh, so no ground motion is in two sites or in both splits.
+    """
     soil = list(CITIES.values())[index % len(CITIES)]
     frame = building(rng).structure
     splits: list[Split] = ["test"] * _TEST_EVENTS

@@ -20,9 +20,9 @@ class BridgeYear:
     atypical: bool
     t: np.ndarray
     temperature_c: np.ndarray
-    """As the thermometer reads it. The deck follows some hours later."""
+    """This is the temperature as the thermometer reads it. The deck follows some hours later."""
     frequencies_hz: np.ndarray
-    """(modes, hours), and NaN where identification failed."""
+    """The frequencies have shape (modes, hours), and are NaN where identification failed."""
 
 
 def bridge_years(count: int = 50, seed: int = 0) -> list[BridgeYear]:
@@ -37,7 +37,7 @@ def _year(index: int, rng: Rng) -> BridgeYear:
     t = _START + 3600.0 * np.arange(_HOURS)
     hz = _frequencies(structure, site.climate.temperature_c(t - 3600 * rng.uniform(0.5, 3)), rng)
     modes = (len(hz), 1)
-    hz *= 1 + rng.uniform(0.0005, 0.002) * _wander(rng)
+    hz *= 1 + rng.uniform(0.0005, 0.002) * _unexplained_drift(rng)
     hz *= 1 + rng.uniform(0.0015, 0.006, modes) * rng.standard_normal(hz.shape)
     hz[rng.random(hz.shape) < rng.uniform(0.01, 0.1, modes)] = np.nan
     temperature_c = site.climate.temperature_c(t) + rng.normal(0, 0.3, _HOURS)
@@ -65,8 +65,8 @@ def _frequencies(structure: Structure, temperature_c: np.ndarray, rng: Rng) -> n
     return np.array([np.interp(temperature_c, grid_c, mode) for mode in (ratios * at_20_c).T])
 
 
-def _wander(rng: Rng) -> np.ndarray:
-    """What moisture and traffic mass do to every mode: unit variance, and a day's memory."""
+def _unexplained_drift(rng: Rng) -> np.ndarray:
+    """Return the effect of moisture and traffic on all modes: unit variance, a day's memory."""
     memory = np.exp(-np.arange(240) / 24)
     noise = rng.standard_normal(_HOURS + len(memory) - 1)
     return np.convolve(noise, memory / np.linalg.norm(memory), "valid")

@@ -14,7 +14,7 @@ _DAMAGED_AT = ("start", "quarter", "middle")
 
 
 def span(rng: Rng) -> SimulatedSite:
-    """A 30 m concrete girder with modes near 3.5, 14 and 31 Hz, as built."""
+    """Return a 30 m concrete girder with modes near 3.5, 14 and 31 Hz, as built."""
     stiffness, mass = 1 + rng.normal(0, [0.015, 0.005])
     structure = deck([30], 4e10 * stiffness, 1e4 * mass, sensors_at=[0.15, 0.4, 0.75])
     climate = Climate(mean_c=16, seasons_c=6, days_c=2, spells_c=2, seed=int(rng.integers(2**32)))

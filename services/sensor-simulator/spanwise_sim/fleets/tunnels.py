@@ -43,7 +43,7 @@ def lining(index: int, sites: int, rng: Rng) -> Iterator[Example]:
 
 
 def leakage(index: int, sites: int, rng: Rng) -> Iterator[Example]:
-    """Wet or dry, either of which may also be cracked or spalled."""
+    """Yield images of wet or dry lining, either of which may also be cracked or spalled."""
     camera = Camera.at_random(rng)
     for split, label in _uneven(DRY, ("leakage",), rng, train=(40, 140), test=15):
         surface = _SURFACE[rng.choice(3, p=[0.6, 0.3, 0.1])]
@@ -52,7 +52,10 @@ def leakage(index: int, sites: int, rng: Rng) -> Iterator[Example]:
 
 
 def safety(index: int, sites: int, rng: Rng) -> Iterator[Example]:
-    """The grade is the worst of stiffness loss, inflow and the state of the surface."""
+    """Yield a tunnel's graded examples.
+
+    The grade is the worst of stiffness loss, inflow and the state of the surface.
+    """
     camera, site = Camera.at_random(rng), tunnel(rng)
     for split, label in _uneven(GRADES[0], GRADES[1:], rng, train=(30, 90), test=5):
         grade = GRADES.index(label)
@@ -92,7 +95,10 @@ def _photograph(camera: Camera, rng: Rng, *scenes: str) -> bytes:
 def _uneven(
     normal: str, defects: tuple[str, ...], rng: Rng, train: tuple[int, int], test: int
 ) -> list[tuple[Split, str]]:
-    """Most of a tunnel's labels are normal, and it has its own mix of defects."""
+    """Return each example's split and label.
+
+    Most of a tunnel's labels are normal, and it has its own mix of defects.
+    """
     defective = rng.uniform(0.15, 0.55)
     shares = [1 - defective, *defective * rng.dirichlet([0.5] * len(defects))]
     labels = (normal, *defects)

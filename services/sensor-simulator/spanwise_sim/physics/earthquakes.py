@@ -17,7 +17,9 @@ class Soil:
     damping: float
 
     def gain(self, rad_s: np.ndarray) -> np.ndarray:
-        """The Kanai-Tajimi filter, with a Clough-Penzien low cut at a tenth of its frequency."""
+        """Return the gain of the Kanai-Tajimi filter, with a Clough-Penzien low cut at a tenth of
+        its frequency.
+        """
         s = 1j * rad_s / self.rad_s
         layer = (1 + 2 * self.damping * s) / (1 + 2 * self.damping * s + s**2)
         low = 10 * s
@@ -27,7 +29,9 @@ class Soil:
 def ground_motion(
     soil: Soil, peak: float, strong_s: float, samples: int, rate_hz: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """A second of quiet, two of build-up, `strong_s` of shaking, then decay; all under 20 Hz."""
+    """Return a ground acceleration: a second of quiet, two of build-up, `strong_s` of shaking, then
+    decay; all under 20 Hz.
+    """
     t = np.arange(samples) / rate_hz - 1
     envelope = (t / 2).clip(0, 1) ** 2 * np.exp(-0.35 * (t - 2 - strong_s).clip(0))
     hz = np.fft.rfftfreq(2 * samples, 1 / rate_hz)
@@ -40,7 +44,7 @@ def ground_motion(
 def roof_acceleration(
     building: Structure, yield_drift_m: float, ground_ms2: np.ndarray, rate_hz: float
 ) -> np.ndarray:
-    """Absolute acceleration for each row of `ground_ms2`, with bilinear storeys.
+    """Return the roof's absolute acceleration for each row of `ground_ms2`, with bilinear storeys.
 
     `building` is a `shear_building`. Steps are explicit, so `rate_hz` must be many times its
     highest frequency. All the events advance together.

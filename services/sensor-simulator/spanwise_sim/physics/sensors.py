@@ -12,7 +12,9 @@ class Gauge:
     at_20_c: float
     per_c: float
     per_flexibility: float
-    """The change when the worst zone has lost half its stiffness, and so bends twice as far."""
+    """The reading changes by this when the worst zone has lost half its stiffness, and so bends
+    twice as far.
+    """
     noise: float
     least: float = -np.inf
 
@@ -35,7 +37,10 @@ _SPIKE_SHARE = 0.005
 
 
 class Fault:
-    """`size` is the gain; or the spikes' height, or the drift in a minute, in units of `scale`."""
+    """A sensor fault.
+
+    `size` is the gain; or the spikes' height, or the drift in a minute, in units of `scale`.
+    """
 
     def __init__(self, kind: FaultKind, size: float, rng: np.random.Generator) -> None:
         self._kind = kind
@@ -44,7 +49,7 @@ class Fault:
         self._onset: tuple[float, float] | None = None
 
     def apply(self, values: np.ndarray, since_s: np.ndarray, scale: float) -> np.ndarray:
-        """What the sensor reports in place of `values`, taken `since_s` after it failed."""
+        """Return what the sensor reports in place of `values`, taken `since_s` after it failed."""
         self._onset = self._onset or (values[0], scale)
         first, scale = self._onset
         match self._kind:

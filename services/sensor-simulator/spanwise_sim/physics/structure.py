@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 Damage = Mapping[str, float]
-"""The share of its stiffness that each named zone has lost."""
+"""Damage is the share of its stiffness that each named zone has lost."""
 
 HEALTHY = "healthy"
 
 
 @dataclass(frozen=True)
 class Thermal:
-    """How stiffness follows temperature: a slope, and a steeper one in frost that levels off."""
+    """A model of how stiffness follows temperature: a slope, and a steeper one in frost that levels
+    off.
+    """
 
     per_c: float = -0.002
     frost_per_c: float = 0.015
@@ -21,7 +23,7 @@ class Thermal:
     frozen_after_c: float = 10.0
 
     def stiffness(self, temperature_c: np.ndarray | float) -> np.ndarray:
-        """As a multiple of the stiffness at 20 °C.
+        """Return the stiffness as a multiple of that at 20 °C.
 
         >>> Thermal().stiffness(np.array([20, 0, -5, -30])).round(3).tolist()
         [1.0, 1.04, 1.125, 1.25]
@@ -34,21 +36,21 @@ class Thermal:
 class Modes:
     hz: np.ndarray
     shapes: np.ndarray
-    """(coordinates, modes), each of unit modal mass."""
+    """The mode shapes are (coordinates, modes), each of unit modal mass."""
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
     masses: np.ndarray
-    """The diagonal of the mass matrix, in kg."""
+    """These are the diagonal of the mass matrix, in kg."""
     zones: dict[str, np.ndarray]
-    """The stiffness matrix at 20 °C of each part that can be damaged."""
+    """This holds the stiffness matrix at 20 °C of each part that can be damaged."""
     supports: np.ndarray
-    """The stiffness matrix of piers, stays and ground, which temperature leaves alone."""
+    """This is the stiffness matrix of piers, stays and ground, which temperature leaves alone."""
     sensors: np.ndarray
-    """(channels, coordinates): how far each accelerometer moves."""
+    """This gives how far each accelerometer moves, as (channels, coordinates)."""
     lane: np.ndarray
-    """(positions, coordinates): the force from a unit vehicle, from its entry to its exit."""
+    """This gives a unit vehicle's force from entry to exit, as (positions, coordinates)."""
     crossing_s: float
     damping: float
     thermal: Thermal = field(default_factory=Thermal)
@@ -65,7 +67,7 @@ class Structure:
 
 
 def springs(strains: np.ndarray, stiffness: np.ndarray | float) -> np.ndarray:
-    """The stiffness matrix of springs whose extensions are the rows of `strains`."""
+    """Return the stiffness matrix of springs whose extensions are the rows of `strains`."""
     return (strains.T * stiffness) @ strains
 
 
@@ -91,7 +93,7 @@ def deck(
     stays_n_per_m: float = 0,
     damping: float = 0.015,
 ) -> Structure:
-    """An Euler-Bernoulli beam, pinned at each end and continuous over rigid piers.
+    """Return an Euler-Bernoulli beam, pinned at each end and continuous over rigid piers.
 
     `sensors_at` are fractions of the whole length. Six stays in each span act as vertical springs.
     """
@@ -120,7 +122,10 @@ def deck(
 def shear_building(
     storeys: int, storey_kg: float, storey_n_per_m: float, channels: int, damping: float = 0.02
 ) -> Structure:
-    """Equal floors and storeys. Sensors are spread evenly, the last on the roof."""
+    """Return a building of equal floors and storeys.
+
+    Sensors are spread evenly, the last on the roof.
+    """
     floors = np.eye(storeys)
     drifts = floors - np.eye(storeys, k=-1)
     return Structure(
@@ -141,7 +146,7 @@ def ring(
     channels: int,
     damping: float = 0.04,
 ) -> Structure:
-    """A metre of inextensible concrete lining on radial springs, loaded near the invert."""
+    """Return a metre of inextensible concrete lining on radial springs, loaded near the invert."""
     orders = np.tile(_RING_ORDERS, 2)
     phases = np.repeat([0, np.pi / 2], len(_RING_ORDERS))
 

@@ -15,7 +15,7 @@ _BOUNCE_PER_ROOT_HZ = 0.01
 
 @dataclass(frozen=True)
 class Exposure:
-    """What shakes a structure, and how noisy its accelerometers are."""
+    """The loads that shake a structure, and the noise of its accelerometers."""
 
     ambient_ms2_per_root_hz: float = 2e-4
     vehicles_per_minute: float = 4.0
@@ -27,7 +27,7 @@ def poles(hz: np.ndarray, damping: float) -> np.ndarray:
 
 
 def oscillate(pole: np.ndarray, steps: np.ndarray, rate_hz: float, state: np.ndarray) -> np.ndarray:
-    """The sum of a decaying phasor for each step in force, as (modes, time).
+    """Return the sum of a decaying phasor for each step in force, as (modes, time).
 
     Exact for a force that is held between samples. `state` is the column before the first. The
     recurrence z[k] = p·z[k−1] + steps[k] runs as a prefix scan, in log₂(time) array operations.
@@ -70,7 +70,7 @@ class Vibration:
     def block(
         self, samples: int, temperature_c: float = 20, damage: Damage | None = None
     ) -> np.ndarray:
-        """The next `samples` of each accelerometer, in m/s², as (channels, time)."""
+        """Return the next `samples` of each accelerometer, in m/s², as (channels, time)."""
         structure = self._structure
         modes = structure.modes(temperature_c, damage)
         heard = modes.hz < PASSBAND * self._rate_hz
@@ -85,7 +85,7 @@ class Vibration:
         return motion + self._exposure.noise_ms2_per_root_hz * self._white(motion.shape)
 
     def _white(self, shape: int | tuple[int, ...]) -> np.ndarray:
-        """Noise whose one-sided spectral density is 1 per Hz."""
+        """Return noise whose one-sided spectral density is 1 per Hz."""
         return self._rng.standard_normal(shape) * np.sqrt(self._rate_hz / 2)
 
     def _ambient(self, modes: Modes, samples: int) -> np.ndarray:

@@ -14,7 +14,10 @@ _SPELLS = 24
 
 @dataclass(frozen=True)
 class Climate:
-    """Seasons and days (amplitudes), and spells of 2 to 30 days (a standard deviation)."""
+    """A site's temperature: yearly and daily cycles, and weather that lasts 2 to 30 days.
+
+    The cycles are given as amplitudes, and the weather as a standard deviation.
+    """
 
     mean_c: float = 10.0
     seasons_c: float = 10.0
@@ -23,7 +26,10 @@ class Climate:
     seed: int = 0
 
     def temperature_c(self, t: np.ndarray | float) -> np.ndarray:
-        """At Unix times. It depends on nothing else, so any stretch can be drawn in any order."""
+        """Return the temperature at Unix times.
+
+        It depends on nothing else, so any stretch can be drawn in any order.
+        """
         periods_s, phases = self._spells
         spells = np.cos(2 * np.pi * np.divide.outer(t, periods_s) + phases).sum(axis=-1)
         return (
