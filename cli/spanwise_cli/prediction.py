@@ -1,4 +1,4 @@
-"""What `spanwise predict` does with each file."""
+"""Runs `spanwise predict` on each file."""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -32,7 +32,7 @@ _AUDITED = {
 
 
 def audit(epsilon: float, runs: int, **privacy: Any) -> dict[str, Any]:
-    """The ε that the attack reaches, if both kinds of mark are Gaussian, with its interval."""
+    """Return the ε that the attack reaches, with its interval, if the marks are Gaussian."""
     settings = _AUDITED | {"privacy": {"epsilon": epsilon, "rounds": 3} | privacy}
     task = parse(Task, settings, "audit")
     trials = [_marks(task, np.random.default_rng(run)) for run in range(runs)]

@@ -24,11 +24,11 @@ from spanwise_edge.uplink import gateway_uplink
 from spanwise_region.region import Region
 
 DEADLINE_S = 10.0
-"""Virtual seconds: short, so that waiting for deadlines makes no connected site look absent."""
+"""The merge deadline in virtual seconds: short, so that no connected site looks absent."""
 
 
 def regions_for(task: Task, sites: int, regions: int, chosen: bool) -> int:
-    """Each region needs a cohort. Under Shamir, any that are left over only hold shares."""
+    """Return how many regions can fill a cohort. Under Shamir, the rest only hold shares."""
     secure = task.secure
     most = sites // secure.least
     if not secure.scheme or (regions <= most and most):
@@ -97,7 +97,7 @@ class Gateway:
 
 
 class Fleet:
-    """Sites join `region-1`, `region-2`, … in runs, or the cloud if there are no regions."""
+    """A whole federation. Sites join `region-1`, `region-2`, … in runs, or else the cloud."""
 
     def __init__(self, task: Task, first: ModelFile, sites: Sequence[str], regions: int) -> None:
         self.now, self._began = 0.0, -math.inf
@@ -131,8 +131,8 @@ class Fleet:
             return versions.model_file(db, state, state.head)
 
     def round(self, cut: Collection[str] = (), brief: Collection[str] = ()) -> None:
-        """Every gateway works once. Nodes in `cut` have no link. Gateways in `brief` connect only
-        before they work, so what they deliver was trained on what they fetched last time."""
+        """Let every gateway work once. Nodes in `cut` have no link. Gateways in `brief` connect
+        only before they work, so what they deliver was trained on what they fetched last time."""
         for name in {*cut, *brief} - self.links.keys():
             raise BadInput(
                 f"there is no site or region {name!r}: choose from {', '.join(self.links)}"

@@ -1,4 +1,4 @@
-"""How a fleet's models score beside local and pooled training, at each site and at new ones."""
+"""The scores of a fleet's models beside local and pooled training, at old and new sites."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,11 +33,11 @@ class Outcome:
         self._is_personal = study.task.personal == "head"
 
     def version(self, version: Base) -> Figures:
-        """As it stands, with each site's present head if heads are personal."""
+        """Score a version as it stands, with each site's present head if heads are personal."""
         return self._study.score_all(self._models(version), shared=not self._is_personal)
 
     def final(self, baselines: int, progress: Callable[[str], None]) -> dict[str, Any]:
-        """`baselines` is their number of rounds; 0 skips them, and the choice of what to serve."""
+        """Score every arm. `baselines` is their rounds; 0 skips them and the choice to serve."""
         study, state = self._study, self._fleet.state()
         rounds, latest = state.progress.rounds, self._models(state.head)
         offers = {
@@ -74,7 +74,7 @@ class Outcome:
         )
 
     def records(self) -> list[dict[str, Any]]:
-        """The cloud's own account of each version."""
+        """Return the cloud's own account of each version."""
         with self._fleet.cloud.database.read() as db:
             return status.version_history(db, self._study.task.name, CLOUD, 10**9)
 
@@ -117,7 +117,7 @@ class Outcome:
 def score_newcomers(
     fleet: Study, hands: Hands, first: ModelFile, latest: ModelFile, rounds: int
 ) -> list[dict[str, Any]]:
-    """For each budget: `labels` is the mean that a newcomer had, since some have no more."""
+    """Score newcomers at each budget of labels. `labels` is their mean: some have no more."""
     random = np.random.default_rng(fleet.task.seed)
     orders = {site: _in_order(items, fleet.dataset.normal, random) for site, items in hands.items()}
     longest = max(map(len, orders.values()))

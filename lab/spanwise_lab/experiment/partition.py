@@ -1,4 +1,4 @@
-"""Deals a data set's items out to sites."""
+"""Partitions a data set's items among sites."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Hands = dict[str, list[Item]]
 
 
 def deal(dataset: Dataset, sites: int | None, skew: float | None, seed: int) -> Hands:
-    """The data set's own sites, unless another number or a skew is asked for."""
+    """Return the data set's own sites, unless another number or a skew is asked for."""
     train = [item for item in dataset.items if item.split == "train"]
     own: Hands = defaultdict(list)
     for item in train:
@@ -46,7 +46,7 @@ def deal(dataset: Dataset, sites: int | None, skew: float | None, seed: int) -> 
 
 
 def deal_by_class(dataset: Dataset, count: int = DEFAULT_SITES) -> Hands:
-    """Each site sees a run of about half of the classes, which overlaps its neighbours'."""
+    """Give each site a run of about half of the classes, which overlaps its neighbours'."""
     labels = dataset.labels
     seen = max(2, (len(labels) + 1) // 2, -(-len(labels) // count))
     firsts = [site * len(labels) // count for site in range(count)]
@@ -61,7 +61,7 @@ def deal_by_class(dataset: Dataset, count: int = DEFAULT_SITES) -> Hands:
 
 
 def without_newcomers(dataset: Dataset, hands: Hands, count: int) -> tuple[Hands, Hands]:
-    """The sites that take part, and those that come later: the last in the data set's own order.
+    """Split off the sites that join later: the last in the data set's own order.
 
     The last by name would often be all of one type, or all from one city.
     """
@@ -74,7 +74,7 @@ def without_newcomers(dataset: Dataset, hands: Hands, count: int) -> tuple[Hands
 
 
 def test_hands(dataset: Dataset, hands: Hands) -> Hands:
-    """Each site's own part of the test split: that of its structures, or else a share in turn."""
+    """Return each site's part of the test split: its structures', or else a share in turn."""
     holders = {item.site: site for site, items in hands.items() for item in items if item.site}
     parts: Hands = {site: [] for site in hands}
     turns: dict[str, str] = {}
@@ -89,7 +89,7 @@ def test_hands(dataset: Dataset, hands: Hands) -> Hands:
 
 
 def cases_of(dataset: Dataset, items: Sequence[Item], site: str) -> list[Case]:
-    """One for each file, or for each event of a fused data set."""
+    """Return a case for each file, or for each event of a multimodal data set."""
     # A response model learns each structure apart, so sites that share a name would share data.
     unnamed = site if MODELS[dataset.kind].captures_events else dataset.name
     multimodal, cases = MODELS[dataset.kind].multimodal, []

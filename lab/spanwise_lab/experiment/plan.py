@@ -19,7 +19,7 @@ class Simulated(Settings):
     fleet: str
     sites: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0)
-    """Of the fleet itself, which stays the same as the experiment's seed varies."""
+    """The seed of the fleet itself, which stays the same as the experiment's seed varies."""
 
     @model_validator(mode="before")
     @classmethod
@@ -31,14 +31,14 @@ class Plan(Settings):
     data: LocalPath | None = None
     simulate: Simulated | None = None
     validation: bool = False
-    """Score on groups set aside from the training split, and leave the test split unread."""
+    """Whether to score on groups set aside from training, and leave the test split unread."""
     sites: int | None = Field(None, ge=1, le=10_000)
-    """By default the data set's own, or 4."""
+    """The number of sites: by default the data set's own, or 4."""
     regions: int = Field(2, ge=0)
-    """With 0, gateways talk to the cloud."""
+    """The number of regions. With 0, gateways talk to the cloud."""
     skew: float | None = Field(None, gt=0)
     rounds: int = Field(30, ge=1)
-    """If it is not given, the model's recipe may ask for another number."""
+    """The number of rounds. If it is not given, the model's recipe may ask for another."""
     seed: int = Field(0, ge=0, lt=2**32)
     baselines: bool = True
     offline: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Plan(Settings):
         return self
 
     def variants(self) -> Iterator[tuple[dict[str, Any], list["Plan"]]]:
-        """Each combination of the swept settings, with its plan for each seed."""
+        """Return each combination of the swept settings, with its plan for each seed."""
         own = self.model_dump(exclude_unset=True, exclude={"seeds", "sweep"})
         for values in itertools.product(*self.sweep.values()):
             setting = dict(zip(self.sweep, values, strict=True))
@@ -81,14 +81,14 @@ class Plan(Settings):
 
 
 def plan_from(source: Path, options: Mapping[str, Any]) -> Plan:
-    """`source` is a data set's folder or a TOML file. `options` have dotted keys."""
+    """Return the plan of a data set's folder or a TOML file. `options` have dotted keys."""
     settings = {"data": source.resolve()} if source.is_dir() else read_toml(source)
     given = {key: value for key, value in options.items() if value is not None}
     return parse(Plan, changed(settings, given), str(source), source.resolve().parent)
 
 
 def assignment(text: str, many: bool = False) -> tuple[str, Any]:
-    """`KEY=VALUE`, or `KEY=VALUE,VALUE` if `many`. Values are TOML, but a word needs no quotes."""
+    """Parse `KEY=VALUE`, or `KEY=VALUE,VALUE` if `many`, as TOML. A word needs no quotes."""
     key, _, value = (part.strip() for part in text.partition("="))
     if not key or not value:
         raise BadInput(f"{text!r} is not KEY=VALUE, as in task.method.proximal=0.1")

@@ -49,7 +49,7 @@ def run(
     history: bool = False,
     warn: Progress | None = None,
 ) -> dict[str, Any]:
-    """With `history`, versions are scored as they come."""
+    """Run one experiment and return its result. With `history`, score versions as they come."""
     if materials is None:
         with closing(ExperimentCache()) as materials:
             return run(plan, progress, materials, history, warn)
@@ -171,7 +171,7 @@ def _embedding(plan: Plan, first: ModelFile, hands: Hands) -> object:
 
 
 def sweep(plan: Plan, progress: Progress, history: bool = False) -> dict[str, Any]:
-    """One run's result, or else `runs`, with the mean over seeds of each setting in `means`.
+    """Return one run's result, or else `runs`, with the mean over seeds of each setting in `means`.
 
     The top level then describes the first setting.
     """

@@ -77,7 +77,7 @@ class Study:
 
     @cached_property
     def parts(self) -> dict[str, Examples]:
-        """What each site is scored on: its own test files, or all of them if they name no site."""
+        """The test examples of each site: its own files, or all of them if they name no site."""
         if not self.has_own_parts:
             return dict.fromkeys(self.hands, self.test)
         hands = test_hands(self.dataset, self.hands)
@@ -93,13 +93,13 @@ class Study:
         return self.task.model.captures_events or (is_kept and None not in named)
 
     def score(self, tensors: Tensors) -> Figures:
-        """Of one model, on the whole test split."""
+        """Score one model on the whole test split."""
         score = self._site("test", SiteData(Examples.join([]), self.test)).score(tensors)
         assert score is not None
         return score.figures
 
     def score_all(self, models: Models, shared: bool = False) -> Figures:
-        """Of each site's model. `shared` says that they are all the same."""
+        """Score each site's model. `shared` says that they are all the same."""
         if self.kind.scored_by_site and self.has_own_parts:
             return self._on_own_parts(models)
         if shared:
@@ -113,7 +113,7 @@ class Study:
         return {site: score.figures for site, score in scores.items() if score}
 
     def alone(self, rounds: int) -> dict[str, Tensors]:
-        """What each site reaches by itself. One with no usable file stays at the start."""
+        """Return what each site reaches by itself. One with no usable file stays at the start."""
         start = self.workshop.start
         return {
             name: train_alone(site, start, range(rounds)) if len(site.data.train) else start
@@ -121,7 +121,7 @@ class Study:
         }
 
     def together(self, rounds: int) -> Tensors:
-        """What one site reaches that holds everything that the sites train on."""
+        """Return what one site reaches that holds everything that the sites train on."""
         train = Examples.chain([s.data.train for s in self.sites.values() if len(s.data.train)])
         site = self._site("pooled", SiteData(train, Examples.join([])))
         return train_alone(site, self.workshop.start, range(rounds))
@@ -146,7 +146,7 @@ class Study:
 
 
 def mean_figures(figures: Sequence[Any]) -> Any:
-    """The mean of each number in a list of results, over those that have it."""
+    """Return the mean of each number in a list of results, over those that have it."""
     figures = [one for one in figures if one is not None]
     if not figures or isinstance(figures[0], str | bool):
         return figures[0] if figures else None
@@ -175,7 +175,7 @@ class ExperimentCache:
         return for_validation(dataset) if plan.validation else dataset
 
     def task(self, plan: Plan, changes: Mapping[str, Any]) -> Task:
-        """Suggesting a model reads files, so it is done once for each choice of model settings."""
+        """Return a plan's task. Suggesting a model reads files, so each suggestion is cached."""
         key = (plan.data or plan.simulate, plan.validation, repr(changes.get("model")))
         if key not in self._tasks:
             chosen = {name: changes[name] for name in ("model",) if name in changes}
@@ -183,7 +183,7 @@ class ExperimentCache:
         return parse(Task, overlay(self._tasks[key], changes), "task")
 
     def rows(self, key: object) -> RowCache:
-        """The last run's embedded rows, if `key` shows that they would come out the same."""
+        """Return the last run's embedded rows, if `key` shows that they would come out the same."""
         if key != self._rows[0]:
             self._rows = key, {}
         return self._rows[1]
@@ -198,7 +198,8 @@ class ExperimentCache:
 
 
 def for_validation(dataset: Dataset) -> Dataset:
-    """The training split alone, with every fourth group of each site and class as its test."""
+    """Return the training split alone, with every fourth group of each site and class as its
+    test."""
     train = [item for item in dataset.items if item.split == "train"]
     counts: dict[object, int] = defaultdict(int)
     aside: dict[str, bool] = {}

@@ -49,7 +49,8 @@ _PROBED_EVENTS_A_SITE = 6
 
 
 def vibration_model(dataset: Dataset) -> dict[str, Any]:
-    """The longest window that every record holds, up to the highest frequency that all reach."""
+    """Return the longest window that every record holds, up to the highest frequency that all
+    reach."""
     spread = dataset.items[:: max(1, len(dataset.items) // _PROBED_RECORDS)]
     of_each_sort = {(item.site, item.label): item for item in dataset.items}
     probed = list(dict.fromkeys([*spread, *of_each_sort.values()]))
@@ -100,7 +101,7 @@ def _records(dataset: Dataset, items: Sequence[Item]) -> Iterator[Record]:
 
 
 def response_model(dataset: Dataset) -> dict[str, Any]:
-    """Only the length of the longest record is taken from the test split."""
+    """Return response settings. The test split gives only the longest record's length."""
     records = {}
     for item in dataset.items:
         with suppress(BadInput):  # it is named when training leaves it out
@@ -167,7 +168,7 @@ def task_for(dataset: Dataset, changes: Mapping[str, Any]) -> Task:
 
 
 def as_name(text: str) -> str:
-    """Names of tasks, gateways and structures are part of topics and URLs."""
+    """Return `text` without the characters that a name in a topic or a URL may not hold."""
     return re.sub(r"[/\\+#]", "-", text).strip()
 
 

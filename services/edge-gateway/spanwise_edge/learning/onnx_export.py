@@ -17,7 +17,7 @@ from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.predictor import Predictor
 
 TOLERANCE = 0.01
-"""Between torch and ONNX Runtime, as a share of each probability: random rows give tiny ones."""
+"""The largest relative difference in a probability between torch and ONNX Runtime."""
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
 

@@ -23,7 +23,7 @@ from spanwise_edge.learning.models.network import embed, outputs_of
 
 class Predictor:
     def __init__(self, model: ModelFile | bytes | Path | str, exact: bool = True) -> None:
-        """`model` is a fetched model: parsed, as bytes, or in a file.
+        """Load a fetched model, given parsed, as bytes, or as a file's path.
 
         Unless `exact`, convolutions run in bfloat16 where the hardware has it.
         """
@@ -36,7 +36,7 @@ class Predictor:
         self._exact = exact
 
     def predict(self, value: Any, structure: str = "") -> Any:
-        """`value` is a Record, a Frame or a file's path. A classifier answers with a Prediction."""
+        """Return the answer for a Record, a Frame or a file. A classifier's is a Prediction."""
         [outputs] = self.outputs([self.inputs(value, structure)])
         return self.kind.answer(outputs)
 
@@ -47,7 +47,7 @@ class Predictor:
         return self.kind.inputs(self.kind.attach_reference(value, structure))
 
     def outputs(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """For `kind.answer`. Inputs whose rows are alike go faster together."""
+        """Return the outputs for `kind.answer`. Inputs with like rows go faster together."""
         with network.float32(self._exact):
             outputs = outputs_of(self.network, embed(self.network, torch.cat(list(inputs))))
         return outputs.split([len(rows) for rows in inputs])
@@ -55,7 +55,7 @@ class Predictor:
     def heat_map(
         self, frame: Frame | FrameRegion, answer: ImagePrediction, label: str
     ) -> np.ndarray:
-        """Where an image model sees `label`: a square that covers the upright frame, 0 to 1."""
+        """Return where an image model sees `label`: a square over the upright frame, 0 to 1."""
         kind = self.kind
         if not isinstance(kind, ImageKind):
             raise BadInput("only a model of images has heat maps")

@@ -14,11 +14,11 @@ class Served(Settings):
     """The global version that it is, or comes from."""
     source: str = "global"
     score: float | None = None
-    """On this site's held-out data."""
+    """The score on this site's held-out data."""
     local_score: float | None = None
     """The same, of the model that the site trains alone, where that was in the running."""
     serial: int = 0
-    """Rises with every change, so that a reader knows when to load it again."""
+    """A count that rises with every change, so that a reader knows when to load it again."""
 
 
 def about(db: Connection, task: str) -> Served | None:
@@ -27,7 +27,7 @@ def about(db: Connection, task: str) -> Served | None:
 
 
 def tensors(db: Connection, task: str) -> Tensors:
-    """Only those that training changes."""
+    """Return the served model's tensors: only those that training changes."""
     return payload.read_tensors(blobs.read(db, f"served/{task}"))
 
 

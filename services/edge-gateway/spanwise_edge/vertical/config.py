@@ -28,7 +28,7 @@ class HolderConfig(Settings):
     parties: dict[Name, Address]
     data_dir: LocalPath = Field(Path("data"), validate_default=True)
     step_s: int = Field(3600, ge=1, le=31 * 86_400)
-    """Every owner's rows are averaged over periods of this length, and matched by period."""
+    """The length of the periods over which every owner's rows are averaged and matched."""
     steps: int = Field(600, ge=1)
     batch_size: int = Field(256, ge=1, le=10_000)
     lr: float = Field(0.01, gt=0, le=1)

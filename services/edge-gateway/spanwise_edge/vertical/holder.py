@@ -46,7 +46,7 @@ class LabelHolder:
         self._parties = parties
 
     def align(self, times: np.ndarray) -> np.ndarray:
-        """Those of `times` that every owner has."""
+        """Return those of `times` that every owner has."""
         if len(times) > MAX_PERIODS:
             raise BadInput(
                 f"{len(times)} periods are over the limit of {MAX_PERIODS}: raise step_s"
@@ -58,7 +58,7 @@ class LabelHolder:
         return times
 
     def train(self, afresh: bool = False, progress: Callable[[int], None] = lambda _: None) -> None:
-        """Goes on from where it stopped, whichever owner was cut off or restarted."""
+        """Train, resuming where it stopped, whichever owner was cut off or restarted."""
         top, run = (None if afresh else self._stored()) or self._start()
         times, classes = np.array(run.times), torch.tensor(run.classes)
         weights = 1 / torch.bincount(classes, minlength=len(run.labels)).clamp(min=1)
@@ -84,7 +84,7 @@ class LabelHolder:
 
     @torch.no_grad()
     def predict(self, times: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """The labels, and their probabilities in each of these aligned periods."""
+        """Return the labels, and their probabilities in each of these aligned periods."""
         stored = self._stored()
         if stored is None or stored[0].shape.done < stored[0].shape.steps:
             raise Conflict("the model is not trained yet: run `spanwise vertical train`")
@@ -94,7 +94,7 @@ class LabelHolder:
         return run.labels, top(self._rows, times, *self._embeddings(times)).softmax(1).numpy()
 
     def score(self) -> dict[str, Any]:
-        """On the spells marked `test`."""
+        """Return the accuracy on the ranges of time marked `test`."""
         own = self._rows.times
         times = self.align(own[read_labels(self._config.labels, own).is_test])
         truth, (names, probabilities) = read_labels(self._config.labels, times), self.predict(times)

@@ -27,7 +27,7 @@ class PeriodRows:
     times: np.ndarray
     """The start of each period, in whole Unix seconds, rising."""
     values: np.ndarray
-    """(periods, channels), NaN where a channel has nothing."""
+    """The means (periods, channels), with NaN where a channel has nothing."""
     channels: tuple[str, ...]
     """Each with its unit."""
 
@@ -73,12 +73,12 @@ class _LabelledRange(Settings):
 class Labels:
     names: list[str]
     classes: np.ndarray
-    """For each period asked about, an index into `names`, or -1."""
+    """The index into `names` of each period asked about, or -1."""
     is_test: np.ndarray
 
 
 def read_labels(path: Path, times: np.ndarray) -> Labels:
-    """Each row labels a range of time, which is trained or tested on as a whole."""
+    """Return each period's label. A row labels a range, which is trained or tested on whole."""
     ranges = {}
     for line, row in read_named_rows(path, required="label"):
         split = row.get("split", "").lower() or "train"
@@ -98,7 +98,7 @@ def read_labels(path: Path, times: np.ndarray) -> Labels:
 class PartShape(Settings):
     channels: tuple[str, ...]
     extra: int
-    """Inputs from other owners."""
+    """The number of inputs from other owners."""
     outputs: int
     lr: float
     steps: int
@@ -128,14 +128,14 @@ class Part(nn.Module):
         self.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
 
     def forward(self, rows: PeriodRows, times: np.ndarray, *others: Tensor) -> Tensor:
-        """A missing value is taken to be its channel's mean."""
+        """Return the outputs for these periods, taking a missing value as its channel's mean."""
         if rows.channels != self.shape.channels:
             raise BadInput("the table's columns have changed since training began: train afresh")
         own = ((torch.from_numpy(rows.at(times)) - self.mean) / self.spread).nan_to_num().float()
         return self.layers(torch.cat([own, *others], dim=1))
 
     def step(self) -> None:
-        """The learning rate falls to nothing over the run, which averages any noise out."""
+        """Take a step. The learning rate falls to nothing over the run, to average noise out."""
         left = 1 - self.shape.done / self.shape.steps
         self._optimiser.param_groups[0]["lr"] = self.shape.lr * left
         self._optimiser.step()

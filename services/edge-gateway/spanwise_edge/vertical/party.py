@@ -23,7 +23,7 @@ from spanwise_edge.vertical.protocol import Embeddings, Gradients, Periods, Star
 
 
 class Party:
-    """Keeps a part for each label holder, in the database before it answers."""
+    """An owner without labels. It stores a part for each label holder before it answers."""
 
     def __init__(self, config: PartyConfig, database: Database) -> None:
         self._config = config
@@ -35,7 +35,7 @@ class Party:
         return protocol.reply_to(question, self._rows(question.step_s).times)
 
     def start(self, holder: str, start: Start) -> int:
-        """Returns the width of its embeddings."""
+        """Start a new part for a label holder, and return the width of its embeddings."""
         rows, run = self._rows(start.step_s), start.model_dump(exclude={"times"})
         shape = PartShape(channels=rows.channels, extra=0, outputs=self._config.width, **run)
         with self._database.write() as db:
@@ -52,7 +52,7 @@ class Party:
         return Embeddings(values=values.astype(np.float32).tolist())
 
     def learn(self, holder: str, gradients: Gradients) -> None:
-        """A step that is sent again counts once."""
+        """Take one step on these gradients. A step that is sent again counts once."""
         with self._database.write() as db:
             part = _started(db, holder)
             if gradients.step < part.shape.done:

@@ -1,4 +1,4 @@
-"""What owners exchange: a private set intersection of periods, embeddings and gradients."""
+"""The messages between owners: a private set intersection, embeddings and gradients."""
 
 import base64
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from spanwise.errors import BadInput
 from spanwise.settings import Settings
 
 MAX_PERIODS = 150_000
-"""Seventeen years of hours; their blinded form fits one request."""
+"""The most periods: seventeen years of hours, whose blinded form fits one request."""
 
 
 class Periods(Settings):
@@ -44,7 +44,7 @@ class Reply(Settings):
 
 
 def shared_with(ask: Callable[[Question], Reply], times: np.ndarray, step_s: int) -> np.ndarray:
-    """Those of `times` that the other owner has too. It learns only how many were asked about."""
+    """Return those of `times` that the other owner has. It learns only how many were asked."""
     psi = _library()
     client = psi.client.CreateWithNewKey(True)
     reply = ask(Question(step_s=step_s, blinded=_text(client.CreateRequest(_words(times)))))

@@ -19,7 +19,7 @@ class ModelSettings(Settings):
     default_personal: ClassVar[str] = "fine-tune"
     """What `method.personal = "auto"` means for it."""
     joint_fit: ClassVar[str | None] = None
-    """Why DP-SGD cannot hide one record, if part of the model is fitted to them all at once."""
+    """The reason why DP-SGD cannot hide one record, if something is fitted to them all at once."""
 
     @property
     def is_linear(self) -> bool:

@@ -1,4 +1,4 @@
-"""What every classifier's settings have."""
+"""The settings that all classifiers share."""
 
 from typing import Self
 

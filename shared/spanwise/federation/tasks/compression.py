@@ -1,4 +1,4 @@
-"""How updates and versions are compressed."""
+"""The settings for compressing updates and versions."""
 
 import math
 
@@ -37,7 +37,7 @@ class Compression(Settings):
     def within(
         self, allowance_bytes: float | None, values: int, dense: bool = False
     ) -> "Compression":
-        """Resolves `auto` to the gentlest codec that fits, or else the hardest that is sound."""
+        """Resolve `auto` to the gentlest codec that fits, or else the hardest that is sound."""
         if self.codec != "auto":
             return self
         ladder = [Compression(codec=codec) for codec in _BYTES_A_VALUE]

@@ -32,7 +32,7 @@ class FusedModel(Classifier):
     """The labels run from best to worst, and a structure is as bad as its worst sign."""
     window_s: float = Field(20.0, gt=0, le=3600)
     hold_s: float = Field(900.0, ge=0)
-    """A reading or a frame stands for this long. After that, it is missing."""
+    """How long a reading or a frame stays valid. After that, it counts as missing."""
     vibration: VibrationPart | None = None
     environment: tuple[ModelChannel, ...] = Field((), max_length=256)
     images: ImagePart | None = None

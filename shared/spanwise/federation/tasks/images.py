@@ -16,18 +16,18 @@ class ImageModel(Classifier):
 
     kind: Literal["images"] = "images"
     network: Name = "se-resnet18"
-    """Or "resnet18", "small-cnn", or an entry point of the group `spanwise.networks`."""
+    """The architecture: this, "resnet18", "small-cnn" or a `spanwise.networks` entry point."""
     weights: str = "timm/resnet18.a1_in1k"
     """ResNet-18's start: a model hub name, a folder that holds `model.safetensors`, or "none"."""
     train: Literal["head", "later", "full"] = "head"
-    """Of a ResNet. Other networks train whatever needs a gradient."""
+    """The part of a ResNet that trains. Other networks train whatever needs a gradient."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a layer between the frozen stages and the head."""
     size_px: int = Field(128, ge=32, le=1024)
     tile_px: int = Field(512, ge=0)
-    """A larger frame is cut into tiles of this side, each reduced to `size_px`. 0 never cuts."""
+    """The side of the tiles that a larger frame is cut into, before resizing. 0 never cuts."""
     shift: float | None = Field(None, ge=0, le=0.25)
-    """Training on pixels moves each image by up to this share of its side."""
+    """The most that training on pixels moves an image, as a share of its side."""
 
     @property
     def is_resnet(self) -> bool:
@@ -65,4 +65,4 @@ READY: dict[str, dict[str, Any]] = {
     "lining-cracks": _ready("no_crack", "crack", 256),
     "water-leakage": _ready("no_leakage", "leakage", 512),
 }
-"""Task settings, all but the name."""
+"""The ready-made tasks: each has all of its settings but the name."""

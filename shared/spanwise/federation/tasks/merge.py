@@ -15,7 +15,7 @@ class Merge(Settings):
     rule: str = "slots"
     quorum: Literal["all"] | Annotated[int, Field(ge=1)] = "all"
     deadline_s: float = Field(DAY_S, gt=0, le=365 * DAY_S)
-    """Counted from the first fresh update."""
+    """How long a merge waits for its quorum, counted from the first fresh update."""
     sample: float = Field(1.0, gt=0, le=1)
     """The share of gateways invited to train on each version."""
 
@@ -26,7 +26,7 @@ class Merge(Settings):
     pull: float = Field(0.1, ge=0, le=1)
     """λ of a slot that holds one round of work."""
     slot_life_s: float = Field(30 * DAY_S, gt=0)
-    """A slot counts in full for this long, then fades to nothing over as long again."""
+    """How long a slot counts in full. It then fades to nothing over as long again."""
 
     mixing: float = Field(0.6, gt=0, le=1)
     """FedAsync's α."""
@@ -63,11 +63,11 @@ class Merge(Settings):
 
     @property
     def absent_after_s(self) -> float:
-        """A child that has been silent for this long is not waited for."""
+        """How long a child may be silent before merges stop waiting for it."""
         return max(self.deadline_s, _LEAST_ABSENCE_S)
 
     def above(self, changes: dict[str, Any]) -> "Merge":
-        """For merging regions. They sample their own gateways, and may wait a whole deadline."""
+        """Return the settings for merging regions, which sample for themselves and may be late."""
         defaults = {
             "rule": self.algorithm.above or self.rule,
             "sample": 1.0,

@@ -1,4 +1,4 @@
-"""What a task's model takes in and gives out. This travels inside every model file."""
+"""The table of kinds of model. A model's settings travel inside every model file."""
 
 from typing import Annotated, Literal, get_args
 

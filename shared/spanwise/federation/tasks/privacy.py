@@ -1,4 +1,4 @@
-"""What a task hides: differential privacy, and secure aggregation."""
+"""The settings of differential privacy and of secure aggregation."""
 
 import math
 from typing import Literal, Self
@@ -25,7 +25,7 @@ class Privacy(Settings):
     sample_rate: float = Field(1.0, ge=0.001, le=1)
     """The chance that a file or group is in a step's batch."""
     hide_healthy: bool = True
-    """If off, the guarantee leaves out healthy files, so that they may serve as a reference."""
+    """Whether the guarantee covers healthy files. If not, they may serve as a reference."""
 
     @property
     def by_record(self) -> bool:

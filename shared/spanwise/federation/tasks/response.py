@@ -10,7 +10,7 @@ from spanwise.signals import units
 
 MAX_SAMPLES = 1 << 18
 MAX_WEIGHTS = 4096
-"""Of the linear path to one output, which is solved as a dense system."""
+"""The most weights in the linear path to one output, which is solved as a dense system."""
 
 _STRONG_MS2 = 2.0
 _TRIGGER_SHARE = 0.01
@@ -18,9 +18,9 @@ _TRIGGER_SHARE = 0.01
 
 class ModelChannel(Settings):
     name: Text
-    """`sensor/channel`, or either part alone where that is unambiguous."""
+    """The name: `sensor/channel`, or either part alone where that is unambiguous."""
     unit: units.KnownUnit = "m/s2"
-    """Of its settings and results. Data in another unit of the same quantity is converted."""
+    """The unit of its settings and results. Data in another unit of that quantity is converted."""
 
 
 class Signal(ModelChannel):
@@ -40,7 +40,7 @@ class Signal(ModelChannel):
 
 class Input(Signal):
     trigger: float | None = Field(None, gt=0)
-    """This far from rest, an event begins."""
+    """The distance from rest at which an event begins."""
 
     @property
     def trigger_level(self) -> float:
@@ -49,7 +49,7 @@ class Input(Signal):
 
 class Output(Signal):
     limit: float | None = Field(None, gt=0)
-    """On the distance from rest, in either direction."""
+    """The largest allowed distance from rest, in either direction."""
 
 
 def _from_name(value: Any) -> Any:
@@ -57,7 +57,7 @@ def _from_name(value: Any) -> Any:
 
 
 Named = BeforeValidator(_from_name)
-"""A channel may be written as its name alone."""
+"""A validator that lets a channel be written as its name alone."""
 
 
 class ResponseModel(ModelSettings):
@@ -75,7 +75,7 @@ class ResponseModel(ModelSettings):
     memory_s: float = Field(12.0, gt=0)
     """How long the structure may ring."""
     look_ahead_s: float = Field(1.0, ge=0)
-    """Clocks differ, and a base sensor also feels the structure, so an output can seem to lead."""
+    """How far an output may seem to lead: clocks differ, and a base sensor feels the structure."""
     pre_event_s: float = Field(5.0, ge=0)
     post_event_s: float = Field(20.0, gt=0)
     longest_s: float = Field(180.0, gt=0)

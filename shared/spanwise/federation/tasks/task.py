@@ -19,20 +19,20 @@ from spanwise.settings import Name, Settings
 
 
 class Stop(Settings):
-    """With neither `rounds` nor `tolerance`, a task runs for ever."""
+    """The rule that ends a task. With neither `rounds` nor `tolerance`, it runs for ever."""
 
     rounds: int | None = Field(None, ge=1)
     tolerance: float | None = Field(None, gt=0)
-    """Converged when |step| / |model| stays below this for `patience` merges."""
+    """The value of |step| / |model| below which `patience` merges in a row end the task."""
     patience: int = Field(3, ge=1)
 
 
 class Gate(Settings):
-    """How a version becomes `stable`."""
+    """The vote by which a version becomes `stable`."""
 
     enabled: bool = True
     approval: float = Field(0.5, ge=0, lt=1)
-    """More than this share of the voting sites must find it no worse."""
+    """The share of voting sites that must be exceeded by those that find it no worse."""
     tolerance: float = Field(0.02, ge=0, le=1)
     """The fall in a site's held-out score that still counts as no worse, if its loss fell too."""
 
@@ -41,7 +41,7 @@ class Task(Settings):
     name: Name
     model: Model
     structures: tuple[Name, ...] = ()
-    """Where the model assesses; by default, everywhere."""
+    """The structures that the model assesses; by default, all."""
     training: Training = Training()
     method: MethodSettings = MethodSettings()
     merge: Merge = Merge()
@@ -57,7 +57,7 @@ class Task(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
 
     def merge_of(self, regions: bool) -> Merge:
-        """The settings of an aggregator whose children are regions, or gateways."""
+        """Return the settings of an aggregator whose children are regions, or gateways."""
         return self.merge.above(self.cloud_merge) if regions else self.merge
 
     @property
@@ -79,7 +79,7 @@ class Task(Settings):
 
 
 def may_compress(task: Task, regions: bool) -> bool:
-    """Whether gateways' updates, or regions', may pass through a lossy codec."""
+    """Return whether gateways' updates, or regions', may pass through a lossy codec."""
     return regions or not task.privacy.trusts_aggregator
 
 

@@ -1,4 +1,4 @@
-"""How a gateway trains: one round's settings, and the methods that change plain descent."""
+"""The settings of a gateway's training round, and of the methods that change plain descent."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ class Training(Settings):
     decay_rounds: float | None = Field(None, gt=0)
     """The learning rate of round r is lr / (1 + r / decay_rounds), but at least lr / 10."""
     balance: bool = True
-    """Weigh a site's classes equally, however rare one is."""
+    """Whether a site's classes weigh equally, however rare one is."""
     held_out: float = Field(0.1, ge=0, le=0.5)
     """The share of a site's groups that it keeps for scoring versions."""
     max_examples: int = Field(20_000, ge=1)
@@ -30,7 +30,7 @@ class Training(Settings):
 
 class MethodSettings(Settings):
     standardise: bool = True
-    """Scale features by the fleet's mean and spread, gathered in a round before the first."""
+    """Whether features are scaled by the fleet's mean and spread, gathered before round one."""
 
     proximal: float = Field(0.0, ge=0, le=100)
     """FedProx's μ."""
@@ -41,10 +41,10 @@ class MethodSettings(Settings):
     align_weight: float = Field(0.1, gt=0, le=100)
 
     personal: Literal["auto", "none", "fine-tune", "head"] = "auto"
-    """`auto` is `head` for a response model, and `fine-tune` for a classifier."""
+    """How a site personalises the model. `auto` is the kind's own `default_personal`."""
     personal_rounds: int = Field(3, ge=1, le=1000)
     freeze_encoder: bool = False
-    """Train a personal head and the encoder in turn."""
+    """Whether a personal head and the encoder are trained in turn."""
     meta_lr: float = Field(0.0, ge=0, le=100)
     """The inner step of first-order MAML; 0 is off."""
 

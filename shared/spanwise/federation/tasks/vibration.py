@@ -10,16 +10,16 @@ from spanwise.federation.tasks.classifier import Classifier
 class VibrationModel(Classifier):
     kind: Literal["vibration"] = "vibration"
     features: Literal["spectrum", "relative"] = "spectrum"
-    """`spectrum` suits like structures. `relative` measures each against its own healthy record."""
+    """The features: `spectrum` for like structures, or `relative` to each one's healthy record."""
     window_s: float = Field(20.0, gt=0, le=3600)
     max_hz: float = Field(40.0, gt=0, le=1e6)
     bands: int = Field(256, ge=4, le=4096)
     channels: int = Field(1, ge=1, le=256)
-    """1 averages the spectra of any number of channels; more keeps that many apart."""
+    """How many channels are kept apart. 1 averages the spectra of any number."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a hidden layer; 0 is a linear model."""
     normal_odds: float = Field(1.0, ge=1e-6, le=1e6)
-    """Multiplies the odds of `normal`. Above 1, fewer false alarms and more missed damage."""
+    """A factor on the odds of `normal`. Above 1: fewer false alarms, and more missed damage."""
 
     @property
     def is_linear(self) -> bool:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from spanwise_edge.learning.predictor import Predictor
 
 Review = Callable[[Assessment, "Subject", Any, "Predictor"], Assessment | None]
-"""Has the last word on a frame's assessment, given the model's answer. None drops it."""
+"""A function that revises a frame's assessment, given the model's answer. None drops it."""
 
 log = logging.getLogger(__name__)
 _REMEMBERED = 1000
@@ -162,12 +162,13 @@ def router(assessor: Assessor) -> APIRouter:
     def assessments(
         who: Reader, limit: Annotated[int, Query(ge=1, le=_REMEMBERED)] = 100
     ) -> dict[str, Any]:
-        """The latest since the gateway started, newest first. Alarms last, as incidents."""
+        """List the assessments since the gateway started, newest first. Alarms last, as
+        incidents."""
         return {"assessments": [asdict(item) for item in list(assessor.latest)[::-1][:limit]]}
 
     @routes.get("/tasks/{task}/served", tags=["models"], response_class=Response)
     def served_model(who: Admin, task: str) -> Response:
-        """The model that this gateway assesses with, and all that it has learned of its site."""
+        """Return the model that this gateway assesses with, and all it has learned of its site."""
         with assessor.archive.database.read() as db:
             state = task_store.get(db, task)
             if served.about(db, task) is None:

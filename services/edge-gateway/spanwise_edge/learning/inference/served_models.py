@@ -22,7 +22,7 @@ class Loaded:
     about: served.Served
     predictor: "Predictor"
     lock: threading.Lock
-    """Held while the predictor is used or changed."""
+    """The lock that is held while the predictor is used or changed."""
 
 
 class ServedModels:
@@ -32,7 +32,7 @@ class ServedModels:
         self._locks: dict[str, threading.Lock] = {}
 
     def prepare(self, state: TaskState) -> None:
-        """Ahead of the first model, since importing torch takes seconds."""
+        """Import torch, which takes seconds, and load the task's model if it has one yet."""
         importlib.import_module("spanwise_edge.learning.predictor")
         self.get(state)
 
@@ -41,7 +41,7 @@ class ServedModels:
             del self._loaded[name]
 
     def get(self, state: TaskState) -> Loaded | None:
-        """None until the task has a served model."""
+        """Return the task's served model, or None until it has one."""
         lock = self._locks.setdefault(state.name, threading.Lock())
         with lock, self._database.read() as db:
             about, before = served.about(db, state.name), self._loaded.get(state.name)

@@ -1,1 +1,1 @@
-"""What each kind of model is: its inputs, network, loss and score."""
+"""The kinds of model, each with its inputs, network, loss and score."""

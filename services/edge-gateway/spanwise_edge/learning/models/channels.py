@@ -11,7 +11,7 @@ from spanwise.signals.types import Record
 
 
 def find(name: str, among: Sequence[str]) -> int | None:
-    """By its whole name, or else as the sensor or the channel of one `sensor/channel`."""
+    """Return the index of a channel, by its whole name or by either part of `sensor/channel`."""
     if name in among:
         return among.index(name)
     found = [index for index, other in enumerate(among) if name in other.split("/")]
@@ -32,7 +32,7 @@ def converted(values: np.ndarray, unit: str, channel: ModelChannel) -> np.ndarra
 
 
 def select(record: Record, channels: Sequence[ModelChannel]) -> np.ndarray:
-    """(channels, time), with NaN for a channel that the record lacks."""
+    """Return samples shaped (channels, time), with NaN for a channel that the record lacks."""
     samples = np.full((len(channels), record.samples.shape[1]), np.nan)
     for row, channel in zip(samples, channels, strict=True):
         if (index := find(channel.name, record.channels)) is not None:

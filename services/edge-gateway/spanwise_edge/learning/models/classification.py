@@ -43,7 +43,7 @@ class Classification(Kind):
         return 1.0
 
     def shifted(self, offsets: Tensor) -> Self:
-        """A copy whose loss adds these to each row's outputs."""
+        """Return a copy whose loss adds these to each row's outputs."""
         other = copy.copy(self)
         other._offsets = offsets
         return other
@@ -61,7 +61,7 @@ class Classification(Kind):
         return outputs.softmax(1).numpy()
 
     def pool(self, probabilities: np.ndarray) -> np.ndarray:
-        """One case's probabilities, from those of its rows."""
+        """Return one case's probabilities, from those of its rows."""
         return probabilities.mean(axis=0)
 
     def answer(self, outputs: Tensor) -> Prediction:
@@ -72,7 +72,7 @@ class Classification(Kind):
         return Prediction(self.labels[int(pooled.argmax())], scores)
 
     def by_case(self, outputs: Tensor, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities and the true class of each recording or image."""
+        """Return the probabilities and the true class of each recording or image."""
         firsts = np.unique(examples.cases, return_index=True)[1]
         probabilities = self.probabilities(outputs)
         if len(firsts) < len(examples):
@@ -80,7 +80,7 @@ class Classification(Kind):
         return probabilities, examples.targets.numpy()[firsts]
 
     def score(self, outputs: Tensor, examples: Examples) -> Score:
-        """The value is the mean recall on the classes present, counted by case and not by row."""
+        """Score by the mean recall of the classes present, counted by case and not by row."""
         probabilities, truth = self.by_case(outputs, examples)
         confusion = np.zeros((len(self.labels),) * 2, int)
         np.add.at(confusion, (truth, probabilities.argmax(axis=1)), 1)
@@ -103,7 +103,7 @@ def labelled_cases(
     pieces: Callable[[float, float], list[tuple[float, float]]],
     read: Callable[[str, float, float], object],
 ) -> list[Case]:
-    """One for each of the `pieces` of each label. `read` takes a structure, a start and an end."""
+    """Return a case for each of the `pieces` of each label. `read` takes structure, start, end."""
     return [
         Case(
             (stored.id, start),

@@ -30,15 +30,15 @@ class CaseSource(Protocol):
     """A site's labelled data: its archive, or its part of a data set."""
 
     def revision(self) -> int:
-        """Changes when the cases or their data do."""
+        """Return a number that changes when the cases or their data do."""
 
     def cases(self) -> Sequence[Case]:
-        """Oldest first."""
+        """Return the cases, oldest first."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """What one case gives: a row for each window or tile. `usable` is the share that was sound."""
+    """The rows of one case, one for each window or tile. `usable` is the share that was sound."""
 
     inputs: Tensor
     targets: Tensor
@@ -76,7 +76,7 @@ class Examples:
 
     @classmethod
     def chain(cls, parts: Sequence["Examples"]) -> "Examples":
-        """Of parts that are not empty. Their cases and groups stay apart."""
+        """Concatenate parts that are not empty, keeping their cases and groups apart."""
         firsts = np.cumsum([0, *(part.cases[-1] + 1 for part in parts)])
         return cls(
             torch.cat([part.inputs for part in parts]),
@@ -95,7 +95,7 @@ class SiteData:
 
 
 def held_out_groups(cases: Sequence[Case], share: float) -> set[str]:
-    """Every so many of each class's groups, in order of arrival, starting with its third.
+    """Return the groups to hold out: every so many of each class, starting with its third.
 
     A group's side never changes as more arrive, so nothing held out was ever trained on.
     """

@@ -1,4 +1,4 @@
-"""What sets one kind of task apart: its inputs, its network, its loss and its score."""
+"""The interface of a kind of model: its inputs, its network, its loss and its score."""
 
 import math
 from abc import ABC, abstractmethod
@@ -40,9 +40,9 @@ class Recipe:
     decay_rounds: float = math.inf
     balance: bool = True
     warm_up: bool = False
-    """Ramp the learning rate up over a round's first steps."""
+    """Whether the learning rate ramps up over a round's first steps."""
     rounds: int = 30
-    """As many as an experiment runs unless it is told."""
+    """The number of rounds that an experiment runs by default."""
 
     def under(self, training: Training) -> "Recipe":
         chosen = training.model_dump(include=set(self.__dataclass_fields__), exclude_none=True)
@@ -52,7 +52,7 @@ class Recipe:
 @dataclass(frozen=True)
 class Score:
     value: float
-    """At most 1, and higher is better. Minus infinity if the model's output is not finite."""
+    """The score: at most 1, higher is better, and minus infinity if the output is not finite."""
     loss: float
     chance: float
     """The value of a model that has learned nothing."""
@@ -108,10 +108,10 @@ class Kind(ABC):
 
     @abstractmethod
     def network(self, standardise: bool) -> Network:
-        """With its tensors yet to be assigned."""
+        """Build the network, with its tensors yet to be assigned."""
 
     def first_network(self, standardise: bool) -> Network:
-        """As a new task starts from it."""
+        """Build the network that a new task starts from."""
         return self.network(standardise)
 
     def fit_reference(self, cases: Sequence[Case]) -> set[str]:
@@ -119,7 +119,7 @@ class Kind(ABC):
         return set()
 
     def attach_reference(self, value: Any, structure: str) -> Any:
-        """`value` as `inputs` takes it, given the structure that it came from."""
+        """Return `value` as `inputs` takes it, given the structure that it came from."""
         return value
 
     def export_sample(self, generator: torch.Generator, rows: int) -> tuple[Tensor, str] | None:
@@ -127,28 +127,28 @@ class Kind(ABC):
         return None
 
     def calibrate(self, outputs: Tensor, examples: Examples) -> Tensors:
-        """More `private` arrays, from the served model's outputs on the held-out data."""
+        """Return more `private` arrays, from the served model's outputs on the held-out data."""
         return {}
 
     @abstractmethod
     def inputs(self, value: Any) -> Tensor:
-        """A row for each window or tile of a record or frame. Raises BadInput if there is none."""
+        """Return a row for each window or tile of a record or frame, or raise BadInput if none."""
 
     @abstractmethod
     def rows(self, value: Any, label: str | None) -> Rows: ...
 
     @abstractmethod
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """One for each row."""
+        """Return the loss of each row."""
 
     def select_examples(
         self, network: Network, examples: Examples, generator: torch.Generator
     ) -> Examples:
-        """The rows to train on in this round."""
+        """Return the rows to train on in this round."""
         return examples
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
-        """A batch, varied anew each time that it is trained on."""
+        """Return a batch, varied anew each time that it is trained on."""
         return embedded
 
     def row_weights(self, examples: Examples) -> Tensor:
@@ -159,19 +159,19 @@ class Kind(ABC):
 
     @abstractmethod
     def answer(self, outputs: Tensor) -> Any:
-        """What the rows of one record or frame say together."""
+        """Return what the rows of one record or frame say together."""
 
     @abstractmethod
     def cases(self, archive: "Archive", task: str) -> list[Case]:
-        """What a gateway holds to train on, oldest first."""
+        """Return what a gateway holds to train on, oldest first."""
 
     def revision(self, archive: "Archive", task: str) -> int:
-        """Changes when `cases` or their data do."""
+        """Return a number that changes when `cases` or their data do."""
         return archive.labelled_revision(task)
 
     @abstractmethod
     def subjects(self, archive: "Archive", arrived: "Sequence[Measurement]") -> Iterator[Subject]:
-        """What these new measurements make ready for assessment."""
+        """Return what these new measurements make ready for assessment."""
 
 
 def of_network(tensors: Tensors) -> Tensors:

@@ -36,6 +36,6 @@ def network_of(model: ModelFile) -> tuple[Kind, Network]:
 
 
 def assign(kind: Kind, network: Network, tensors: Tensors) -> None:
-    """Take on the tensors of a served model."""
+    """Load the tensors of a served model into its kind and its network."""
     kind.private = {name: value for name, value in tensors.items() if name.startswith(PRIVATE)}
     network.assign(of_network(tensors))

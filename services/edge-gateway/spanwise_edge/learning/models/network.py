@@ -25,7 +25,7 @@ def best_device() -> torch.device:
 
 
 def fast_precision(device: torch.device, inputs: torch.Tensor) -> AbstractContextManager[object]:
-    """bfloat16 for convolutions, where the hardware has it. Emulated, it is slower than float32."""
+    """Run convolutions in bfloat16 where the hardware has it. Emulated, it would be slower."""
     if inputs.ndim != 4 or _exact.get() or not has_bfloat16(device.type):
         return nullcontext()
     return torch.autocast(device.type, torch.bfloat16)
@@ -33,7 +33,7 @@ def fast_precision(device: torch.device, inputs: torch.Tensor) -> AbstractContex
 
 @contextmanager
 def float32(exact: bool = True) -> Iterator[None]:
-    """Turns `fast_precision` off in this thread, for outputs that every machine agrees on."""
+    """Turn `fast_precision` off in this thread, for outputs that every machine agrees on."""
     token = _exact.set(exact)
     try:
         yield
@@ -49,7 +49,7 @@ def has_bfloat16(device_type: str) -> bool:
 
 
 class Network(nn.Module):
-    """inputs → `embed` → `encode` → `head`.
+    """A task's network, in three stages: `embed`, `encode` and `head`.
 
     `embed` is frozen, so it runs once for each example and its result is kept. Parameters that
     need a gradient are federated, and so are the buffers of `statistics`.
@@ -70,7 +70,7 @@ class Network(nn.Module):
         return inputs
 
     def observed(self, embedded: Tensor) -> Tensor:
-        """The features whose moments the fleet shares."""
+        """Return the features whose moments the fleet shares."""
         return embedded
 
     def encode(self, embedded: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ class Network(nn.Module):
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
     def changing(self) -> Tensors:
-        """Copies of every tensor that training or merging can change."""
+        """Return copies of every tensor that training or merging can change."""
         statistics = dict(self.statistics.named_buffers(STATISTICS.removesuffix(".")))
         return arrays(self.trained_parameters() | statistics)
 
@@ -111,7 +111,7 @@ class Network(nn.Module):
 
 
 class Standardiser(nn.Module):
-    """Scales features by the fleet's mean and spread, which are means of each site's moments.
+    """A layer that scales features by the fleet's mean and spread, from each site's moments.
 
     The result has a mean square length of 1, so one learning rate suits any number of features.
     """
@@ -148,7 +148,7 @@ def arrays(tensors: dict[str, Tensor]) -> Tensors:
 
 
 class Dense(Network):
-    """Linear, or with one hidden layer. Unless the fleet's statistics standardise them, features
+    """A classifier that is linear or has one hidden layer. Without the fleet's statistics, features
     are scaled one example at a time, which tells nobody anything."""
 
     def __init__(self, features: int, hidden: int, outputs: int, standardise: bool) -> None:

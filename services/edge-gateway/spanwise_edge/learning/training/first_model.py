@@ -11,7 +11,7 @@ from spanwise_edge.learning.training.site_model import is_personal
 
 
 def first_model(task: Task) -> ModelFile:
-    """The same task and seed give the same model on every machine."""
+    """Return a task's first model, which is the same on every machine for the same seed."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(task.seed)
         kind = kind_of(task.model)

@@ -32,7 +32,7 @@ _LEAST_DELAY_S = 10.0
 
 
 class TrainingContext:
-    """The sites of an experiment share one."""
+    """A task's kind, network and embedded rows. The sites of an experiment share one."""
 
     def __init__(
         self, model: ModelFile, data_changes: bool = True, rows: RowCache | None = None
@@ -41,7 +41,7 @@ class TrainingContext:
         self.preparer = Preparer(self.kind, self.network, rows)
         self.data_changes = data_changes
         self.start = self.network.changing()
-        """Where a personal head, and a model trained alone, begin."""
+        """The tensors from which a personal head, and a model trained alone, begin."""
 
 
 class _Memory(BaseModel):
@@ -50,7 +50,7 @@ class _Memory(BaseModel):
     base: Base | None = None
     revision: int | None = None
     rounds: int = 0
-    """Of training since `base`."""
+    """The rounds of training since `base`."""
     trained_at: float | None = None
     next_number: int = 0
     """The next round's place in the learning rate's schedule, by this site's own count."""
@@ -58,7 +58,7 @@ class _Memory(BaseModel):
 
 
 class Learner:
-    """With `serves` off it chooses no model to serve, which an experiment does once, at the end."""
+    """One task's learner at one gateway. Unless it `serves`, it chooses no model to serve."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class Learner:
         return wait_s
 
     def head(self, state: TaskState) -> Tensors:
-        """This site's personal head, if the task has them."""
+        """Return this site's personal head, if the task has them."""
         if not is_personal(state.task, HEAD):
             return {}
         return {name: values for name, values in self._kept(state).items() if name.startswith(HEAD)}

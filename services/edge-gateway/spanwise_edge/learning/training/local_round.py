@@ -19,7 +19,7 @@ from spanwise_edge.learning.training.trainer import Fit, fit
 @dataclass(frozen=True)
 class Trained:
     fit: Fit | None
-    """None if the fleet had no statistics yet: the round then only gathered them."""
+    """The result of training, or None if the round only gathered the fleet's statistics."""
     kept: Tensors
     """The network as it ended, and what the methods want back."""
     sent: Tensors
@@ -28,7 +28,7 @@ class Trained:
 def train(
     site_model: SiteModel, sharing: Sharing, base: Tensors, kept: Tensors, number: int
 ) -> Trained:
-    """Start from the base, under those of the network's tensors that are in `kept`."""
+    """Train for one round, from the base overlaid with the network's tensors in `kept`."""
     site_model.load(base | kept)
     local = LocalRound(site_model, site_model.seed(number), base, dict(kept))
     waiting = site_model.standardiser and site_model.standardiser.is_empty
@@ -46,7 +46,7 @@ def update_of(
     trained: Trained,
     rounds: int,
 ) -> tuple[Update, np.ndarray]:
-    """The change from the base's vector, followed by the site's statistics."""
+    """Return the change from the base's vector, followed by the site's statistics."""
     shapes, result = layout.shapes, trained.fit
     unset = {name: np.zeros(shapes[name]) for name in shapes if name.startswith(METHOD)}
     vector = layout.flatten(unset | {k: v for k, v in trained.sent.items() if k in shapes})
@@ -64,7 +64,7 @@ def update_of(
 
 
 def effective_steps(steps: int, recipe: Recipe) -> float:
-    """FedNova's τ: how many times over a constant gradient is applied, momentum included."""
+    """Return FedNova's τ: how many times a constant gradient is applied, momentum included."""
     carried = recipe.momentum if recipe.optimiser == "sgd" else 0.0
     return max(1.0, (steps - carried * (1 - carried**steps) / (1 - carried)) / (1 - carried))
 

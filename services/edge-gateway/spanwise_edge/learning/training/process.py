@@ -25,12 +25,12 @@ _RESTART_S = 2.0
 
 
 def learned_here(db: Connection) -> list[task_store.TaskState]:
-    """The tasks that a gateway trains and serves itself. A user's code trains the others."""
+    """Return the tasks that a gateway trains and serves itself. A user's code trains the others."""
     return [task for task in task_store.every(db) if task.task.model.trained_by_gateways]
 
 
 class TrainingProcess:
-    """`progressed` is called whenever the process may have something to send."""
+    """The training process's supervisor. It calls `progressed` when there may be news to send."""
 
     def __init__(
         self,

@@ -27,7 +27,8 @@ _MOST_ROUNDS_AT_ONCE = 30
 
 
 def no_worse(new: Score, old: Score | None, tolerance: float) -> bool:
-    """A small fall is put down to chance only if the loss fell too, so falls cannot add up."""
+    """Return whether `new` is no worse than `old`. A small fall is put down to chance only if the
+    loss fell too, so falls cannot add up."""
     if not math.isfinite(new.value):
         return False
     if old is None:
@@ -46,7 +47,7 @@ def could_be_beaten(site_model: SiteModel, score: Score | None) -> bool:
 
 
 def is_better(site_model: SiteModel, new: Tensors, old: Tensors) -> bool:
-    """The score must rise, and the loss fall by more than its standard error over the cases."""
+    """Return whether the score rises, and the loss falls by more than its standard error."""
     held, kind = site_model.data.held_out, site_model.kind
     ours, theirs = site_model.outputs(new, held), site_model.outputs(old, held)
     if not kind.score(ours, held).value > kind.score(theirs, held).value:
@@ -58,7 +59,7 @@ def is_better(site_model: SiteModel, new: Tensors, old: Tensors) -> bool:
 
 
 def should_stay(site_model: SiteModel, present: Tensors, new: Tensors, score: Score | None) -> bool:
-    """Whether the served model is so much better here that `new`, with this score, must wait.
+    """Return whether the served model is so much better here that `new` must wait.
 
     Where a class is missing, only a collapse counts. A model that learns to see that class will
     sometimes see it wrongly, and here that is all that shows.
@@ -81,11 +82,11 @@ class ServingChoice:
     tensors: Tensors
     score: Score | None
     alone: Score | None = None
-    """Of the site's own model, if it was tried."""
+    """The score of the model that the site trained alone, if it was tried."""
 
 
 def from_fleet(site_model: SiteModel, version: Tensors, rounds: int) -> ServingChoice:
-    """The version as it is. If it comes with a personal head, that is first fitted to it."""
+    """Return the fleet's version as a choice, first fitting any personal head to it."""
     if not site_model.has_personal_head or not len(site_model.data.train):
         return ServingChoice("global", version, site_model.score(version))
     site_model.load(version)
@@ -97,7 +98,7 @@ def from_fleet(site_model: SiteModel, version: Tensors, rounds: int) -> ServingC
 def best(
     site_model: SiteModel, fleet: ServingChoice, rounds: int, alone: Callable[[], Tensors]
 ) -> ServingChoice:
-    """The fleet's model, unless the held-out data shows that another is better here.
+    """Return the fleet's model, unless the held-out data shows that another is better here.
 
     Data that lacks a class cannot show that: a model blind to the class would lose nothing on it.
     """
@@ -120,7 +121,7 @@ def fine_tuned(site_model: SiteModel, version: Tensors, rounds: int) -> Tensors:
 
 
 def train_alone(site_model: SiteModel, start: Tensors, rounds: range) -> Tensors:
-    """What this site's data gives by itself, with the task's recipe."""
+    """Return what this site's data gives by itself, with the task's recipe."""
     site_model.load(start)
     site_model.observe_statistics()
     return site_model.descend(rounds)
@@ -155,7 +156,7 @@ class Serving:
     def consider(
         self, state: TaskState, site_model: SiteModel, version: Tensors, revision: int | None
     ) -> None:
-        """`version` is the stable one, with this site's head if that is personal."""
+        """Choose and store what to serve. `version` is `stable`, with any personal head."""
         progress, before = state.progress, self._considered(state)
         assert progress.stable is not None
         ordered = progress.stable if progress.orders != before.orders else before.ordered

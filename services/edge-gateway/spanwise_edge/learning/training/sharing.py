@@ -1,4 +1,4 @@
-"""The one door through which what a site has learned leaves it."""
+"""The only path by which what a site has learned leaves it."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,14 +21,14 @@ from spanwise_edge.learning.training.trainer import Descent, Penalty
 
 
 class Sharing:
-    """For one task at one gateway."""
+    """The sender of one task's updates and votes at one gateway, under its privacy settings."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unpaid: PrivateDescent | None = None
 
     def obstacle(self, db: Connection, state: TaskState) -> str | None:
-        """Why no more updates may be sent, if so."""
+        """Return why no more updates may be sent, if so."""
         return ledger.obstacle(db, state)
 
     def site_data(self, task: Task, preparer: Preparer, cases: Sequence[Case]) -> SiteData:
@@ -39,7 +39,7 @@ class Sharing:
     def descent(
         self, site_model: SiteModel, seed: int, penalties: Sequence[Penalty] = ()
     ) -> Descent:
-        """For training whose result will be sent."""
+        """Return the descent for training whose result will be sent."""
         if not site_model.task.privacy.by_record:
             return Descent(
                 site_model.kind,
@@ -73,7 +73,7 @@ class Sharing:
     def gain(
         self, site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]
     ) -> float:
-        """What a private vote is made from. It runs the network, so it comes before `vote`."""
+        """Return the gain behind a private vote. It runs the network, so it comes before `vote`."""
         return (
             releases.gain(site_model, heads, tensors) if site_model.task.privacy.by_record else 0.0
         )

@@ -77,7 +77,7 @@ class SiteModel:
         return outputs_of(self.network, examples.inputs)
 
     def score(self, tensors: Tensors, examples: Examples | None = None) -> Score | None:
-        """Of the network with these tensors, by default on the held-out data, if there is any."""
+        """Score these tensors, by default on the held-out data. With no examples, return None."""
         examples = self.data.held_out if examples is None else examples
         if not len(examples):
             return None
@@ -92,7 +92,7 @@ class SiteModel:
 
 
 class Preparer:
-    """Reads and embeds each case once. Sites in one process may share it."""
+    """A cache that reads and embeds each case once. Sites in one process may share it."""
 
     def __init__(self, kind: Kind, network: Network, rows: RowCache | None = None) -> None:
         self._kind = kind
@@ -118,13 +118,13 @@ class Preparer:
         )
 
     def affordable(self, cases: Sequence[Case], training: Training) -> Sequence[Case]:
-        """As many of the newest as the limits on number and memory allow."""
+        """Return as many of the newest cases as the limits on number and memory allow."""
         each = max((rows.inputs.nbytes for _, rows in self.prepare(cases[-8:])), default=1)
         room = max(_FEWEST_KEPT, int(training.max_mb * 1e6) // each)
         return _newest(cases, min(training.max_examples, room))
 
     def prepare(self, cases: Sequence[Case]) -> list[tuple[Case, Rows]]:
-        """Those that have usable data."""
+        """Return the cases that have usable data, each with its embedded rows."""
         batch: dict[Hashable, Rows] = {}
         for case in cases:
             if case.key not in self._rows and (rows := self._read(case)):
@@ -135,7 +135,7 @@ class Preparer:
         return [(case, rows) for case in cases if (rows := self._rows.get(case.key))]
 
     def keep_only(self, cases: Sequence[Case]) -> None:
-        """For a site whose data changes: forget what is gone, and read again what was partial."""
+        """Forget the cases that are gone, and those that were partial, so they are read again."""
         changed = self._kind.fit_reference(cases)
         keys = {case.key for case in cases if case.structure not in changed}
         self._rows = {k: v for k, v in self._rows.items() if k in keys and v and v.usable == 1}

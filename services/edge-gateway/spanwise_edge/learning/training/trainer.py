@@ -20,7 +20,7 @@ Penalty = Callable[[Tensor, Tensor], Tensor]
 """A term of the loss, from a batch's encoded features and its targets."""
 
 Correction = Callable[[], None]
-"""Adds to the gradients, after any clipping and noise."""
+"""A function that adds to the gradients, after any clipping and noise."""
 _WARM_UP_STEPS = 5
 _MOST_DECAY = 10
 """A task may run for years, and must still learn from new labels."""
@@ -58,7 +58,7 @@ class Descent:
         self.weights = kind.row_weights(examples) if recipe.balance else torch.ones(len(examples))
 
     def batches(self) -> Iterator[Tensor]:
-        """Of nearly equal size, since a last batch of one would take a full step."""
+        """Yield batches of nearly equal size, since a last batch of one would take a full step."""
         count = math.ceil(len(self.examples) / self.recipe.batch_size)
         for _ in range(self.recipe.epochs):
             yield from torch.randperm(len(self.examples), generator=self.generator).tensor_split(
@@ -66,7 +66,7 @@ class Descent:
             )
 
     def gradient(self, rows: Tensor) -> Tensor:
-        """Leaves the batch's gradient on the parameters, and returns its loss."""
+        """Leave the batch's gradient on the parameters, and return its loss."""
         inputs = self.kind.augment(self.examples.inputs[rows].to(self.device), self.generator)
         targets = self.examples.targets[rows].to(self.device)
         with network.fast_precision(self.device, inputs):
@@ -79,7 +79,7 @@ class Descent:
 
 
 def fit(descent: Descent, round_number: int, corrections: Sequence[Correction] = ()) -> Fit:
-    """The optimiser starts afresh, since its state belonged to another model."""
+    """Train for one round, with a new optimiser: the old state belonged to another model."""
     recipe, network = descent.recipe, descent.network
     lr = recipe.lr / min(1 + round_number / recipe.decay_rounds, _MOST_DECAY)
     optimiser = _optimiser(list(network.trained_parameters().values()), recipe, lr)
@@ -120,7 +120,7 @@ def relative_adamw(
         groups.append({"params": [weights], "lr": lr * size / _USUAL_SIZE})
 
     def centre(*_: object) -> None:
-        """Inputs are all positive, so a filter's mean gradient would shift its whole output."""
+        """Centre each filter's gradient, whose mean would shift its whole output."""
         for weights in convolutions:
             if weights.grad is not None:
                 weights.grad -= weights.grad.mean((1, 2, 3), keepdim=True)

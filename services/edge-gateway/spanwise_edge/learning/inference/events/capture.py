@@ -19,7 +19,7 @@ from spanwise_edge.learning.models.response import events
 from spanwise_edge.learning.models.response.events import Event
 
 GAP_S = 2.0
-"""With no input for this long, an event is over: many loggers send only while they are shaken."""
+"""The silence that ends an event: many loggers send only while they are shaken."""
 _EDGE_S = 0.5
 
 _REST_S = 10.0
@@ -38,13 +38,13 @@ class Extent:
 
 
 def crossings(record: Record, settings: ResponseModel) -> np.ndarray:
-    """The times at which an input is further from its median than its trigger."""
+    """Return the times at which an input is further from its median than its trigger."""
     levels = np.array([[channel.trigger_level] for channel in settings.inputs])
     return _times(record, (_from_rest(record, settings) > levels).max(axis=0))
 
 
 def extent(record: Record, settings: ResponseModel, start: float) -> Extent | None:
-    """Of the event whose pre-event time begins at `start`, as far as `record` shows it."""
+    """Return how far `record` shows the event whose pre-event time begins at `start`."""
     shaking = crossings(record, settings)
     shaking = shaking[shaking > start + settings.pre_event_s - 1.5 / record.rate_hz]
     if not len(shaking):
@@ -92,11 +92,11 @@ class Capture:
         self._block_s = 0.0
 
     def note(self, blocks: Sequence[Record]) -> None:
-        """The length of a message is how long the next may take."""
+        """Remember the longest message so far, which is how long the next may take to come."""
         self._block_s = max(self._block_s, *(block.duration_s for block in blocks))
 
     def scan(self, start: float, end: float) -> None:
-        """Opens an event at the first trigger in this range that no event covers yet."""
+        """Open an event at the first trigger in this range that no event covers yet."""
         settings, own = self._settings, self._sensors(inputs_only=True)
         names = [sensor.sensor for sensor in own]
         for low, high in self._spans(own, start, end):
@@ -117,7 +117,7 @@ class Capture:
         return sorted((e for e in self._known() if e.state == events.OPEN), key=lambda e: e.start)
 
     def outcome(self, event: Event) -> tuple[Event, bool]:
-        """The open event as far as it has come, and whether that is all that there will be."""
+        """Return the open event as far as it has come, and whether it is over."""
         settings, sensors = self._settings, self._sensors(inputs_only=False)
         names = [sensor.sensor for sensor in sensors]
         record = self._archive.record(self._structure, event.start - _REST_S, event.end, names)
@@ -138,7 +138,7 @@ class Capture:
         self.scan(final.end, opened.end)
 
     def catch_up(self) -> bool:
-        """Scans a little of what came before the task, by import, or just ahead of a crash.
+        """Scan a little of what came before the task, by import, or just ahead of a crash.
 
         True if there is more.
         """

@@ -1,4 +1,4 @@
-"""What a structure's served model expects of a motion, and how far that can be trusted."""
+"""A served model's forecast of the response to a motion, and how far it can be trusted."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -32,7 +32,7 @@ class Forecast:
     drive: np.ndarray
     """The inputs, in multiples of their scales."""
     response: np.ndarray
-    """(outputs, time), in the outputs' units."""
+    """The response, shaped (outputs, time), in the outputs' units."""
 
     @classmethod
     def of(cls, loaded: Loaded, structure: str, record: Record) -> "Forecast":
@@ -45,7 +45,7 @@ class Forecast:
         )
 
     def beyond_training(self) -> list[str]:
-        """Each way in which this is more than the structure has been seen to take."""
+        """Return each way in which this is more than the structure has been seen to take."""
         settings, history, reasons = self.settings, self.history, []
         scaled = peaks(self.response) / [channel.scale for channel in settings.outputs]
         for group, now, before in (
@@ -69,7 +69,7 @@ class Forecast:
         ]
 
     def usual_misfit(self) -> np.ndarray | None:
-        """For each output, the most that past events make likely. None while they are too few."""
+        """Return each output's largest likely misfit, or None while past events are too few."""
         misfits = self.history.misfits
         if len(misfits) < _LEAST_TRIALS:
             return None
@@ -103,7 +103,7 @@ class Forecast:
 
 
 def learned(settings: ResponseModel, history: "History") -> dict[str, Any]:
-    """How well past events predict each other, and what each input adds to that."""
+    """Return how well past events predict each other, and what each input adds to that."""
     tried = len(history.misfits) > 0
     return {
         "events": len(history.marks),

@@ -29,17 +29,17 @@ from spanwise_edge.learning.models.response.events import (
 
 class WhatIf(Settings):
     structure: Name | None = None
-    """Needed where the gateway has events of several."""
+    """The structure, which is needed where the gateway has events of several."""
     rate_hz: float = Field(gt=1e-6, le=1e7)
     unit: Text | dict[Text, Text]
-    """Of every channel, or of each."""
+    """The unit of every channel, or of each."""
     channels: dict[Text, list[float | None]] = Field(min_length=1, max_length=256)
     scale: float = Field(1.0, gt=0, le=1e6)
     waveform: bool = False
-    """Answer with every predicted sample too."""
+    """Whether the answer holds every predicted sample too."""
 
     def record(self, settings: ResponseModel) -> Record:
-        """A lone channel is taken for a lone input, whatever it is called."""
+        """Return the motion. A lone channel is taken for a lone input, whatever its name."""
         names = tuple(self.channels)
         if len({len(values) for values in self.channels.values()}) > 1:
             raise BadInput("the channels must all have the same number of samples")
@@ -85,7 +85,7 @@ def router(archive: Archive, models: ServedModels) -> APIRouter:
         structure: str | None = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
     ) -> dict[str, Any]:
-        """Newest first."""
+        """List the task's events, newest first."""
         found = stored_events(archive, find(task)[0].name, structure)
         return {"events": [asdict(e) for e in sorted(found, key=lambda e: -e.start)[:limit]]}
 
@@ -104,7 +104,7 @@ def router(archive: Archive, models: ServedModels) -> APIRouter:
 
     @routes.get("/sensors")
     def sensors(task: str, who: Reader, structure: str | None = None) -> dict[str, Any]:
-        """The inputs, by how much each adds to the prediction."""
+        """Return the inputs, by how much each adds to the prediction."""
         state, settings = find(task)
         loaded, structure = model_for(state, structure)
         with loaded.lock:
@@ -113,7 +113,7 @@ def router(archive: Archive, models: ServedModels) -> APIRouter:
 
     @routes.post("/what-if")
     def what_if(task: str, asked: WhatIf, who: Reader) -> dict[str, Any]:
-        """The response that this motion would cause, and the margin that it leaves."""
+        """Return the response that this motion would cause, and the margin that it leaves."""
         state, settings = find(task)
         loaded, structure = model_for(state, asked.structure)
         try:

@@ -40,7 +40,8 @@ def departure_cause(task: str) -> str:
 def over_limit(
     task: str, settings: ResponseModel, event: Event, record: Record, forecast: Forecast | None
 ) -> Finding | None:
-    """Either figure is enough: the response sensor may be dead, and the model may be wrong."""
+    """Return a finding if the predicted or the measured peak passes a limit. Either figure is
+    enough: the response sensor may be dead, and the model may be wrong."""
     model = f"{task} version {forecast.version}" if forecast else None
     texts, evidence = [], []
     for index, (channel, measured) in enumerate(
@@ -84,7 +85,7 @@ def departures(task: str, event: Event, record: Record, forecast: Forecast) -> F
 
 
 def is_whole(settings: ResponseModel, record: Record) -> bool:
-    """Whether every channel was recorded, and moves."""
+    """Return whether every channel was recorded, and moves."""
     try:
         samples = from_rest(record, (*settings.inputs, *settings.outputs), settings.rate_hz)
     except BadInput:
@@ -145,7 +146,7 @@ class EventService:
                 self._follow(state, capture, live=True)
 
     def tick(self, state: TaskState) -> bool:
-        """True while there is history left to scan."""
+        """Finish events that are over, and return whether there is history left to scan."""
         behind = False
         known = {
             sensor.structure for sensor in self._archive.sensors() if sensor.kind == "vibration"

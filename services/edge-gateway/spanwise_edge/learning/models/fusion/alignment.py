@@ -1,4 +1,4 @@
-"""What each modality has to say of one window of time."""
+"""Gathers each modality's data for one window of time."""
 
 import logging
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Window:
     environment: np.ndarray
     """The mean of each channel, in its own unit; NaN if it is missing."""
     frames: dict[str, Frame]
-    """By camera."""
+    """The frames, by camera."""
 
 
 def is_vibration(record: Record) -> bool:
@@ -33,7 +33,7 @@ def is_vibration(record: Record) -> bool:
 
 
 def from_files(parts: Sequence[Record | Frame], settings: FusedModel) -> Window:
-    """The files of one event."""
+    """Return the window that the files of one event make."""
     environment = np.full(len(settings.environment), np.nan)
     fast = []
     for record in (part for part in parts if isinstance(part, Record)):
@@ -51,7 +51,7 @@ def from_files(parts: Sequence[Record | Frame], settings: FusedModel) -> Window:
 def from_archive(
     archive: Archive, settings: FusedModel, structure: str, start: float, end: float
 ) -> Window | None:
-    """Nothing after `end` is used, so training sees what an assessment at that time would."""
+    """Return a stored window. Nothing after `end` is used, so training sees what was live."""
     record = None
     if settings.vibration:
         record = archive.record(structure, start, end, settings.sensors or None)

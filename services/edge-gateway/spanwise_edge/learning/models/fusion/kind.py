@@ -37,7 +37,7 @@ _VIBRATION_LAG_S = 60.0
 
 @dataclass(frozen=True)
 class Features(Coverage):
-    """(rows, features) for each modality that is there. Images have a row for each camera."""
+    """A tensor (rows, features) for each modality present. Images have a row for each camera."""
 
     parts: dict[str, Tensor]
 
@@ -128,7 +128,7 @@ class FusedKind(Classification, settings=FusedModel):
         return len(value.parts) / len(self._widths)
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
-        """Hides single readings, or a dead gauge would leave the model to guess."""
+        """Hide single readings at random, so that the model learns to do without a dead gauge."""
         count, first = len(self.settings.environment), self._widths.get("vibration", 0)
         if count < 2:
             return embedded
@@ -138,7 +138,7 @@ class FusedKind(Classification, settings=FusedModel):
         return varied
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The loss to expect if each modality drops out by chance."""
+        """Return the loss to expect if each modality drops out by chance."""
         if outputs.ndim == 2:
             return super().losses(outputs, targets)
         odds = self.settings.dropout / (1 - self.settings.dropout)
@@ -147,7 +147,7 @@ class FusedKind(Classification, settings=FusedModel):
         return each @ chances / chances.sum()
 
     def pool(self, probabilities: np.ndarray) -> np.ndarray:
-        """As bad as the worst camera makes it."""
+        """Return the probabilities of the row, and so the camera, with the worst answer."""
         if self.normal is None:
             return super().pool(probabilities)
         normal, said = self.labels.index(self.normal), probabilities.argmax(axis=1)
@@ -173,7 +173,7 @@ class FusedKind(Classification, settings=FusedModel):
         return labelled_cases(archive, task, self._pieces, read)
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
-        """Vibration sets the pace. Without it, the other sensors do."""
+        """Yield a window whenever vibration fills one or, without it, the other sensors do."""
         window_s = self.settings.window_s
         whole = self._vibration.subjects(archive, arrived) if self._vibration else ()
         ends = {subject.structure: subject.end or subject.t for subject in whole}

@@ -25,12 +25,13 @@ _FIRST_ODDS = 2.0
 
 
 def subsets(count: int) -> Tensor:
-    """Each choice of one or more modalities, as a row of ones and zeros. All of them come first."""
+    """Return each choice of one or more modalities, as a row of ones and zeros. All of them come
+    first."""
     return torch.tensor(list(itertools.product((1.0, 0.0), repeat=count))[:-1])
 
 
 class GappyStandardiser(Standardiser):
-    """Leaves missing values out, so a site with no camera does not pull the fleet's mean to zero.
+    """A standardiser that skips missing values, so an absent camera does not shift the mean.
 
     Each feature has its own spread, since a temperature and a strain share no unit.
     """
@@ -54,7 +55,7 @@ class GappyStandardiser(Standardiser):
 
 
 class FusedNetwork(Network):
-    """Gives (rows, subsets, classes): its answer from each of `subsets`, as logits.
+    """A network that gives logits (rows, subsets, classes): an answer from each of `subsets`.
 
     One linear layer for each modality gives its own logits, and its part of a joint hidden layer.
     Late fusion has only the first of these, and early fusion only the second.
@@ -84,7 +85,7 @@ class FusedNetwork(Network):
         return self.head.absent.numel()
 
     def embed(self, inputs: Tensor) -> Tensor:
-        """Replaces the pixels, which come last, by their features."""
+        """Replace the pixels, which come last, by their features."""
         if self._settings.images is None:
             return inputs
         side = self._settings.images.size_px
@@ -96,7 +97,7 @@ class FusedNetwork(Network):
         return torch.cat([numbers, features], dim=1)
 
     def encode(self, embedded: Tensor) -> Tensor:
-        """Each modality's projection, side by side."""
+        """Return each modality's projection, side by side."""
         has_fleet = "features" in self.statistics
         scaled = self.statistics["features"](embedded) if has_fleet else embedded
         projections = []
@@ -152,7 +153,8 @@ def _neutral_logits(classes: int, ordered: bool) -> Tensor:
 
 
 def worst_of(logits: Tensor) -> Tensor:
-    """The log-probabilities of the worst of independent grades, from (…, experts, grades)."""
+    """Return the log-probabilities of the worst of independent grades, from (…, experts,
+    grades)."""
     at_most = logits.log_softmax(-1).logcumsumexp(-1).sum(-2)
     steps = (-torch.expm1(at_most[..., :-1] - at_most[..., 1:])).clamp(min=1e-7).log()
     return at_most + nn.functional.pad(steps, (1, 0))

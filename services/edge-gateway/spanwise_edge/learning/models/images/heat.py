@@ -1,4 +1,4 @@
-"""Where in a frame a network saw a defect: activations times the gradient of its log-odds."""
+"""Heat maps of where a network saw a defect: activations times the gradient of its log-odds."""
 
 import math
 
@@ -19,7 +19,7 @@ _CELLS = 16
 def heat_map(
     network: Network, tiles: Tiles, scores: list[float], label: int, against: int
 ) -> np.ndarray:
-    """Over the whole upright frame, from 0 to 1. Only the tiles that score highest are traced."""
+    """Return a map of the upright frame, from 0 to 1. Only the top-scoring tiles are traced."""
     worst = np.argsort(scores)[::-1][:_TRACED_TILES].tolist()
     canvas = torch.zeros(SIDE_PX, SIDE_PX)
     for tile, heat in zip(

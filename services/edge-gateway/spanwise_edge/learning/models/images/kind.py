@@ -130,7 +130,8 @@ class ImageKind(Classification, settings=ImageModel):
         return augmented(embedded, generator, shift)
 
     def pool(self, probabilities: np.ndarray) -> np.ndarray:
-        """The mean of the tiles' odds: those of a defect in one tile or another, against none.
+        """Return the mean of the tiles' odds: those of a defect in one tile or another, against
+        none.
 
         The worst tile alone would condemn nearly every frame that has a hundred of them.
         """
@@ -201,7 +202,7 @@ def _view_of(item: Measurement, watched: dict[tuple[str, str], Box]) -> FrameReg
 
 
 def augmented(pixels: Tensor, generator: torch.Generator, shift: float) -> Tensor:
-    """Floats from 0 to 255: each image mirrored or not, moved by up to `shift` sides, and relit."""
+    """Return floats from 0 to 255: each image randomly mirrored, moved by `shift`, and relit."""
     count, side = len(pixels), pixels.shape[-1]
     mirror, down, across, brightness, contrast = 2 * torch.rand(5, count, generator=generator) - 1
     rows, columns = _shifted(down * shift, side), _shifted(across * shift, side)

@@ -32,7 +32,7 @@ _LEAST_VARIANCE = 0.01
 
 
 class Contrast(nn.Module):
-    """Gives each pool of features a length of 1, without the direction that all images share."""
+    """A layer that scales each pool of features to length 1, less the direction all share."""
 
     usual: Tensor
 
@@ -56,7 +56,7 @@ class Contrast(nn.Module):
 
 
 def textures() -> Tensor:
-    """Power-law noise of many grains, blurs, contrasts and tints. Always the same."""
+    """Return power-law noise of many grains, blurs, contrasts and tints. Always the same."""
     generator, side = torch.Generator().manual_seed(0), _TEXTURE_PX
 
     def between(low: float, high: float, channels: int = 1) -> Tensor:
@@ -82,7 +82,7 @@ def channels_last(maps: Tensor) -> Tensor:
 
 
 def pooled(maps: list[Tensor]) -> Tensor:
-    """The maximum keeps a small defect that the mean would dilute."""
+    """Return each channel's mean and maximum. The maximum keeps a small defect undiluted."""
     return torch.cat([pool for x in maps for pool in (channel_means(x), _maxima(x))], 1).float()
 
 
@@ -93,8 +93,8 @@ def _maxima(x: Tensor) -> Tensor:
 
 
 def frozen_features(backbone: ResNet18, pixels: Tensor) -> Tensor:
-    """Of all four stages: cracks are texture, which the early ones see best. The root evens out
-    their long tails."""
+    """Return the pooled features of all four stages, since the early ones see cracks best. The root
+    evens out their long tails."""
     with network.fast_precision(pixels.device, pixels):
         return (pooled(backbone(scaled(pixels))) + 1e-6).sqrt()
 
@@ -114,7 +114,7 @@ class FrozenResNet(Dense):
 
 
 class SmallCnn(Network):
-    """Needs no download. Group normalisation has no running statistics to merge."""
+    """A small network that needs no download. GroupNorm has no running statistics to merge."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -158,7 +158,7 @@ class TunedResNet(Network):
 
     @torch.no_grad()
     def observed(self, embedded: Tensor) -> Tensor:
-        """Of rows spread evenly over the site's, since each costs a pass through the network."""
+        """Return the features of an even sample of rows, since each costs a forward pass."""
         rows = torch.linspace(0, len(embedded) - 1, min(len(embedded), _OBSERVED_ROWS)).long()
         where = next(self.parameters()).device
         with network.fast_precision(where, embedded):
@@ -177,7 +177,7 @@ class FullResNet(TunedResNet):
 
 
 class LaterResNet(TunedResNet):
-    """Trains the last two stages, on what the first two gave once."""
+    """A ResNet that trains its last two stages, on the cached output of the first two."""
 
     def __init__(self, classes: int, gated: bool, standardise: bool) -> None:
         backbone = ResNet18(range(_FIRST_LATER_STAGE, len(WIDTHS) if gated else 0))
@@ -206,7 +206,7 @@ class OwnNetwork(Network):
         self.head = nn.Identity()
 
     def train(self, mode: bool = True) -> "OwnNetwork":
-        """Buffers are not federated, so BatchNorm keeps the statistics that it came with."""
+        """Set the mode. Buffers are not federated, so BatchNorm keeps its first statistics."""
         super().train(mode)
         for layer in self.modules():
             if getattr(layer, "track_running_stats", False):

@@ -19,7 +19,7 @@ _BATCH_NORM_EPSILON = 1e-5
 
 
 class SqueezeExcitation(nn.Module):
-    """Scales each channel by 2σ(·), which starts at exactly 1 and so spares trained weights."""
+    """A gate that scales each channel by 2σ(·), which starts at 1 to spare trained weights."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class ResidualBlock(nn.Module):
 
 
 class ResNet18(nn.Module):
-    """`gated` says which of the four stages have gates. A frozen one would only multiply by 1."""
+    """The backbone. `gated` names the stages with gates: a frozen one would only multiply by 1."""
 
     def __init__(self, gated: range = range(0), scratch: bool = False) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class ResNet18(nn.Module):
         )
 
     def forward(self, x: Tensor, start: int = 0, stop: int = len(WIDTHS)) -> list[Tensor]:
-        """The output of each stage from `start`, whose input `x` is, to before `stop`."""
+        """Return the output of each stage from `start`, whose input `x` is, to before `stop`."""
         maps = [x if start else nn.functional.max_pool2d(self.conv1(x), 3, 2, 1).relu_()]
         for stage in range(start, stop):
             maps.append(self.stages[stage](maps[-1]))
@@ -72,12 +72,12 @@ class ResNet18(nn.Module):
 
 
 def channel_means(x: Tensor) -> Tensor:
-    """As pooling, whose gradient keeps the channels-last layout; that of `mean` does not."""
+    """Return each channel's mean by pooling, whose gradient keeps the channels-last layout."""
     return nn.functional.adaptive_avg_pool2d(x, 1).flatten(1)
 
 
 def published_weights(weights: str) -> dict[str, Tensor]:
-    """`weights` is a folder that holds model.safetensors, or a name on the model hub."""
+    """Load model.safetensors from the folder `weights`, or from that name on the model hub."""
     local, name = Path(weights).expanduser(), "model.safetensors"
     if local.is_dir():
         return safetensors.torch.load_file(local / name)

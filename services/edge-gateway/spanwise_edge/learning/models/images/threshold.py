@@ -21,17 +21,18 @@ class Threshold:
     defective_frames_needed: int
     normal_frames: int
     false_alarm_rate: float | None
-    """On the held-out normal frames."""
+    """The share of the held-out normal frames that reach the threshold."""
 
 
 def held_out(defective: np.ndarray, normal: np.ndarray) -> dict[str, np.ndarray]:
-    """As they are kept with a served model. Log-odds keep their precision in 32 bits."""
+    """Return scores as a served model keeps them: as log-odds, which stay precise in 32 bits."""
     return {_DEFECTIVE: log_odds(defective).astype("f4"), _NORMAL: log_odds(normal).astype("f4")}
 
 
 def for_recall(kept: Mapping[str, np.ndarray], recall: float) -> Threshold:
-    """A new defective frame is as likely to take any rank among the n held-out ones, so it falls
-    below the k-th lowest with probability k / (n + 1)."""
+    """Return the threshold that gives this recall. A new defective frame is as likely to take any
+    rank among the n held-out ones, so it falls below the k-th lowest with probability k / (n +
+    1)."""
     defective, normal = np.sort(kept.get(_DEFECTIVE, [])), np.asarray(kept.get(_NORMAL, []))
     rank = math.floor((1 - recall) * (len(defective) + 1) + 1e-9)
     cut = float(defective[max(rank, 1) - 1]) if len(defective) else 0.0
@@ -54,5 +55,5 @@ def log_odds(score: np.ndarray | float) -> np.ndarray:
 
 
 def doubt(score: float, threshold: float) -> float:
-    """1 at the threshold, falling to 0 where the odds are three times more or less."""
+    """Return 1 at the threshold, falling to 0 where the odds are three times more or less."""
     return max(0.0, 1 - abs(float(log_odds(score) - log_odds(threshold))) / math.log(3))

@@ -60,7 +60,8 @@ def cut(view: FrameRegion, size_px: int, tile_px: int) -> Tiles:
 
 
 def tile_px_for(training: Iterable[Frame]) -> int:
-    """A tile as large as the training images, so that large frames are seen at their scale."""
+    """Return a tile as large as the training images, so that large frames are seen at their
+    scale."""
     sides = [0]
     for frame in training:
         with suppress(BadInput), frames.opened(frame.data) as image:
@@ -78,7 +79,7 @@ def _spans(start: float, end: float, tile: float) -> list[tuple[float, float]]:
 def sample_tiles(
     outputs: Tensor, examples: Examples, normal: int, generator: torch.Generator
 ) -> Tensor:
-    """Rows drawn from each frame by their odds of showing a defect.
+    """Return rows drawn from each frame by their odds of showing a defect.
 
     That is, on average, the gradient of a frame's score taken as a soft maximum over its tiles: it
     closes in on the defect in a defective frame, and on what looks like one in a normal frame.

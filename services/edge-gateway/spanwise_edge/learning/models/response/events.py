@@ -18,7 +18,7 @@ from spanwise_edge.learning.models import channels
 
 OPEN = "open"
 LEARNED = "event"
-"""Only these are trained on."""
+"""The state of the only events that are trained on."""
 INCOMPLETE = "incomplete"
 DEPARTED = "departed"
 SET_ASIDE = "set-aside"
@@ -46,7 +46,7 @@ class Event:
 
 
 def stored_events(archive: Archive, task: str, structure: str | None = None) -> list[Event]:
-    """In the order in which they got their present state."""
+    """Return a task's events, in the order in which they got their present state."""
     return [
         Event(stored.id, stored.structure, label.start, label.end, label.label, _strength(label))
         for stored in archive.labels(task)
@@ -69,7 +69,7 @@ def put(archive: Archive, task: str, event: Event, before: Event | None = None) 
 
 
 def prune(archive: Archive, task: str, structure: str) -> None:
-    """Lets go of the weakest, but for the newest. Otherwise traffic over a low trigger would push
+    """Drop the weakest events, sparing the newest. Otherwise traffic over a low trigger would push
     the earthquakes out of training, and other labelled data out of the quota."""
     own = sorted(stored_events(archive, task, structure), key=lambda event: event.start)
     loose = [e for e in own[:-_NEWEST] if e.strength is not None and e.state != OPEN]
@@ -86,7 +86,7 @@ def _strength(label: Label) -> float | None:
 
 
 def sensors(archive: Archive, structure: str, wanted: tuple[Signal, ...]) -> list[Sensor]:
-    """Those of the structure that carry any of these channels."""
+    """Return the structure's sensors that carry any of these channels."""
     carriers = {
         f"{sensor.sensor}/{channel}": sensor
         for sensor in sorted(archive.sensors(structure), key=lambda sensor: sensor.heard)
@@ -99,7 +99,7 @@ def sensors(archive: Archive, structure: str, wanted: tuple[Signal, ...]) -> lis
 
 
 def record(archive: Archive, settings: ResponseModel, event: Event) -> Record | None:
-    """The event's inputs and outputs, from the first input sample to the last."""
+    """Return the event's inputs and outputs, from the first input sample to the last."""
     own = [
         s.sensor for s in sensors(archive, event.structure, (*settings.inputs, *settings.outputs))
     ]
@@ -120,7 +120,7 @@ def record(archive: Archive, settings: ResponseModel, event: Event) -> Record | 
 def from_rest(
     record: Record, wanted: Sequence[Signal], rate_hz: float, most_missing: float = 0.05
 ) -> np.ndarray:
-    """(channels, time), in each channel's unit, and NaN in short gaps."""
+    """Return each channel's motion about its rest, in its own unit, with NaN in short gaps."""
     step = record.rate_hz / rate_hz
     count = round(record.samples.shape[1] / step)
     if not _LEAST_SAMPLES <= count <= MAX_SAMPLES:
@@ -144,7 +144,7 @@ def from_rest(
 
 
 def with_rest(record: Record, settings: ResponseModel) -> Record:
-    """The inputs, followed by stillness: after a short pulse, the peak comes when it is over."""
+    """Return the inputs, followed by stillness: a short pulse's peak comes after it is over."""
     samples = from_rest(record, settings.inputs, settings.rate_hz)
     still = min(settings.taps, MAX_SAMPLES - samples.shape[1])
     names, own_units = zip(*((c.name, c.unit) for c in settings.inputs), strict=True)
@@ -152,13 +152,13 @@ def with_rest(record: Record, settings: ResponseModel) -> Record:
 
 
 def misfit(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Each channel's RMS error as a share of its measured RMS."""
+    """Return each channel's RMS error as a share of its measured RMS."""
     error = np.nansum((measured - predicted) ** 2, axis=-1)
     return np.sqrt(error / (np.nansum(measured**2, axis=-1) + 1e-30))
 
 
 def octaves_of(x: np.ndarray) -> np.ndarray:
-    """(inputs, octaves): the energy in each, from half the sampling rate down."""
+    """Return the energy (inputs, octaves), from half the sampling rate down."""
     length = max(x.shape[1], 4 << _OCTAVES)
     energy = np.abs(spectra.transform(x, length=length)) ** 2 / length
     edges = [0, *(length >> np.arange(_OCTAVES, 1, -1))]

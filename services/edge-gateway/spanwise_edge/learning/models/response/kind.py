@@ -38,7 +38,7 @@ class StructureMotion:
 @dataclass(frozen=True)
 class ResponsePrediction:
     response: Record
-    """It may run a few samples past its input."""
+    """The predicted response, which may run a few samples past its input."""
 
 
 class ResponseKind(Kind, settings=ResponseModel):
@@ -88,7 +88,7 @@ class ResponseKind(Kind, settings=ResponseModel):
         raise BadInput(f"the model has not yet learned from a whole event of {structure!r}")
 
     def drive(self, record: Record) -> np.ndarray:
-        """The inputs, scaled, with zeros in their gaps."""
+        """Return the inputs, scaled, with zeros in their gaps."""
         x = from_rest(record, self.settings.inputs, self.settings.rate_hz)
         return np.nan_to_num(x) / self.input_scales
 
@@ -108,13 +108,13 @@ class ResponseKind(Kind, settings=ResponseModel):
         return Rows(row, torch.from_numpy(padded).float()[None], float(np.isfinite(y).mean()))
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Relative, so that small events count; and a root, so that one bad record cannot rule."""
+        """Return each row's relative RMS error: small events count, and no bad record rules."""
         measured = targets.nan_to_num()
         error = ((outputs - measured) * targets.isfinite()).square().sum(2)
         return (error / measured.square().sum(2) + _GOOD_ENOUGH).sqrt().mean(1)
 
     def score(self, outputs: Tensor, examples: Examples) -> Score:
-        """The value is the mean R², where a record counts as no worse than −1."""
+        """Score by the mean R², where a record counts as no worse than −1."""
         loss = float(self.losses(outputs, examples.targets).mean())
         measured = examples.targets.numpy() * self.output_scales
         predicted = np.where(np.isnan(measured), np.nan, outputs.numpy() * self.output_scales)
@@ -157,7 +157,7 @@ class ResponseKind(Kind, settings=ResponseModel):
         return [case for cases in own.values() for case in cases[-events.MOST_EVENTS :]]
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
-        """None: `spanwise_edge.events` finds them, and does so before there is any model."""
+        """Yield nothing: `inference.events` finds events, even before there is a model."""
         return iter(())
 
     def _event(self, record: Record) -> Event:

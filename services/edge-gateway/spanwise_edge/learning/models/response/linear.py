@@ -33,14 +33,14 @@ _WORST_MISFIT = 1.4
 
 
 class Prior(NamedTuple):
-    """Weights are expected to fade over `decay` samples, and are held to that by `ridge`."""
+    """A prior on filter weights: they fade over `decay` samples, held to that by `ridge`."""
 
     decay: float
     ridge: float
 
 
 def correlations(x: np.ndarray, y: np.ndarray, taps: int, lead: int) -> tuple[np.ndarray, ...]:
-    """Σ xᵢ(t + lag) xⱼ(t) and Σ yₒ(t + lag − lead) xⱼ(t), for an input of unit energy."""
+    """Return Σ xᵢ(t + lag) xⱼ(t) and Σ yₒ(t + lag − lead) xⱼ(t), for an input of unit energy."""
     length = fft.next_fast_len(x.shape[1] + taps, real=True)
     inputs, outputs = fft.rfft(x, length), fft.rfft(y, length)
     against = inputs.conj() / np.square(x).sum()
@@ -54,7 +54,7 @@ def size_of(x: np.ndarray) -> float:
 
 
 def respond(filters: np.ndarray, x: np.ndarray, lead: int) -> np.ndarray:
-    """`filters` are (…, inputs, taps), real or complex."""
+    """Return the response to `x` of real or complex `filters`, shaped (…, inputs, taps)."""
     length = fft.next_fast_len(x.shape[1] + filters.shape[-1])
     y = fft.ifft((fft.fft(filters, length) * fft.fft(x, length)).sum(-2))
     return (y if np.iscomplexobj(filters) else y.real)[..., lead : lead + x.shape[1]]
@@ -62,7 +62,7 @@ def respond(filters: np.ndarray, x: np.ndarray, lead: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class EventCorrelations:
-    """The first axis of each array is the event."""
+    """The correlations of a structure's events. The first axis of each array is the event."""
 
     auto: np.ndarray
     cross: np.ndarray
@@ -70,7 +70,7 @@ class EventCorrelations:
     lead: int
 
     def without_event(self, index: int) -> "EventCorrelations":
-        """A lone event is kept, since nothing else speaks of the structure."""
+        """Return a copy without one event. A lone event is kept, since there is no other."""
         if len(self.sizes) == 1:
             return self
         kept = np.arange(len(self.sizes)) != index
@@ -85,7 +85,7 @@ class EventCorrelations:
         return weights / weights.max()
 
     def filters(self, size: float, prior: Prior) -> np.ndarray:
-        """(outputs, inputs, taps), for an event of this size."""
+        """Solve for the filters (outputs, inputs, taps) of an event of this size."""
         outputs, inputs, taps = self.cross.shape[1:]
         used = min(taps, self.lead + round(_DECAYS_KEPT * prior.decay))
         weights = self.weights(size)
@@ -109,7 +109,7 @@ class EventCorrelations:
 
 @dataclass(frozen=True)
 class History:
-    """But for `prior` and `worth`, the first axis of each array is the event."""
+    """A structure's past events, along the first axis of each array but `prior` and `worth`."""
 
     marks: np.ndarray
     auto: np.ndarray
@@ -119,9 +119,9 @@ class History:
     octaves: np.ndarray
     prior: np.ndarray
     misfits: np.ndarray
-    """Of the linear path on some events, each left out of its own fit. Empty with only one."""
+    """The linear path's leave-one-out misfits on some events. Empty if there is only one."""
     peak_ratios: np.ndarray
-    """Measured over predicted, in those trials."""
+    """The measured peak over the predicted one, in those trials."""
     worth: np.ndarray
     """The mean R² that those trials lose without each input."""
 
@@ -147,7 +147,7 @@ class History:
         )
 
     def filters(self, x: np.ndarray, size: float, lead: int) -> tuple[np.ndarray, float]:
-        """For events of `size`, and the size that they really stand for.
+        """Return the filters for events of `size`, and the size that they really stand for.
 
         A past event is left out of its own filters, so that training sees errors of the size that
         new events will bring.
@@ -189,7 +189,7 @@ class _Trials:
         self._inputs = np.arange(evidence.auto.shape[1])
 
     def run(self, prior: Prior, kept: np.ndarray | None = None) -> list[Event]:
-        """Measured and predicted outputs."""
+        """Return the measured and the predicted outputs of each trial."""
         kept = self._inputs if kept is None else kept
         evidence, results = self._evidence.of_inputs(kept), []
         for index in self._chosen:

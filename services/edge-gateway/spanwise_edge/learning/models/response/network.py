@@ -21,7 +21,7 @@ from spanwise_edge.learning.models.response import linear
 from spanwise_edge.learning.models.response.linear import History
 
 STEP = 5
-"""Samples to each step of the recurrent network, which follows envelopes and not waves."""
+"""The samples in each step of the recurrent network, which follows envelopes and not waves."""
 BANDS = 2
 CUES = 9
 
@@ -44,17 +44,17 @@ _MOST_GROWTH = 0.1
 
 class Unpacked(NamedTuple):
     centres: Tensor
-    """(rows, outputs, bands), in radians a sample."""
+    """The bands' frequencies (rows, outputs, bands), in radians a sample."""
     filters: Tensor
-    """(rows, outputs, bands, inputs, taps), analytic."""
+    """The analytic filters (rows, outputs, bands, inputs, taps)."""
     x: Tensor
-    """(rows, inputs, samples)"""
+    """The inputs (rows, inputs, samples)."""
     cues: Tensor
-    """(rows, outputs, steps, cues)"""
+    """The extractor's inputs (rows, outputs, steps, cues)."""
 
 
 def pack(x: np.ndarray, history: History, settings: ResponseModel, samples: int) -> Tensor:
-    """One row, with room for `samples`."""
+    """Return one row, with room for `samples`."""
     size, steps = linear.size_of(x), math.ceil(x.shape[1] / STEP)
     filters, fitted = history.filters(x, size + _SMALLER, settings.lead)
     x = np.pad(x, [(0, 0), (0, steps * STEP - x.shape[1])])
@@ -72,7 +72,7 @@ def pack(x: np.ndarray, history: History, settings: ResponseModel, samples: int)
 
 
 def unpack(rows: Tensor, settings: ResponseModel) -> tuple[Unpacked, int]:
-    """Cut to the longest of these events. Also the samples that the rows have room for."""
+    """Return the rows' parts, cut to the longest event, and the samples they have room for."""
     inputs, outputs = len(settings.inputs), len(settings.outputs)
     sizes = [1, outputs * BANDS, outputs * BANDS * inputs * settings.taps * 2]
     steps, centres, filters, body = rows.split([*sizes, rows.shape[1] - sum(sizes)], dim=1)
@@ -118,8 +118,8 @@ def _cues(
 
 
 class ResponseNetwork(Network):
-    """Takes the rows of `rows.pack`, and gives (rows, outputs, samples). It starts as the linear
-    path, and stays near it while shaking is weak."""
+    """A network from the rows of `pack` to (rows, outputs, samples). It starts as the linear path,
+    and stays near it while shaking is weak."""
 
     def __init__(self, settings: ResponseModel) -> None:
         super().__init__()
@@ -160,7 +160,7 @@ class ResponseNetwork(Network):
 
 
 def with_moving_poles(filters: Tensor, x: Tensor, poles: Tensor, lead: int) -> Tensor:
-    """(…, time), from filters (…, inputs, taps), x (…, inputs, time) and λ (…, time).
+    """Return the response (…, time) of filters (…, inputs, taps) to x, under λ (…, time).
 
     By overlap-save, with Λ starting anew in each block, so that e^Λ stays in range.
     """

@@ -31,7 +31,7 @@ _NEARLY = 0.98
 
 
 def band_edges_hz(settings: VibrationModel) -> np.ndarray:
-    """A line wide at low frequencies, where modes lie close, and geometric above."""
+    """Return band edges: a line apart at low frequencies, where modes are close, then geometric."""
     lines = settings.window_s * settings.max_hz
     bands = min(settings.bands, int(lines - 0.5))
     edges = np.maximum(0.5 + np.arange(bands + 1), np.geomspace(0.5, lines, bands + 1))
@@ -43,7 +43,7 @@ def feature_count(settings: VibrationModel) -> int:
 
 
 def window_starts(record: Record, settings: VibrationModel) -> tuple[np.ndarray, int]:
-    """Half-overlapping windows, and their length in samples."""
+    """Return half-overlapping windows, and their length in samples."""
     total, length = record.samples.shape[1], round(settings.window_s * record.rate_hz)
     if total < (1 - _SHORTFALL) * length:
         raise BadInput(f"it lasts {record.duration_s:g} s, and a window is {settings.window_s:g} s")
@@ -52,7 +52,7 @@ def window_starts(record: Record, settings: VibrationModel) -> tuple[np.ndarray,
 
 
 def spectral_features(record: Record, settings: VibrationModel) -> np.ndarray:
-    """For each sound window and channel: the spectrum's shape, then its level."""
+    """Return the spectrum's shape and then its level, for each sound window and channel."""
     if record.rate_hz < 2 * settings.max_hz * (1 - _SHORTFALL):
         raise BadInput(
             f"its rate, {record.rate_hz:g} Hz, is under twice max_hz ({settings.max_hz:g})"
@@ -139,7 +139,7 @@ class VibrationKind(Classification, settings=VibrationModel):
         return rows / len(window_starts(value, self.settings)[0])
 
     def used_channels(self, value: Record | ReferencedRecord) -> list[str]:
-        """The channels of one window that reach its features."""
+        """Return the channels of one window that reach its features."""
         if isinstance(value, ReferencedRecord):
             known = references.find(self.private, value.structure).channels
             return [name for name in sound_channels(value.record) if name in known]
@@ -151,7 +151,7 @@ class VibrationKind(Classification, settings=VibrationModel):
         return labelled_cases(archive, task, self._pieces, read)
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
-        """The latest whole window of each structure, once a window's time has passed."""
+        """Return the latest whole window of each structure, once a window's time has passed."""
         newest: dict[str, Record] = {}
         sensors, window_s = self.settings.sensors, self.settings.window_s
         for item in arrived:

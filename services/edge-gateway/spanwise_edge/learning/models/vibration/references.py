@@ -21,7 +21,7 @@ from spanwise_edge.learning.models.vibration.resonances import Lines, Measured, 
 
 FEWEST_RECORDS = 3
 USABLE_BAND = 0.4
-"""Of the sampling rate: above it, a logger's anti-alias filter shapes the spectrum."""
+"""The usable share of the sampling rate. Above it, the anti-alias filter shapes the spectrum."""
 
 _MOST_MISSING = 0.1
 _FEWEST_SAMPLES = 64
@@ -44,7 +44,7 @@ class Reference:
 
     @classmethod
     def learn(cls, records: Sequence[Record], max_hz: float) -> "Reference":
-        """From the records in which the most usual set of channels is sound."""
+        """Learn a reference from the records in which the most usual set of channels is sound."""
         sound = [sound_channels(record) for record in records]
         channels = Counter(filter(None, sound)).most_common(1)[0][0] if any(sound) else ()
         whole = [r for r, has in zip(records, sound, strict=True) if has and {*channels} <= {*has}]
@@ -60,7 +60,7 @@ class Reference:
         return cls(channels, axis, template, peaks, healthy)
 
     def features(self, record: Record) -> np.ndarray:
-        """A record that is part of the reference is compared with the others only."""
+        """Return a record's departures. One that is part of the reference is left out of it."""
         if record.rate_hz < 2 * np.exp(self.axis[-1]):
             raise BadInput(f"its rate, {record.rate_hz:g} Hz, is below that of the healthy record")
         lines = lines_of(record, self.channels)
@@ -132,7 +132,7 @@ class References:
         }
 
     def update(self, healthy: Sequence[Case]) -> set[str]:
-        """Returns the structures whose reference changed."""
+        """Learn the references again, and return the structures whose reference changed."""
         by_structure = defaultdict(list)
         for case in healthy:
             by_structure[case.structure].append(case)
@@ -166,13 +166,13 @@ class References:
 
 
 def is_too_young(private: Mapping[str, np.ndarray], structure: str) -> bool:
-    """Whether the structure has a reference that will do for training, but not for alarms."""
+    """Return whether the structure's reference will do for training, but not for alarms."""
     healthy = private.get(f"{_PREFIX}{structure}/misfit")
     return healthy is not None and len(healthy) < _FEWEST_FOR_ALARMS
 
 
 def find(private: Mapping[str, np.ndarray], structure: str) -> Reference:
-    """With no structure named, the model must hold just one."""
+    """Return a structure's reference. With no structure named, the model must hold just one."""
     if not structure:
         held = {name[len(_PREFIX) :].rpartition("/")[0] for name in private if _PREFIX in name}
         if len(held) != 1:

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 STEP = 0.004
-"""Of the frequency axis, in natural logarithms."""
+"""The step of the frequency axis, in natural logarithms."""
 MOST_MODES = 8
 
 _FIRST_LINE = 12  # fewer cycles than this give no frequency worth having
@@ -50,7 +50,7 @@ class Lines:
     values: np.ndarray
 
     def outline(self, axis: np.ndarray) -> np.ndarray:
-        """Log power on an axis of log hertz, less its broad trend."""
+        """Return log power on an axis of log hertz, less its broad trend."""
         power = (np.abs(self.values) ** 2).sum(0)
         edges = np.exp(np.append(axis, axis[-1] + STEP) - STEP / 2)
         total = np.interp(edges, self.hz + self.hz[1] / 2, np.cumsum(power))
@@ -64,13 +64,13 @@ class Measured(NamedTuple):
 
     log_hz: np.ndarray
     frequency_stderr: np.ndarray
-    """For each mode: the standard error of `log_hz`."""
+    """The standard error of each mode's `log_hz`."""
     shapes: np.ndarray
-    """(modes, channels), of unit length and either sign."""
+    """The mode shapes (modes, channels), of unit length and either sign."""
     shape_stderr: np.ndarray
-    """For each mode: the standard error of its shape, through noise and other modes."""
+    """The standard error of each mode's shape, from noise and other modes."""
     misfit: np.ndarray
-    """Of the whole outline, once it is slid into line."""
+    """The misfit of the whole outline, once it is shifted into line."""
 
 
 def axis_for(duration_s: float, top_hz: float) -> np.ndarray:
@@ -87,7 +87,7 @@ def template_of(outlines: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def peaks_of(template: np.ndarray, axis: np.ndarray) -> np.ndarray:
-    """The log hertz of the most prominent, in rising order. There is always one."""
+    """Return the log hertz of the most prominent peaks, in rising order. There is always one."""
     from scipy.signal import find_peaks  # slow to import, and only relative features need it
 
     places, about = find_peaks(template, prominence=_LEAST_PROMINENCE, distance=0.05 / STEP)
@@ -143,7 +143,7 @@ def _resonance(lines: Lines, near: float, reach: float) -> tuple[float, float, n
 
 
 def departures(record: Measured, healthy: Measured, live: np.ndarray) -> np.ndarray:
-    """`healthy` stacks other records than this one. `live` marks the channels to compare."""
+    """Return a record's features, against other `healthy` records, on the `live` channels."""
     misfit = np.log((record.misfit + 1e-6) / (np.median(healthy.misfit) + 1e-6))
     context = [1 / len(record.log_hz), 1 / live.sum()]
     found = [*_shapes(record, healthy, live), *_frequencies(record, healthy), misfit, *context]

@@ -11,7 +11,7 @@ from spanwise_edge.learning.training.methods.scaffold import Scaffold
 
 
 def methods_of(task: Task) -> list[type[Method]]:
-    """In the order in which they act on a gradient."""
+    """Return the task's methods, in the order in which they act on a gradient."""
     settings = task.method
     wanted: dict[type[Method], object] = {
         LogitAdjustment: settings.adjust_logits,

@@ -1,4 +1,4 @@
-"""What the methods that align sites' features share: each class's mean summary over the fleet.
+"""The base of the methods that align sites' features, on each class's mean over the fleet.
 
 Classes are aligned one by one, or a site with unusual labels would be taught to confuse them. Only
 means leave a site, and none of a class that has too few recordings to hide one of them.
@@ -41,11 +41,11 @@ class Alignment(Method, ABC):
     @staticmethod
     @abstractmethod
     def summary(directions: Tensor) -> Tensor:
-        """What is averaged, for each row."""
+        """Return each row's summary, which is what the fleet averages."""
 
     @abstractmethod
     def distance(self, directions: Tensor, classes: Tensor) -> Tensor:
-        """Of these rows from the fleet's."""
+        """Return the distance of these rows from the fleet's."""
 
     def penalty(self, features: Tensor, targets: Tensor) -> Tensor:
         classes = _classes(targets)

@@ -1,4 +1,4 @@
-"""What a method may do to one site's round."""
+"""The interface by which a method changes one site's round."""
 
 from dataclasses import dataclass, field
 
@@ -24,7 +24,7 @@ class LocalRound:
 
 
 class Method:
-    """Made afresh for each round, once the network holds the round's start."""
+    """A change to plain descent. One is made for each round, once the network holds its start."""
 
     penalises = False
 
@@ -35,14 +35,14 @@ class Method:
 
     @classmethod
     def first_statistics(cls, task: Task, network: Network) -> Tensors:
-        """Tensors that travel beside the network's. Their names start with `METHOD`."""
+        """Return tensors that travel beside the network's. Their names start with `METHOD`."""
         return {}
 
     def begin(self, descent: Descent) -> None:
         """Change the descent before its first step."""
 
     def penalty(self, features: Tensor, targets: Tensor) -> Tensor:
-        """A term of the loss, if `penalises` is set."""
+        """Return a term of the loss, if `penalises` is set."""
         raise NotImplementedError
 
     def correct(self, descent: Descent) -> None:
@@ -52,6 +52,6 @@ class Method:
         """Fill the round's `kept` and `sent`."""
 
     def gradients(self) -> dict[str, Tensor]:
-        """Of the shared parameters that this step moves."""
+        """Return the gradients of the shared parameters that this step moves."""
         found = self.network.trained_parameters().items()
         return {k: p.grad for k, p in found if p.grad is not None and k in self.round.base}

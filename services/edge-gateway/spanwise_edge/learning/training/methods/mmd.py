@@ -22,7 +22,7 @@ class Mmd(Alignment):
         return torch.cat([phases.cos(), phases.sin()], 1) / FREQUENCIES**0.5
 
     def distance(self, directions: Tensor, classes: Tensor) -> Tensor:
-        """Over pairs of different rows: a row paired with itself would punish mere spread."""
+        """Return MMD² over pairs of different rows: pairing a row with itself punishes spread."""
         gaps = self.summary(directions) - self.fleet[classes]
         pairs = (classes[:, None] == classes).fill_diagonal_(False)
         return (gaps @ gaps.T)[pairs].sum() / pairs.sum().clamp(min=1)

@@ -30,13 +30,13 @@ class Accountant(Protocol):
 
 
 def accountant(privacy: Privacy, sampled: bool = True) -> Accountant:
-    """With `sampled` off, for releases that always read every unit."""
+    """Return a task's accountant. Turn `sampled` off for releases that read every unit."""
     assert privacy.epsilon is not None
     return _accountant(privacy.epsilon, privacy.delta, sampled and privacy.sample_rate < 1)
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
-    """Of a Gaussian release whose neighbours' means lie `mu` spreads apart."""
+    """Return the ε of a Gaussian release whose neighbours' means lie `mu` spreads apart."""
     gdp = _analysis().gdp
     if mu <= 0 or gdp.delta_eps_mu(eps=0, mu=mu) <= delta:
         return 0.0

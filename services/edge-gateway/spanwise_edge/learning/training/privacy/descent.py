@@ -40,7 +40,7 @@ def one_by_one(
     backward: Callable[[Tensor], object],
     clip: float,
 ) -> list[Tensor]:
-    """For any network. `backward` adds the gradient of some rows' mean loss to the parameters."""
+    """Sum units' clipped gradients, for any network. `backward` adds that of some rows' loss."""
     sums = [torch.zeros_like(parameter) for parameter in parameters]
     for rows in units:
         for parameter in parameters:
@@ -56,10 +56,10 @@ def one_by_one(
 
 
 class LinearHead:
-    """For one linear layer, where a row's gradient is its error times its features."""
+    """Fast clipping for one linear layer, where a row's gradient is its error times its input."""
 
     def __init__(self, features: Tensor, units: Tensor, bias_input: float) -> None:
-        """The bias is treated as the weight of one more feature, whose value is `bias_input`."""
+        """Keep the features, with one more, of value `bias_input`, whose weight is the bias."""
         rows = torch.nn.functional.pad(features, (0, 1), value=bias_input)
         self._rows = rows.where(rows.isfinite().all(1, keepdim=True), 0)
         self._lengths = self._rows.norm(dim=1)
@@ -69,7 +69,7 @@ class LinearHead:
         return (weights @ self._rows.T).T
 
     def clipped_sum(self, errors: Tensor, chosen: Tensor, clip: float) -> Tensor:
-        """`errors` holds the gradient of each row's loss at its outputs; `chosen` marks rows."""
+        """Sum the clipped gradients of `chosen` rows, from each loss's gradient at the outputs."""
         errors = errors.nan_to_num(0, 0, 0) * (chosen / self._sizes[self._units])[:, None]
         if len(self._sizes) == len(self._rows):
             lengths = errors.norm(dim=1) * self._lengths
@@ -83,7 +83,7 @@ class LinearHead:
 
 
 class PrivateDescent(Descent):
-    """One round. Its steps and its noise depend on the settings and the ledger, never on data."""
+    """One round of DP-SGD. Its steps and noise depend on settings and the ledger, never on data."""
 
     def __init__(self, site_model: SiteModel, ledger: Ledger) -> None:
         network, privacy = site_model.network, ledger.terms
@@ -108,12 +108,12 @@ class PrivateDescent(Descent):
         """What gradients are divided by, and so the update's weight."""
 
     def batches(self) -> Iterator[Tensor]:
-        """Poisson samples, each as a mark for every unit."""
+        """Yield Poisson samples, each as a mask over the units."""
         for _ in range(self._steps):
             yield torch.from_numpy(noise.uniform(self._count) < self._rate)
 
     def gradient(self, rows: Tensor) -> Tensor:
-        """The loss is withheld."""
+        """Leave the clipped, noised gradient on the parameters. The loss is withheld, as NaN."""
         parameters = list(self.network.trained_parameters().values())
         if self._linear:
             chosen = rows[self._units].to(self.device)

@@ -1,4 +1,4 @@
-"""What a gateway has spent of each task's privacy budget, and what its status may say.
+"""The ledger of a gateway's privacy spending on each task, and what its status may say.
 
 Training and held-out units are disjoint, so each side has the whole budget.
 """
@@ -16,7 +16,7 @@ from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
 
 VOTES_SHARE = 0.1
-"""Of the budget of the units that are trained on. Updates have the rest."""
+"""The votes' share of the training units' budget. Updates have the rest."""
 
 _LIMIT = "privacy/max_epsilon"
 _MOST_DELTA = 1e-5
@@ -35,7 +35,7 @@ class Ledger(BaseModel):
     """How much of their part of the budget the updates have taken."""
     epsilon: float = 0.0
     pace: float = _FIRST_PACE
-    """Of the adaptive schedule: the next update's share, in even shares of what is left."""
+    """The next update's share under the adaptive schedule, in even shares of what is left."""
     size: float = 0.0
     """The noised number of files or groups that the site trains on."""
 
@@ -45,7 +45,7 @@ class Ledger(BaseModel):
 
     @property
     def may_vote(self) -> bool:
-        """Once before the first update and once after each, so that votes last as long."""
+        """Whether a vote is allowed: one before the first update, and one after each."""
         return self.votes <= min(self.updates, self.terms.rounds)
 
     @property
@@ -54,7 +54,7 @@ class Ledger(BaseModel):
         return (1 - self.spent) / self.updates_left * (self.pace if adapts else 1)
 
     def charge_update(self, made_headway: bool) -> None:
-        """While updates agree, the signal is above the noise, and the budget is saved for later."""
+        """Charge for one update. While updates agree, the signal beats the noise: spend slowly."""
         self.spent += self.next_share
         self.updates += 1
         self.pace = self.pace if made_headway else min(1.0, self.pace * _QUICKENING)
@@ -77,17 +77,17 @@ def save(db: Connection, task: str, ledger: Ledger) -> None:
 
 
 def set_limit(db: Connection, max_epsilon: float | None) -> None:
-    """The owner's own limit on the sum of all tasks' ε, which no aggregator can change."""
+    """Store the owner's limit on the sum of all tasks' ε, which no aggregator can change."""
     stored.put(db, _LIMIT, max_epsilon)
 
 
 def protects(db: Connection, state: TaskState) -> bool:
-    """Whether the task's settings, its first release or the owner's limit promise privacy."""
+    """Return whether the task, its first release or the owner's limit promises privacy."""
     return bool(state.task.privacy.epsilon or _find(db, state.name) or stored.get(db, _LIMIT))
 
 
 def objection(db: Connection, state: TaskState) -> str | None:
-    """Why the gateway will release nothing at all for this task, if so."""
+    """Return why the gateway will release nothing at all for this task, if so."""
     privacy, opened, most = state.task.privacy, _find(db, state.name), stored.get(db, _LIMIT)
     if opened and opened.terms != privacy:
         return "its privacy settings have changed since the first release: create a new task"
@@ -107,7 +107,7 @@ def objection(db: Connection, state: TaskState) -> str | None:
 
 
 def obstacle(db: Connection, state: TaskState) -> str | None:
-    """Why it will send no more updates, if so."""
+    """Return why it will send no more updates, if so."""
     if reason := objection(db, state):
         return reason
     if state.task.privacy.epsilon and not load(db, state).updates_left:
@@ -121,8 +121,8 @@ def _find(db: Connection, task: str) -> Ledger | None:
 
 
 def screened(db: Connection, status: dict[str, Any], local: bool = False) -> dict[str, Any]:
-    """Adds each task's spending. Unless the reader is `local`, takes out what depends on labelled
-    data: exact counts, the choice of the served model, and the text of an error."""
+    """Return the status with each task's spending. Unless the reader is `local`, leave out what
+    depends on labelled data: exact counts, the choice of served model, and an error's text."""
     states = [state for state in task_store.every(db) if state.name in status["tasks"]]
     hidden = {state.name for state in states if not local and protects(db, state)}
     by_task = {}

@@ -32,7 +32,7 @@ _FIRST_CREDIT = 1.5
 def site_data(
     database: Database, task: Task, preparer: Preparer, cases: Sequence[Case]
 ) -> SiteData:
-    """In the result, `groups` numbers the units.
+    """Split the cases into training and held-out examples, whose `groups` number the units.
 
     Each group tosses its own secret coin to be held out: taking every tenth would let one file move
     others across. For the same reason no case is dropped to make room for a newer one.
@@ -62,7 +62,8 @@ def _held_out_test(database: Database, task: Task) -> Callable[[str], bool]:
 def update(
     db: Connection, state: TaskState, base: Base, vector: np.ndarray, descent: PrivateDescent | None
 ) -> tuple[Update, np.ndarray]:
-    """The header is built anew, so any field that is not named here is withheld."""
+    """Charge for an update and return it as it may leave. Its header holds only what is set
+    here."""
     ledger, privacy = ledgers.load(db, state), state.task.privacy
     if state.layout.size > state.layout.trained:
         raise BadInput("the model has statistics tensors, which privacy.epsilon cannot release")
@@ -83,7 +84,7 @@ def update(
 
 
 def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]) -> float:
-    """How many more units the candidate gets right than `stable`, in spreads of the vote's noise.
+    """Return how many more units the candidate gets right than `stable`, in spreads of noise.
 
     Held-out units are too few to be heard over that noise, so those trained on count too, for less.
     """
@@ -100,7 +101,7 @@ def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tens
 
 
 def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote:
-    """A site with no data votes on the noise alone, since abstaining would say so."""
+    """Return a noised vote. A site with no data votes too, since abstaining would say so."""
     ledger = ledgers.load(db, state)
     if not state.task.privacy.by_record or not ledger.may_vote:
         return Vote(version=version, no_worse=None)
