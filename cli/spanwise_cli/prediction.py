@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from torch import Tensor
 
 from spanwise.errors import BadInput
 from spanwise.federation.tasks.base import ModelSettings
@@ -35,7 +34,7 @@ class _Read:
     name: Path
     """Its place under `out`."""
     value: Any
-    inputs: Tensor
+    inputs: Any
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class PredictionRun:
             except BadInput as error:
                 yield _refusal(read.path, error)
 
-    def _result(self, read: _Read, rows: Tensor) -> Result:
+    def _result(self, read: _Read, rows: Any) -> Result:
         kind = self.predictor.kind
         answer = kind.answer(rows)
         if isinstance(answer, ResponsePrediction):

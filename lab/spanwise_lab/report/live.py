@@ -53,7 +53,7 @@ def score_on(folder: Path, client: Client, result: Result) -> dict[str, Any]:
     dataset, task = load_dataset(folder), parse(Task, result["settings"], "the task")
     if dataset.kind != task.model.kind:
         raise BadInput(f"the task takes {task.model.kind} data, and {folder} holds {dataset.kind}")
-    if task.method.personal_for(task.model.kind) == "head":
+    if task.personal == "head":
         raise BadInput("the task's heads are personal, so only its gateways can score it")
     model = client.model(task.name, result["version"])
     # The training split gives the healthy records that relative features need.

@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from spanwise.federation.tasks.model import MODELS
 from spanwise.settings import Settings
 
 
@@ -47,8 +46,3 @@ class MethodSettings(Settings):
     """Whether a personal head and the encoder are trained in turn."""
     meta_lr: float = Field(0.0, ge=0, le=100)
     """The inner step of first-order MAML; 0 is off."""
-
-    def personal_for(self, kind: str) -> str:
-        if self.personal != "auto":
-            return self.personal
-        return MODELS[kind].default_personal

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from spanwise.federation import payload, task_store, versions
 from spanwise.federation.layout import Tensors
 from spanwise.federation.model_file import ModelFile
-from spanwise.federation.reports import Vote
+from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
 from spanwise.federation.uplink.outbox import Outbox

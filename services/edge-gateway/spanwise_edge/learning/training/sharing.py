@@ -7,7 +7,7 @@ import numpy as np
 from spanwise.errors import Conflict
 from spanwise.federation import reports, task_store
 from spanwise.federation.layout import Tensors
-from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskHeads, TaskState
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Update
@@ -83,4 +83,4 @@ class Sharing:
             vote = Vote(version=vote.version, no_worse=None)
         elif state.task.privacy.epsilon:
             vote = releases.vote(db, state, vote.version, gain)
-        reports.post(db, VOTE, state.name, vote.model_dump())
+        reports.post(db, Vote.KIND, state.name, vote.model_dump())

@@ -10,7 +10,7 @@ import numpy as np
 from spanwise.errors import BadInput
 from spanwise.federation import noise
 from spanwise.federation.layout import Tensors
-from spanwise.federation.reports import Vote
+from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskHeads, TaskState
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Update
