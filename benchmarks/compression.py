@@ -40,7 +40,7 @@ def speeds():
 
 
 def training(options):
-    materials, model = ExperimentCache(), {"train": "full", "size_px": options.size_px}
+    cache, model = ExperimentCache(), {"train": "full", "size_px": options.size_px}
     for seed in range(options.seeds):
         for codec in options.codecs:
             task = {"model": model, "compression": {"codec": codec}, "gate": {"enabled": False}}
@@ -48,7 +48,7 @@ def training(options):
             plan = Plan(
                 data=options.data, rounds=options.rounds, seed=seed, baselines=baselines, task=task
             )
-            result = run(plan, materials=materials)
+            result = run(plan, cache=cache)
             arms = {
                 arm: result[arm]["accuracy"]
                 for arm in ("federated", "local", "pooled")

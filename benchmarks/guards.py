@@ -15,7 +15,7 @@ from outages import Bench, cell
 from spanwise.federation import versions
 from spanwise.federation.reports import Vote
 from spanwise_edge.learning.training.sharing import Sharing
-from spanwise_lab.experiment.partition import deal
+from spanwise_lab.experiment.partition import partition
 
 ROUNDS, HONEST_ROUNDS = 20, 5
 ATTACKS = {
@@ -43,8 +43,8 @@ class Hostile(Sharing):
 
 
 def run(bench, factors, seed):
-    hands = deal(bench.dataset, 4, None, seed)
-    study, hostile = bench.study({"gate": {"enabled": True}}, hands, seed), []
+    site_items = partition(bench.dataset, 4, None, seed)
+    study, hostile = bench.study({"gate": {"enabled": True}}, site_items, seed), []
 
     def sharing(database):
         hostile.append(Hostile(database))

@@ -30,11 +30,11 @@ from spanwise_lab.experiment.study import ExperimentCache
 def measure(arm, source, options, out):
     options = options | ({"task.model.network": "resnet18"} if arm == "no-se" else {})
     plan, started = plan_from(source, options), time.process_time()
-    with closing(ExperimentCache()) as materials:
+    with closing(ExperimentCache()) as cache:
         if "rounds" not in plan.model_fields_set:
-            rounds = kind_of(run.task_of(plan, materials).model).recipe().rounds
+            rounds = kind_of(run.task_of(plan, cache).model).recipe().rounds
             plan = plan.model_copy(update={"rounds": rounds})
-        trial = run.assemble(plan, materials)
+        trial = run.assemble(plan, cache)
         study = trial.study
         items = [item for item in study.dataset.items if item.split == "test"]
         scorer = next(iter(study.sites.values()))
@@ -67,9 +67,9 @@ def models_of(arm, plan, trial):
     sites = list(study.sites.values())
     if arm == "pooled":
         data = SiteData(Examples.chain([site.data.train for site in sites]), Examples.join([]))
-        sites = [SiteModel("pooled", study.task, study.kind, study.workshop.network, data)]
+        sites = [SiteModel("pooled", study.task, study.kind, study.context.network, data)]
     for site in sites[:1] if arm == "one-site" else sites:
-        site.load(study.workshop.start)
+        site.load(study.context.start)
         parts, losses = (site.kind, site.network, site.data.train, site.recipe), []
         for number in range(plan.rounds):
             site.observe_statistics()

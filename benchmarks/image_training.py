@@ -64,8 +64,8 @@ def plain(dataset):
 def gateway(dataset, train):
     model = {"train": train, "size_px": SIDE_PX}
     task = task_for(dataset, {"model": model, "training": {"held_out": 0}})
-    hands = {"site": [item for item in dataset.items if item.split == "train"]}
-    study = Study(dataset, task, hands, first_model(task))
+    site_items = {"site": [item for item in dataset.items if item.split == "train"]}
+    study = Study(dataset, task, site_items, first_model(task))
     site = study.sites["site"]
     for number in itertools.count():
         site.observe_statistics()

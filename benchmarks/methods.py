@@ -49,7 +49,7 @@ def main() -> None:
         "bridges": {"simulate": "bridges", "sites": 10},
     }
     for name in _chosen(sets, options.only):
-        with closing(ExperimentCache()) as materials:
+        with closing(ExperimentCache()) as cache:
             for method in _chosen(METHODS, options.only):
                 settings = LEAN | {
                     "validation": options.validation,
@@ -57,7 +57,7 @@ def main() -> None:
                 }
                 settings = overlay(settings, {"task": METHODS[method]})
                 results = [
-                    run(Plan(**overlay(settings, sets[name]), seed=seed), materials=materials)
+                    run(Plan(**overlay(settings, sets[name]), seed=seed), cache=cache)
                     for seed in range(options.seeds)
                 ]
                 print(f"{name}, {method}: {_summary(results)}", flush=True)

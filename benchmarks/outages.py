@@ -75,21 +75,21 @@ class Bench:
         self.rows = {}  # examples are embedded once for all runs
         self._results = {}
 
-    def study(self, settings, hands, seed):
+    def study(self, settings, site_items, seed):
         task = Task.model_validate(overlay(self.task.model_dump(), settings) | {"seed": seed})
-        return Study(self.dataset, task, hands, self.first, self.rows)
+        return Study(self.dataset, task, site_items, self.first, self.rows)
 
     def fleet(self, study, regions, sharing=Sharing):
-        # The frozen backbone is in the workshop already, and need not be sent to each site.
+        # The frozen backbone is in the context already, and need not be sent to each site.
         description = self.first.description.model_copy(update={"fixed": ()})
         layout, weights = self.first.shared()
         first = ModelFile(description, layout.split(weights))
         fleet = Fleet(study.task, first, list(study.cases), regions)
         for gateway in fleet.gateways:
             name, source = gateway.name, FixedSource(study.cases[gateway.name])
-            door = sharing(gateway.database)
+            sender = sharing(gateway.database)
             learner = Learner(
-                name, gateway.database, fleet.clock, source, study.workshop, door, False
+                name, gateway.database, fleet.clock, source, study.context, sender, False
             )
             gateway.work = learner.step
         return fleet
@@ -107,7 +107,7 @@ class Bench:
         return self._results[key]
 
     def run(self, regime, rule, seed):
-        study = self.study(overlay(regime.task, rule), self.hands(regime.sites, seed), seed)
+        study = self.study(overlay(regime.task, rule), self.site_items(regime.sites, seed), seed)
         fleet, names = self.fleet(study, regime.regions), list(study.cases)
         rare_sites = dict.fromkeys(names[-(regime.sites // 4) :], 0)
         phases = {
@@ -125,15 +125,15 @@ class Bench:
                 scores.append(self.figures(study.score(fleet.latest().tensors)))
         return np.mean(scores, axis=0)
 
-    def hands(self, sites, seed):
+    def site_items(self, sites, seed):
         train = [item for item in self.dataset.items if item.split == "train"]
         order = [train[place] for place in np.random.default_rng(seed).permutation(len(train))]
-        hands = [[] for _ in range(sites)]
+        site_items = [[] for _ in range(sites)]
         for turn, item in enumerate(item for item in order if item.label not in self.rare):
-            hands[turn % sites].append(item)
+            site_items[turn % sites].append(item)
         for turn, item in enumerate(item for item in order if item.label in self.rare):
-            hands[-1 - turn % (sites // 4)].append(item)
-        return {f"site-{place + 1}": hand for place, hand in enumerate(hands) if hand}
+            site_items[-1 - turn % (sites // 4)].append(item)
+        return {f"site-{place + 1}": held for place, held in enumerate(site_items) if held}
 
 
 def cell(runs):
@@ -149,7 +149,7 @@ def compare(bench, regimes, rules, seeds):
 
 def baselines(bench, seeds):
     for arm in ("local", "pooled"):
-        studies = [bench.study({}, bench.hands(Regime.sites, seed), seed) for seed in seeds]
+        studies = [bench.study({}, bench.site_items(Regime.sites, seed), seed) for seed in seeds]
         runs = [getattr(study, arm)(Regime.rounds) for study in studies]
         print(f"{arm}: {cell([bench.figures(scored) for scored in runs])}", flush=True)
 

@@ -13,7 +13,7 @@ import numpy as np
 from spanwise_edge.learning.inference.events.forecast import Forecast
 from spanwise_edge.learning.models.network import outputs_of
 from spanwise_edge.learning.models.response.events import from_rest, misfit, peaks
-from spanwise_lab.experiment.partition import cases_of, test_hands
+from spanwise_lab.experiment.partition import cases_of, partition_test_split
 from spanwise_lab.experiment.plan import plan_from
 from spanwise_lab.experiment.run import assemble, federate
 from spanwise_lab.experiment.study import ExperimentCache
@@ -21,7 +21,7 @@ from spanwise_lab.experiment.study import ExperimentCache
 
 def judged(study, tensors, case):
     """Return one test record's figures, for the first output."""
-    kind, network, record = study.kind, study.workshop.network, case.read()
+    kind, network, record = study.kind, study.context.network, case.read()
     network.assign(tensors)
     began = time.process_time()
     outputs = outputs_of(network, kind.inputs(kind.attach_reference(record, case.structure)))
@@ -44,18 +44,18 @@ def judged(study, tensors, case):
 
 def main(folder):
     plan = plan_from(Path(folder), {})
-    with closing(ExperimentCache()) as materials:
-        trial = assemble(plan, materials)
+    with closing(ExperimentCache()) as cache:
+        trial = assemble(plan, cache)
         federate(plan, trial.fleet)
     study, fleet = trial.study, trial.fleet
     shared = fleet.state().layout.split(fleet.latest().shared()[1])
     heads = {g.name: trial.learners[g.name].head(fleet.state(g.database)) for g in fleet.gateways}
     cases = [
         (site, case)
-        for site, items in test_hands(study.dataset, study.hands).items()
+        for site, items in partition_test_split(study.dataset, study.site_items).items()
         for case in cases_of(study.dataset, items, site)
     ]
-    untrained = [judged(study, study.workshop.start, case)["R²"] for _, case in cases]
+    untrained = [judged(study, study.context.start, case)["R²"] for _, case in cases]
     print(f"median R² of the linear path alone: {np.median(untrained):.3f}")
     rows = [judged(study, shared | heads[site], case) for site, case in cases]
     for name in ("R²", "peak error", "ms"):

@@ -15,7 +15,7 @@ from spanwise.client import Client
 from spanwise.datasets import Dataset, load_dataset, write_dataset
 from spanwise.errors import BadInput, SpanwiseError
 from spanwise.federation.tasks.task import Task
-from spanwise_lab.experiment.partition import Hands, deal, deal_by_class
+from spanwise_lab.experiment.partition import Partition, partition, partition_by_class
 from spanwise_lab.experiment.suggest import task_for
 
 GATEWAYS = 4
@@ -48,7 +48,7 @@ class DemoTask:
 
     dataset: Dataset
     task: Task
-    hands: Hands
+    site_items: Partition
     """Each gateway's items, under the name of the structure that they are published as."""
 
 
@@ -62,7 +62,7 @@ def running_demo(
     with tempfile.TemporaryDirectory(prefix="spanwise-demo-") as name:
         folder = Path(name)
         demo_tasks = _demo_tasks(folder, data, rounds, progress)
-        structures = [[site] for site in demo_tasks[0].hands]
+        structures = [[site] for site in demo_tasks[0].site_items]
         simulator = {"replay": _write_replays(folder, demo_tasks)}
         progress(f"starting a broker, the cloud, its regions and {len(structures)} gateways")
         with launch(folder, min(REGIONS, len(structures)), structures, simulator) as stack:
@@ -94,18 +94,22 @@ def _demo_task(dataset: Dataset, settings: Json) -> DemoTask:
         raise BadInput(f"the demo classifies; try `spanwise experiment` on {dataset.kind} data")
     task = task_for(dataset, settings)
     sites = {item.site for item in dataset.items if item.split == "train"}
-    dealt = deal_by_class(dataset, GATEWAYS) if None in sites else deal(dataset, None, None, 0)
-    hands: Hands = {}
-    for index, items in enumerate(dealt.values()):
-        hands.setdefault(f"site-{index % GATEWAYS + 1}", []).extend(items)
-    return DemoTask(dataset, task, hands)
+    assigned = (
+        partition_by_class(dataset, GATEWAYS)
+        if None in sites
+        else partition(dataset, None, None, 0)
+    )
+    site_items: Partition = {}
+    for index, items in enumerate(assigned.values()):
+        site_items.setdefault(f"site-{index % GATEWAYS + 1}", []).extend(items)
+    return DemoTask(dataset, task, site_items)
 
 
 def _write_replays(folder: Path, demo_tasks: list[DemoTask]) -> list[Json]:
     replays = []
     for index, demo_task in enumerate(demo_tasks):
         items = [
-            replace(item, site=site) for site, hand in demo_task.hands.items() for item in hand
+            replace(item, site=site) for site, held in demo_task.site_items.items() for item in held
         ]
         write_dataset(folder / f"dealt-{index}", replace(demo_task.dataset, items=tuple(items)))
         replays.append({"data": f"dealt-{index}", "task": demo_task.task.name})
@@ -141,7 +145,7 @@ def _train(stack: Stack, demo_tasks: list[DemoTask], progress: Progress) -> list
         first = first_model(demo_task.task)
         cloud.create_task(demo_task.task.model_dump(mode="json"), first.to_bytes())
         progress(f"created task {demo_task.task.name}; the gateways are training")
-        studies.append(Study(demo_task.dataset, demo_task.task, demo_task.hands, first))
+        studies.append(Study(demo_task.dataset, demo_task.task, demo_task.site_items, first))
     shown: dict[str, int] = {}
     while not stack.wait(partial(_follow, stack, shown, progress), "a round", _STALLED_S)["done"]:
         pass

@@ -11,7 +11,7 @@ from spanwise.datasets import Dataset, Item, load_dataset, write_dataset
 from spanwise.errors import BadInput
 from spanwise.signals.files import write_csv
 from spanwise_lab.experiment import suggest
-from spanwise_lab.experiment.partition import deal, without_newcomers
+from spanwise_lab.experiment.partition import partition, without_newcomers
 from spanwise_lab.experiment.plan import assignment, plan_from
 from spanwise_lab.experiment.run import run
 from spanwise_lab.experiment.study import ExperimentCache, for_validation
@@ -95,7 +95,7 @@ def test_a_newcomer_with_only_healthy_labels_knows_damage_from_the_fleet(like):
 def test_newcomers_are_the_last_that_the_data_set_lists(like):
     dataset = load_dataset(like)
     backwards = replace(dataset, items=dataset.items[::-1])
-    early, late = without_newcomers(backwards, deal(backwards, None, None, 0), 1)
+    early, late = without_newcomers(backwards, partition(backwards, None, None, 0), 1)
     assert (set(early), set(late)) == (set(SITES[1:]), {SITES[0]})
 
 
@@ -116,9 +116,9 @@ def test_relative_features_are_suggested_for_unlike_structures_only(like, tmp_pa
 def test_an_example_names_a_fleet_that_can_be_simulated(name):
     example = Path(__file__).parents[2] / "examples" / f"{name}.toml"
     plan = plan_from(example, {"simulate.sites": 1})
-    with closing(ExperimentCache()) as materials:
-        assert materials.task(plan, plan.task).merge.sample == 0.6
-        assert materials.dataset(plan).simulated
+    with closing(ExperimentCache()) as cache:
+        assert cache.task(plan, plan.task).merge.sample == 0.6
+        assert cache.dataset(plan).simulated
 
 
 def test_values_on_the_command_line_are_toml_or_plain_words():

@@ -43,7 +43,7 @@ class Sites:
     def __init__(self, task, sites=1, files=200, regions=0, attackers=0, attack="sign-flip"):
         first, self.rows, self.sent, self.cases = first_model(task), {}, [], {}
         self.fleet = Fleet(task, first, [f"s{n}" for n in range(sites)], regions)
-        self.workshop = TrainingContext(first, data_changes=False, rows=self.rows)
+        self.context = TrainingContext(first, data_changes=False, rows=self.rows)
         for number, gateway in enumerate(self.fleet.gateways):
             name, (inputs, targets) = gateway.name, two_clouds(files, number)
             self.rows |= {(name, n): Rows(inputs[[n]], targets[[n]]) for n in range(files)}
@@ -59,7 +59,7 @@ class Sites:
         for node in fleet.gateways:
             source, sharing = FixedSource(self.cases[node.name]), sharings[node.name]
             node.work = Learner(
-                node.name, node.database, fleet.clock, source, self.workshop, sharing
+                node.name, node.database, fleet.clock, source, self.context, sharing
             ).step
 
     def play(self, rounds):
@@ -79,8 +79,8 @@ class Sites:
         state, (inputs, targets) = self.fleet.state(), two_clouds(1000, 99)
         with self.fleet.cloud.database.read() as db:
             vector = versions.vector(db, state.name, getattr(state.progress, which).hash)
-        self.workshop.network.assign(state.layout.split(vector))
-        return float((self.workshop.network(inputs).argmax(1) == targets).float().mean())
+        self.context.network.assign(state.layout.split(vector))
+        return float((self.context.network(inputs).argmax(1) == targets).float().mean())
 
     def _tap(self, name):
         link = self.fleet.links[name]

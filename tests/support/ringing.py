@@ -61,9 +61,9 @@ def ringing_task(**settings):
 
 def site_of(task, held, name="site"):
     """With its own statistics in its network."""
-    workshop = TrainingContext(first_model(task))
-    data = workshop.preparer.site_data(held, task.training)
-    site = SiteModel(name, task, workshop.kind, workshop.network, data)
+    context = TrainingContext(first_model(task))
+    data = context.preparer.site_data(held, task.training)
+    site = SiteModel(name, task, context.kind, context.network, data)
     site.observe_statistics()
     return site
 

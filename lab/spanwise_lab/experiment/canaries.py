@@ -66,9 +66,9 @@ def _marks(task: Task, random: np.random.Generator) -> tuple[np.ndarray, np.ndar
             rows[n, piece] = Rows(features[n : n + 1], torch.tensor([n % 2]))
             cases.append(Case((n, piece), "ab"[n % 2], str(n), "site", lambda: None, file=n))
     fleet = Fleet(task, first, ["site"], regions=0)
-    site, workshop = fleet.gateways[0], TrainingContext(first, data_changes=False, rows=rows)
+    site, context = fleet.gateways[0], TrainingContext(first, data_changes=False, rows=rows)
     source = FixedSource(cases)
-    site.work = Learner("site", site.database, fleet.clock, source, workshop, serves=False).step
+    site.work = Learner("site", site.database, fleet.clock, source, context, serves=False).step
     for _ in range(task.privacy.rounds):
         fleet.round()
     weights = fleet.latest().tensors["head.weight"]

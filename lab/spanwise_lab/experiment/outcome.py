@@ -18,7 +18,7 @@ from spanwise_edge.learning.models.examples import RowCache
 from spanwise_edge.learning.training import selection
 from spanwise_edge.learning.training.learner import Learner
 from spanwise_lab.experiment.fleet import Fleet
-from spanwise_lab.experiment.partition import Hands
+from spanwise_lab.experiment.partition import Partition
 from spanwise_lab.experiment.study import Figures, Models, Study
 from spanwise_lab.result import headline, mean_shares
 
@@ -115,28 +115,31 @@ class Outcome:
 
 
 def score_newcomers(
-    fleet: Study, hands: Hands, first: ModelFile, latest: ModelFile, rounds: int
+    fleet: Study, site_items: Partition, first: ModelFile, latest: ModelFile, rounds: int
 ) -> list[dict[str, Any]]:
     """Score newcomers at each budget of labels. `labels` is their mean: some have no more."""
     random = np.random.default_rng(fleet.task.seed)
-    orders = {site: _in_order(items, fleet.dataset.normal, random) for site, items in hands.items()}
+    orders = {
+        site: _in_order(items, fleet.dataset.normal, random) for site, items in site_items.items()
+    }
     longest = max(map(len, orders.values()))
-    version = {name: latest.tensors[name] for name in fleet.workshop.start}
+    version = {name: latest.tensors[name] for name in fleet.context.start}
     # With so few labels, a site trains on them all.
     training = fleet.task.training.model_copy(update={"held_out": 0.0})
     task = fleet.task.model_copy(update={"training": training})
-    tested = [item for item in fleet.dataset.items if item.site in hands or item.site is None]
+    tested = [item for item in fleet.dataset.items if item.site in site_items or item.site is None]
     dataset = replace(fleet.dataset, items=tuple(tested)) if fleet.has_own_parts else fleet.dataset
     # Where rows depend on a site's other records, they change with the budget.
     rows: RowCache | None = None if fleet.kind.scored_by_site else {}
     curve = []
     for budget in [*(size for size in _BUDGETS if size < longest), longest]:
         few = {
-            site: [item for lot in lots[:budget] for item in lot] for site, lots in orders.items()
+            site: [item for unit in units[:budget] for item in unit]
+            for site, units in orders.items()
         }
         study = Study(dataset, task, few, first, rows)
         if all(len(site.data.train) for site in study.sites.values()):
-            labels = float(np.mean([min(budget, len(lots)) for lots in orders.values()]))
+            labels = float(np.mean([min(budget, len(units)) for units in orders.values()]))
             curve.append({"labels": labels} | _arms(study, version, rounds))
     if not curve:
         raise BadInput("a newcomer has no usable training file")
@@ -163,8 +166,8 @@ def _in_order(
     for item in items:
         classes.setdefault(item.label, {}).setdefault(item.event or item.path, []).append(item)
     placed = [
-        (0 if label == normal and place < _BUDGETS[0] else (place + 0.5) / len(lots), lot)
-        for label, lots in classes.items()
-        for place, lot in zip(random.permutation(len(lots)), lots.values(), strict=True)
+        (0 if label == normal and place < _BUDGETS[0] else (place + 0.5) / len(units), unit)
+        for label, units in classes.items()
+        for place, unit in zip(random.permutation(len(units)), units.values(), strict=True)
     ]
-    return [lot for _, lot in sorted(placed, key=lambda pair: pair[0])]
+    return [unit for _, unit in sorted(placed, key=lambda pair: pair[0])]

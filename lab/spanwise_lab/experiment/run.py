@@ -18,7 +18,7 @@ from spanwise_edge.learning.training.learner import Learner
 from spanwise_lab.experiment import attacks
 from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet, regions_for
 from spanwise_lab.experiment.outcome import Outcome, score_newcomers
-from spanwise_lab.experiment.partition import Hands, deal, without_newcomers
+from spanwise_lab.experiment.partition import Partition, partition, without_newcomers
 from spanwise_lab.experiment.plan import Plan
 from spanwise_lab.experiment.study import ExperimentCache, FixedSource, Study, mean_figures
 from spanwise_lab.result import ARMS, describe, headline
@@ -39,24 +39,24 @@ class Trial:
     fleet: Fleet
     learners: dict[str, Learner]
     first: ModelFile
-    newcomers: Hands
+    newcomers: Partition
 
 
 def run(
     plan: Plan,
     progress: Progress = lambda _: None,
-    materials: ExperimentCache | None = None,
+    cache: ExperimentCache | None = None,
     history: bool = False,
     warn: Progress | None = None,
 ) -> dict[str, Any]:
     """Run one experiment and return its result. With `history`, score versions as they come."""
-    if materials is None:
-        with closing(ExperimentCache()) as materials:
-            return run(plan, progress, materials, history, warn)
+    if cache is None:
+        with closing(ExperimentCache()) as cache:
+            return run(plan, progress, cache, history, warn)
     if "rounds" not in plan.model_fields_set:
-        recipe = kind_of(task_of(plan, materials).model).recipe()
+        recipe = kind_of(task_of(plan, cache).model).recipe()
         plan = plan.model_copy(update={"rounds": recipe.rounds})
-    trial = assemble(plan, materials, warn=warn or progress)
+    trial = assemble(plan, cache, warn=warn or progress)
     study, fleet = trial.study, trial.fleet
     outcome = Outcome(study, fleet, trial.learners)
     points: list[dict[str, Any]] = []
@@ -96,32 +96,32 @@ def run(
     return result
 
 
-def task_of(plan: Plan, materials: ExperimentCache) -> Task:
+def task_of(plan: Plan, cache: ExperimentCache) -> Task:
     settings = {"seed": plan.seed, "keep_versions": 2} | plan.task
     privacy = settings.get("privacy")
     if isinstance(privacy, dict) and privacy.get("epsilon") is not None:
         settings = overlay({"privacy": {"rounds": plan.rounds}}, settings)
-    materials.task(plan, settings)  # checks the settings that virtual time replaces
-    return materials.task(plan, overlay(settings, _VIRTUAL_TIME))
+    cache.task(plan, settings)  # checks the settings that virtual time replaces
+    return cache.task(plan, overlay(settings, _VIRTUAL_TIME))
 
 
 def assemble(
-    plan: Plan, materials: ExperimentCache, serves: bool = False, warn: Progress = lambda _: None
+    plan: Plan, cache: ExperimentCache, serves: bool = False, warn: Progress = lambda _: None
 ) -> Trial:
-    dataset, task = materials.dataset(plan), task_of(plan, materials)
-    hands = deal(dataset, plan.sites, plan.skew, plan.seed)
-    hands, late = without_newcomers(dataset, hands, plan.newcomers)
+    dataset, task = cache.dataset(plan), task_of(plan, cache)
+    site_items = partition(dataset, plan.sites, plan.skew, plan.seed)
+    site_items, late = without_newcomers(dataset, site_items, plan.newcomers)
     first = first_model(task)
-    study = Study(dataset, task, hands, first, materials.rows(_embedding(plan, first, hands)))
+    study = Study(dataset, task, site_items, first, cache.rows(_embedding(plan, first, site_items)))
     if not any(len(site.data.train) for site in study.sites.values()):
         raise BadInput(f"{dataset.name} has no usable file in its training split")
-    fleet = Fleet(task, first, list(hands), _regions(plan, task, len(hands)))
+    fleet = Fleet(task, first, list(site_items), _regions(plan, task, len(site_items)))
     sharings = attacks.sharings(fleet, plan.attackers, plan.attack, warn)
     learners = {}
     for gateway in fleet.gateways:
         name, source = gateway.name, FixedSource(study.cases[gateway.name])
         learners[name] = Learner(
-            name, gateway.database, fleet.clock, source, study.workshop, sharings[name], serves
+            name, gateway.database, fleet.clock, source, study.context, sharings[name], serves
         )
         gateway.work = learners[name].step
     return Trial(study, fleet, learners, first, late)
@@ -156,11 +156,11 @@ def _traffic(fleet: Fleet) -> dict[str, int]:
     }
 
 
-def _embedding(plan: Plan, first: ModelFile, hands: Hands) -> object:
+def _embedding(plan: Plan, first: ModelFile, site_items: Partition) -> object:
     """All that a file's embedded rows depend on."""
     about = first.description
     frozen = [digest(first.tensors[k].tobytes()) for k in about.fixed if not k.startswith(HEAD)]
-    trained_on = {item.path for items in hands.values() for item in items}
+    trained_on = {item.path for items in site_items.values() for item in items}
     return (
         plan.data,
         plan.simulate,
@@ -175,18 +175,18 @@ def sweep(plan: Plan, progress: Progress, history: bool = False) -> dict[str, An
 
     The top level then describes the first setting.
     """
-    with closing(ExperimentCache()) as materials:
+    with closing(ExperimentCache()) as cache:
         variants = list(plan.variants())
         for _, plans in variants:  # a mistake in the last must not wait for the others to finish
-            task_of(plans[0], materials)
+            task_of(plans[0], cache)
         if len(variants) * plan.seeds == 1:
-            return run(variants[0][1][0], progress, materials, history)
+            return run(variants[0][1][0], progress, cache, history)
         runs, means = [], []
         for setting, plans in variants:
             results = []
             for one in plans:
                 progress(describe(setting | {"seed": one.seed}))
-                result = run(one, lambda _: None, materials, history, warn=progress)
+                result = run(one, lambda _: None, cache, history, warn=progress)
                 results.append({"setting": setting} | result)
             runs += results
             means.append({"setting": setting} | _mean(results))

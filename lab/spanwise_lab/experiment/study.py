@@ -21,7 +21,7 @@ from spanwise_edge.learning.models.examples import Case, Examples, RowCache, Sit
 from spanwise_edge.learning.training.learner import TrainingContext
 from spanwise_edge.learning.training.selection import train_alone
 from spanwise_edge.learning.training.site_model import SiteModel
-from spanwise_lab.experiment.partition import Hands, cases_of, test_hands
+from spanwise_lab.experiment.partition import Partition, cases_of, partition_test_split
 from spanwise_lab.experiment.plan import Plan
 from spanwise_lab.experiment.suggest import as_name, task_for
 
@@ -48,21 +48,21 @@ class Study:
         self,
         dataset: Dataset,
         task: Task,
-        hands: Hands,
+        site_items: Partition,
         first: ModelFile,
         rows: RowCache | None = None,
     ) -> None:
         self.dataset = dataset
         self.task = task
-        self.hands = hands
-        self.workshop = TrainingContext(first, data_changes=False, rows=rows)
-        self.kind = self.workshop.kind
-        self.cases = {site: cases_of(dataset, items, site) for site, items in hands.items()}
+        self.site_items = site_items
+        self.context = TrainingContext(first, data_changes=False, rows=rows)
+        self.kind = self.context.kind
+        self.cases = {site: cases_of(dataset, items, site) for site, items in site_items.items()}
         self.kind.fit_reference([case for cases in self.cases.values() for case in cases])
 
     @cached_property
     def sites(self) -> dict[str, SiteModel]:
-        site_data = self.workshop.preparer.site_data
+        site_data = self.context.preparer.site_data
         return {
             name: self._site(name, site_data(cases, self.task.training))
             for name, cases in self.cases.items()
@@ -79,9 +79,9 @@ class Study:
     def parts(self) -> dict[str, Examples]:
         """The test examples of each site: its own files, or all of them if they name no site."""
         if not self.has_own_parts:
-            return dict.fromkeys(self.hands, self.test)
-        hands = test_hands(self.dataset, self.hands)
-        parts = {site: self._examples(items, site) for site, items in hands.items()}
+            return dict.fromkeys(self.site_items, self.test)
+        site_items = partition_test_split(self.dataset, self.site_items)
+        parts = {site: self._examples(items, site) for site, items in site_items.items()}
         if not any(map(len, parts.values())):
             raise BadInput(f"no site of {self.dataset.name} has a usable file in the test split")
         return {site: part for site, part in parts.items() if len(part)}
@@ -89,7 +89,9 @@ class Study:
     @cached_property
     def has_own_parts(self) -> bool:
         named = {item.site for item in self.dataset.items if item.split == "test"}
-        is_kept = all(item.site == site for site, items in self.hands.items() for item in items)
+        is_kept = all(
+            item.site == site for site, items in self.site_items.items() for item in items
+        )
         return self.task.model.captures_events or (is_kept and None not in named)
 
     def score(self, tensors: Tensors) -> Figures:
@@ -103,8 +105,8 @@ class Study:
         if self.kind.scored_by_site and self.has_own_parts:
             return self._on_own_parts(models)
         if shared:
-            return self.score(models(next(iter(self.hands))))
-        return mean_figures([self.score(models(site)) for site in self.hands])
+            return self.score(models(next(iter(self.site_items))))
+        return mean_figures([self.score(models(site)) for site in self.site_items])
 
     def by_site(self, models: Models) -> dict[str, Figures]:
         scores = {
@@ -114,7 +116,7 @@ class Study:
 
     def alone(self, rounds: int) -> dict[str, Tensors]:
         """Return what each site reaches by itself. One with no usable file stays at the start."""
-        start = self.workshop.start
+        start = self.context.start
         return {
             name: train_alone(site, start, range(rounds)) if len(site.data.train) else start
             for name, site in self.sites.items()
@@ -124,7 +126,7 @@ class Study:
         """Return what one site reaches that holds everything that the sites train on."""
         train = Examples.chain([s.data.train for s in self.sites.values() if len(s.data.train)])
         site = self._site("pooled", SiteData(train, Examples.join([])))
-        return train_alone(site, self.workshop.start, range(rounds))
+        return train_alone(site, self.context.start, range(rounds))
 
     def local(self, rounds: int) -> Figures:
         return self.score_all(self.alone(rounds).__getitem__)
@@ -139,10 +141,10 @@ class Study:
         return self.kind.score(torch.cat(outputs), joined).figures
 
     def _site(self, name: str, data: SiteData) -> SiteModel:
-        return SiteModel(name, self.task, self.kind, self.workshop.network, data)
+        return SiteModel(name, self.task, self.kind, self.context.network, data)
 
     def _examples(self, items: Sequence[Item], site: str) -> Examples:
-        return Examples.join(self.workshop.preparer.prepare(cases_of(self.dataset, items, site)))
+        return Examples.join(self.context.preparer.prepare(cases_of(self.dataset, items, site)))
 
 
 def mean_figures(figures: Sequence[Any]) -> Any:

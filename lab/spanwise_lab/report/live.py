@@ -46,8 +46,8 @@ def result_of(client: Client, name: str) -> Result:
 
 
 def score_on(folder: Path, client: Client, result: Result) -> dict[str, Any]:
-    """The figures of the result's version, on a data set's test split."""
-    from spanwise_lab.experiment.partition import deal  # these bring torch
+    """Return the figures of the result's version, on a data set's test split."""
+    from spanwise_lab.experiment.partition import partition  # these bring torch
     from spanwise_lab.experiment.study import Study
 
     dataset, task = load_dataset(folder), parse(Task, result["settings"], "the task")
@@ -57,7 +57,7 @@ def score_on(folder: Path, client: Client, result: Result) -> dict[str, Any]:
         raise BadInput("the task's heads are personal, so only its gateways can score it")
     model = client.model(task.name, result["version"])
     # The training split gives the healthy records that relative features need.
-    return Study(dataset, task, deal(dataset, 1, None, 0), model).score({})
+    return Study(dataset, task, partition(dataset, 1, None, 0), model).score({})
 
 
 def _history(versions: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -104,7 +104,7 @@ def test_from_scratch_an_image_scores_the_same_whatever_shares_its_batch():
 def test_a_dark_and_a_bright_site_give_a_finite_model_that_survives_saving(weights, tmp_path):
     task = task_of(weights=weights, train="full")
     first, lights = first_model(task), {"dark": 25, "bright": 235}
-    fleet, workshop = (
+    fleet, context = (
         Fleet(task, first, list(lights), 0),
         TrainingContext(first, data_changes=False),
     )
@@ -115,7 +115,7 @@ def test_a_dark_and_a_bright_site_give_a_finite_model_that_survives_saving(weigh
             Case((name, n), LABELS[n % 2], str(n), name, lambda s=s: s) for n, s in enumerate(shots)
         ]
         gateway.work = Learner(
-            name, gateway.database, fleet.clock, FixedSource(cases), workshop
+            name, gateway.database, fleet.clock, FixedSource(cases), context
         ).step
     for _ in range(1 + 3):  # the first gathers statistics
         fleet.round()

@@ -74,10 +74,10 @@ def test_the_noise_that_training_used_passes_a_second_accountant(privacy, monkey
 def test_one_unit_moves_a_vote_no_further_than_its_budget_allows():
     """Two models that always disagree: a unit adds its whole ±1, over the noise of its side."""
     sites = Sites(linear_task(privacy={"epsilon": 1, "rounds": 3}), files=100)
-    task, workshop = sites.fleet.task, sites.workshop
+    task, context = sites.fleet.task, sites.context
     database, cases = sites.fleet.gateways[0].database, sites.cases["s0"]
-    data = releases.site_data(database, task, workshop.preparer, cases[1::2])  # all of class b
-    site = SiteModel("s0", task, workshop.kind, workshop.network, data)
+    data = releases.site_data(database, task, context.preparer, cases[1::2])  # all of class b
+    site = SiteModel("s0", task, context.kind, context.network, data)
     biases = {1: [0, 9], 2: [9, 0]}
     new, old = (Base(epoch=0, publisher="cloud", number=n, hash="0" * 64) for n in biases)
 

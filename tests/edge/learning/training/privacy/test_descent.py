@@ -40,13 +40,13 @@ def gradient_sum(task, pieces):
     """One step's sum before it is divided. A piece is (file, group, inputs, class)."""
     rows = {n: Rows(x, torch.full((len(x),), y)) for n, (_, _, x, y) in enumerate(pieces)}
     cases = [Case(n, "a", group, "s", None, file) for n, (file, group, _, _) in enumerate(pieces)]
-    workshop = TrainingContext(first_model(task), rows=rows)
-    data = releases.site_data(open_database(None), task, workshop.preparer, cases)
+    context = TrainingContext(first_model(task), rows=rows)
+    data = releases.site_data(open_database(None), task, context.preparer, cases)
     descent = PrivateDescent(
-        SiteModel("s", task, workshop.kind, workshop.network, data), Ledger(terms=task.privacy)
+        SiteModel("s", task, context.kind, context.network, data), Ledger(terms=task.privacy)
     )
     descent.gradient(next(descent.batches()))
-    parameters = workshop.network.trained_parameters().values()
+    parameters = context.network.trained_parameters().values()
     return torch.cat([p.grad.flatten() for p in parameters]) * descent.weight
 
 
