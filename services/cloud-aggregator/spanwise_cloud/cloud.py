@@ -6,7 +6,7 @@ from spanwise.federation import task_store, versions
 from spanwise.federation.aggregator import merging
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
-from spanwise.federation.layout import digest
+from spanwise.federation.layout import Layout, digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.task_store import Definition, TaskState
 from spanwise.federation.tasks.merge import DAY_S, Merge
@@ -22,8 +22,16 @@ class Cloud(Aggregator):
         super().__init__(CLOUD, database, clock)
         self.keep_records = keep_records
 
-    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
-        (layout, weights), fixed = first.shared(), first.fixed_bytes()
+    def _begin(
+        self,
+        db: Connection,
+        state: TaskState,
+        first: ModelFile,
+        layout: Layout,
+        weights: np.ndarray,
+        by: str,
+    ) -> None:
+        fixed = first.fixed_bytes()
         state.definition = Definition(
             task=state.task, shapes=layout.shapes, fixed_hash=digest(fixed), fixed_bytes=len(fixed)
         )

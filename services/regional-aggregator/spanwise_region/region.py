@@ -17,6 +17,7 @@ from spanwise.federation import versions
 from spanwise.federation.aggregator import merging, rounds, slots
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
@@ -65,7 +66,15 @@ class Region(Aggregator):
             return "its first model to reach the cloud"
         return super().waiting_for(db, state)
 
-    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
+    def _begin(
+        self,
+        db: Connection,
+        state: TaskState,
+        first: ModelFile,
+        layout: Layout,
+        weights: np.ndarray,
+        by: str,
+    ) -> None:
         if sending.first_model_is_waiting(db, state):
             raise Conflict(f"task {state.name!r} already has a first model on its way to the cloud")
         blobs.put(db, sending.seed_blob(state.name), first.to_bytes())

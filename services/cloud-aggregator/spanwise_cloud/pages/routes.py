@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from spanwise.errors import NotFound
 from spanwise.federation import task_store
-from spanwise.federation.aggregator import defences, quarantine
+from spanwise.federation.aggregator import quarantine
 from spanwise.node.access import accounts
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet
@@ -107,7 +107,7 @@ def router(cloud: Cloud) -> APIRouter:
         with database.read() as db:
             sees = accounts.visible_to(db, who)
             budgets = {state.name: state.task.privacy.epsilon for state in task_store.every(db)}
-            flagged = [each for each in defences.all_suspects(db) if sees(each["site"])]
+            flagged = [each for each in quarantine.all_suspects(db) if sees(each["site"])]
             held = quarantine.orders(db, cloud.name)
         return site.page(
             request,

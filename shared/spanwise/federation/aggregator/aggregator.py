@@ -22,6 +22,7 @@ from spanwise.federation.aggregator.cohorts import unmask
 from spanwise.federation.aggregator.intake import Delivery
 from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.aggregator.sync_request import SyncRequest
+from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.payload import Bytes
 from spanwise.federation.reports import VOTE
@@ -35,6 +36,12 @@ from spanwise.node.store.database import Clock, Connection, Database
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_POLL_S = 1.0
+"""Another replica's work, and a child falling silent, are noticed within this time."""
+_REST = 8
+"""Each arrival wakes the loop, and each look reads every child. After a look that finds nothing
+due, it rests this many times as long, so that looking cannot crowd out the updates."""
+_FREE_LOOK_S = 0.001
 
 
 class Aggregator(ABC):
@@ -88,8 +95,7 @@ class Aggregator(ABC):
         first = ModelFile.from_bytes(model_file)
         with self.database.write() as db:
             state = task_store.lock(db, task)
-            intake.check_first_model(state, first)
-            self._begin(db, state, first, by)
+            self._begin(db, state, first, *intake.check_first_model(state, first), by)
             intake.discard_uploads(db, task)
         self.wake()
 
@@ -149,7 +155,15 @@ class Aggregator(ABC):
         return unmask.waiting_for(db, state, now) or rounds.current(db, state, now).describe(now)
 
     @abstractmethod
-    def _begin(self, db: Connection, state: TaskState, first: ModelFile, by: str) -> None:
+    def _begin(
+        self,
+        db: Connection,
+        state: TaskState,
+        first: ModelFile,
+        layout: Layout,
+        weights: np.ndarray,
+        by: str,
+    ) -> None:
         """Take a first model that has passed its checks."""
 
     @abstractmethod
@@ -217,14 +231,6 @@ class RevisionNotifier:
     def _wake(self) -> None:
         self._rung.set()
         self._rung = asyncio.Event()
-
-
-_POLL_S = 1.0
-"""Another replica's work, and a child falling silent, are noticed within this time."""
-_REST = 8
-"""Each arrival wakes the loop, and each look reads every child. After a look that finds nothing
-due, it rests this many times as long, so that looking cannot crowd out the updates."""
-_FREE_LOOK_S = 0.001
 
 
 class MergeLoop(Loop):

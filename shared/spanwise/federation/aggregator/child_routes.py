@@ -10,7 +10,8 @@ from spanwise.errors import NotFound
 from spanwise.federation import versions
 from spanwise.federation.aggregator import intake
 from spanwise.federation.aggregator.aggregator import Aggregator, RevisionNotifier
-from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver, Upload
+from spanwise.federation.aggregator.intake import Delivery
+from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.update import Hash, Receipt
 from spanwise.node.access.accounts import Account
@@ -52,14 +53,14 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     @large.post("/updates")
     async def post_update(task: Name, request: Request, who: Node) -> Receipt:
         """The body is a safetensors file of changes. The receipt means that it is on disk."""
-        return await receiver.receive(request, Upload(who, task))
+        return await receiver.receive(request, Delivery(who, task))
 
     @large.put("/updates/{update}")
     async def put_update(
         task: Name, update: Hash, request: Request, reply: Response, who: Node, offset: Offset = 0
     ) -> Receipt:
         """The resumable form: `update` is its SHA-256, and the body is all from `offset` on."""
-        receipt = await receiver.receive(request, Upload(who, task, update, offset))
+        receipt = await receiver.receive(request, Delivery(who, task, b"", update, offset))
         work_s = time.monotonic() - request.state.body_ended
         reply.headers["Server-Timing"] = f"store;dur={1e3 * work_s:.0f}"
         return receipt
@@ -69,7 +70,11 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
         task: Name, update: Hash, request: Request, who: Node, offset: Offset = 0
     ) -> dict[str, int]:
         """A piece from `offset` on that is not the last."""
-        return {"offset": await receiver.receive_piece(request, Upload(who, task, update, offset))}
+        return {
+            "offset": await receiver.receive_piece(
+                request, Delivery(who, task, b"", update, offset)
+            )
+        }
 
     @routes.get("/tasks/{task}/updates/{update}")
     def upload_offset(task: Name, update: Hash, who: Node) -> dict[str, int]:
@@ -82,7 +87,7 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     ) -> dict[str, int]:
         """The body is the task's first model, as a safetensors file. With its `sha256`, it resumes
         as an update does."""
-        await receiver.receive_seed(request, Upload(who, task, sha256 or "", offset))
+        await receiver.receive_seed(request, Delivery(who, task, b"", sha256 or "", offset))
         return {"version": 0}
 
     @routes.get("/tasks/{task}/parts/{part}", response_class=Response)

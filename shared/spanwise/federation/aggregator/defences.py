@@ -1,4 +1,7 @@
-"""How much each update counts: weights, clipping, suspected poisoning and site-level noise.
+"""A merge's defences, as pure functions. The merge reads their history first, and writes it last.
+
+In order: `screen` caps weights, clips updates and looks for poisoning; `pool_statistics` leaves out
+outliers; the task's rule merges; `add_site_noise` protects privacy; and `judge` lists the suspects.
 
 Clipping leaves room for a first round's length, since a site with news needs it. Nothing here can
 tell one such update from an attack. But news is soon learned, while an attack goes on, and the
@@ -10,26 +13,152 @@ Suspicion alone shuts nobody out: a site whose structure has really changed look
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel
 
-from spanwise.federation import noise, reports
+from spanwise.federation import noise
+from spanwise.federation.layout import Layout
+from spanwise.federation.rules import median
 from spanwise.federation.rules.robust import FEWEST
-from spanwise.federation.rules.rule import Slot, windows
-from spanwise.federation.task_store import TaskState
+from spanwise.federation.rules.rule import Reader, windows
 from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.tasks.privacy import Privacy
 from spanwise.federation.update import Update
-from spanwise.node.access import accounts
-from spanwise.node.store import state as stored
-from spanwise.node.store.database import Connection
 
 _MOST_ALLOWANCE = 3.0
+# A model is being damaged when the typical update is back at this share of its longest, and at
+# this many times its shortest. Updates that are `_LONG` typical lengths then earn strikes.
+_RELAPSE = 0.25
+_REGROWTH = 3.0
+_LONG = 2.0
+_STRIKES = 2
+_CLIPPED_HARD = 0.5
+_FORGIVEN_AFTER = 20
+"""Merges in which a child was not suspected."""
+_MOST_LISTED = 100
+# A tensor is an outlier beyond so many typical distances from the centre, plus so many lengths.
+_DISTANCES = 4.0
+_LENGTHS = 1.5
+_LENGTHS_OF_A_PAIR = 8.0
+
+
+class Submission(NamedTuple):
+    """What the defences know of a child's latest update."""
+
+    update: Update
+    norm: float
+    peak_norm: float
+    fresh: bool
+    fade: float
+
+
+class Poisoning(BaseModel):
+    """The signs of poisoning since the last rollback."""
+
+    epoch: int
+    shortest: float | None = None
+    strikes: dict[str, int] = {}
+    """Successive long updates, the first two of them while the model was being damaged."""
+
+
+@dataclass(frozen=True)
+class History:
+    """What the defences carry from one merge to the next, and which children are regions."""
+
+    poisoning: Poisoning
+    suspects: dict[str, dict[str, Any]]
+    regions: set[str]
+
+
+class Screening(NamedTuple):
+    """How much each update in a merge counts, by child, and the history after looking at them."""
+
+    sites: dict[str, dict[str, float]]
+    weights: dict[str, float]
+    scales: dict[str, float]
+    typical_peak: float
+    history: History
+
+
+def screen(
+    everyone: Mapping[str, Submission],
+    taken: Mapping[str, Submission],
+    history: History,
+    settings: Merge,
+    scaffold: bool,
+) -> Screening:
+    """Weigh and clip the `taken` updates, measured against those of `everyone`."""
+    updates = {child: each.update for child, each in everyone.items()}
+    sites = site_weights({child: each.update for child, each in taken.items()}, settings)
+    weights = {child: each.fade * sum(sites[child].values()) for child, each in taken.items()}
+    peak = typical_length([each.peak_norm for each in everyone.values()], updates.values())
+    longest, allowed = longest_update(peak, settings), allowances(updates)
+    scales = {child: clip_scale(s.norm, longest * allowed[child]) for child, s in taken.items()}
+    # SCAFFOLD's corrections are long by design, and cancel only if they are whole.
+    if settings.clip_lengths and not settings.algorithm.robust and not scaffold:
+        history = replace(history, poisoning=_strike(taken, allowed, peak, history.poisoning))
+        scales = _clip_suspects(taken, scales, history)
+    return Screening(sites, weights, scales, peak, history)
+
+
+def pool_statistics(
+    readers: Mapping[str, Reader],
+    populations: Mapping[str, float],
+    layout: Layout,
+    present: np.ndarray,
+    settings: Merge,
+) -> tuple[np.ndarray, dict[str, str]]:
+    """Return the new statistics, and the children that were left out of them, with the reason."""
+    if not (size := len(present)):
+        return present, {}
+    if settings.algorithm.robust and len(readers) >= FEWEST:
+        return median.of(list(readers.values()), size), {}
+    is_checked = settings.clip_lengths and len(readers) > 1
+    outliers = _outliers(readers, layout, present) if is_checked else {}
+    kept = [child for child in readers if child not in outliers] or list(readers)
+    total = np.zeros(size)
+    for child in kept:
+        total += np.float64(populations[child]) * readers[child](0, size)
+    return total / sum(populations[child] for child in kept), outliers
+
+
+def add_site_noise(
+    step: np.ndarray, privacy: Privacy, updates: Sequence[Update], gains: Sequence[float]
+) -> None:
+    """`step` is Σ gain · update. One draw, as large as any update asks for, covers them all.
+
+    Each gateway clips, accounts and states its noise itself. A region's update is noised already.
+    """
+    if not privacy.trusts_aggregator:
+        return
+    most = _most_needed(privacy)
+    spread = max(gain * min(u.noise, most) for u, gain in zip(updates, gains, strict=True))
+    for start, stop in windows(len(step)) if spread else ():
+        step[start:stop] = step[start:stop] + spread * noise.gaussian(stop - start)
+
+
+def judge(
+    screening: Screening, fresh: Iterable[str], flagged: dict[str, str], merge: int, now: float
+) -> tuple[dict[str, str], History]:
+    """Return this merge's suspects with the reasons, and the history that lists the fresh ones.
+
+    `flagged` are those that the rule or the statistics distrust. The final scales are used, so a
+    suspect stays one for as long as its updates must be cut hard.
+    """
+    history = screening.history
+    found, before = flagged | _caught(screening.scales, history), history.suspects
+    after = {child: old for child, old in before.items() if merge - old["merge"] < _FORGIVEN_AFTER}
+    for child in fresh:
+        if child in found:
+            times = before.get(child, {}).get("times", 0) + 1
+            after[child] = {"reason": found[child], "times": times, "last": now, "merge": merge}
+    worst = dict(sorted(after.items(), key=lambda item: -item[1]["times"])[:_MOST_LISTED])
+    return found, replace(history, suspects=worst)
 
 
 def site_weights(updates: Mapping[str, Update], settings: Merge) -> dict[str, dict[str, float]]:
@@ -103,170 +232,83 @@ def _importance(gateway: str, update: Update, settings: Merge) -> float:
     return min(max(size * priority * update.quality, 1e-9), 1e15)
 
 
-_SETBACK = 0.25
-"""The typical update is back at this share of its longest…"""
-_REGROWTH = 3.0
-"""…and at this many times its shortest."""
-_LONG = 2.0
-_STRIKES = 2
-
-
-class _Record(BaseModel):
-    """Since the last rollback."""
-
-    epoch: int
-    shortest: float | None = None
-    strikes: dict[str, int] = {}
-    """Successive long updates, the first two of them in a setback."""
-
-
-def watch_for_poisoning(
-    db: Connection,
-    state: TaskState,
-    slots: Sequence[Slot],
-    norms: Sequence[float],
-    updates: Mapping[str, Update],
-) -> None:
-    typical = typical_length(norms, [updates[slot.child] for slot in slots])
-    if len(slots) < FEWEST or not typical:
-        return
-    before = _load(db, state)
+def _strike(
+    taken: Mapping[str, Submission], allowed: Mapping[str, float], peak: float, before: Poisoning
+) -> Poisoning:
+    """Count a strike against each fresh update that is long while the model is being damaged."""
+    typical = typical_length([s.norm for s in taken.values()], [s.update for s in taken.values()])
+    if len(taken) < FEWEST or not typical:
+        return before
     shortest = typical if before.shortest is None else min(typical, before.shortest)
-    bar = _SETBACK * state.progress.typical_norm
-    is_setback = typical > max(bar, _REGROWTH * shortest)
-    strikes, allowed = dict(before.strikes), allowances(updates)
-    for slot, norm in zip(slots, norms, strict=True):
-        if slot.fresh:
-            count = strikes.pop(slot.child, 0)
-            is_long = norm > _LONG * max(typical, bar) * allowed[slot.child]
-            if is_long and (is_setback or count == _STRIKES):
-                strikes[slot.child] = min(count + 1, _STRIKES)
-    after = _Record(epoch=before.epoch, shortest=shortest, strikes=strikes)
-    if after != before:
-        stored.put(db, f"setbacks/{state.name}", after.model_dump())
+    bar, strikes = _RELAPSE * peak, dict(before.strikes)
+    is_damaged = typical > max(bar, _REGROWTH * shortest)
+    for child, each in taken.items():
+        if each.fresh:
+            count = strikes.pop(child, 0)
+            is_long = each.norm > _LONG * max(typical, bar) * allowed[child]
+            if is_long and (is_damaged or count == _STRIKES):
+                strikes[child] = min(count + 1, _STRIKES)
+    return Poisoning(epoch=before.epoch, shortest=shortest, strikes=strikes)
 
 
-def poisoners(db: Connection, state: TaskState) -> set[str]:
-    return {child for child, count in _load(db, state).strikes.items() if count == _STRIKES}
-
-
-def _load(db: Connection, state: TaskState) -> _Record:
-    kept, epoch = stored.get(db, f"setbacks/{state.name}"), state.head.epoch
-    return _Record(**kept) if kept and kept["epoch"] == epoch else _Record(epoch=epoch)
-
-
-SUSPECTS = "suspects"
-
-_CLIPPED_HARD = 0.5
-_FORGIVEN_AFTER = 20
-"""Merges in which a child was not suspected."""
-_MOST_LISTED = 100
-
-
-class _Finding(BaseModel):
-    reason: str
-    times: int
-    last: FiniteFloat
-    merge: int
-
-
-def clip_suspects(
-    db: Connection,
-    state: TaskState,
-    slots: Sequence[Slot],
-    norms: Sequence[float],
-    updates: Mapping[str, Update],
-) -> list[Slot]:
-    """Cuts a suspect's update to the length that is typical now.
+def _clip_suspects(
+    taken: Mapping[str, Submission], scales: dict[str, float], history: History
+) -> dict[str, float]:
+    """Cut each suspect's update to the length that is typical now.
 
     Clipping allows twice the longest updates so far, which would let one site outweigh many as
     they converge. A child that has been caught loses that allowance, but not its say.
     """
-    if state.task.method.scaffold:  # its corrections are long by design, and cancel only if whole
-        return list(slots)
-    watch_for_poisoning(db, state, slots, norms, updates)
-    caught = {*stored.get(db, _key(state), {}), *_caught(db, state, slots)}
-    trusted = [0.0 if slot.child in caught else n for slot, n in zip(slots, norms, strict=True)]
-    typical = typical_length(trusted, [updates[slot.child] for slot in slots]) or math.inf
-    return [
-        replace(slot, scale=min(slot.scale, typical / norm))
-        if slot.child in caught and norm
-        else slot
-        for slot, norm in zip(slots, norms, strict=True)
-    ]
+    caught = {*history.suspects, *_caught(scales, history)}
+    trusted = [0.0 if child in caught else each.norm for child, each in taken.items()]
+    typical = typical_length(trusted, [each.update for each in taken.values()]) or math.inf
+    return scales | {
+        child: min(scales[child], typical / each.norm)
+        for child, each in taken.items()
+        if child in caught and each.norm
+    }
 
 
-def note_suspects(
-    db: Connection, state: TaskState, slots: Sequence[Slot], by_rule: dict[str, str], now: float
-) -> dict[str, str]:
-    """Adds those caught by their lengths to the rule's suspects, and keeps the record."""
-    found = by_rule | _caught(db, state, slots)
-    key, merge = _key(state), state.progress.merges
-    before = stored.get(db, key, {})
-    after = {child: old for child, old in before.items() if merge - old["merge"] < _FORGIVEN_AFTER}
-    for slot in slots:
-        if slot.fresh and slot.child in found:
-            times = before.get(slot.child, {}).get("times", 0) + 1
-            finding = _Finding(reason=found[slot.child], times=times, last=now, merge=merge)
-            after[slot.child] = finding.model_dump()
-    if after != before:
-        worst = dict(sorted(after.items(), key=lambda item: -item[1]["times"])[:_MOST_LISTED])
-        stored.put(db, key, worst)
-        reports.post(db, SUSPECTS, state.name, worst)
-    return found
+def _caught(scales: Mapping[str, float], history: History) -> dict[str, str]:
+    """Return the children that their lengths give away, with the reason.
 
-
-def all_suspects(db: Connection) -> list[dict[str, Any]]:
-    """Here and in the regions below, the most often suspected first."""
-    # Any node can post a report, but only an aggregator's accusations count.
-    judges = {"", *_regions(db)}
-    listed = []
-    for report in reports.latest(db, SUSPECTS):
-        if report.origin not in judges:
-            continue
-        for child, body in report.body.items():
-            try:
-                finding = _Finding.model_validate(body).model_dump(exclude={"merge"})
-            except ValidationError:
-                continue
-            site = f"{report.origin}/{child}" if report.origin else child
-            listed.append({"site": site, "task": report.key} | finding)
-    return sorted(listed, key=lambda finding: (-finding["times"], finding["site"]))
-
-
-def _caught(db: Connection, state: TaskState, slots: Sequence[Slot]) -> dict[str, str]:
-    """Of two regions, neither is blamed: the shorter may be the one that holds an attacker."""
-    culprits = poisoners(db, state) & {slot.child for slot in slots}
-    clipped = [slot for slot in slots if slot.scale < _CLIPPED_HARD]
-    exempt = _regions(db) if clipped and len(slots) < FEWEST else set()
-    return {
-        slot.child: f"its update is {1 / max(slot.scale, 1e-30):.3g} times the longest allowed"
-        for slot in clipped
-        if slot.child not in exempt
-    } | dict.fromkeys(sorted(culprits), "its long updates keep setting the others back")
-
-
-def _regions(db: Connection) -> set[str]:
-    return {account.name for account in accounts.every(db) if account.role == "region"}
-
-
-def _key(state: TaskState) -> str:
-    return f"suspects/{state.name}"
-
-
-def add_site_noise(
-    step: np.ndarray, privacy: Privacy, updates: Sequence[Update], gains: Sequence[float]
-) -> None:
-    """`step` is Σ gain · update. One draw, as large as any update asks for, covers them all.
-
-    Each gateway clips, accounts and states its noise itself. A region's update is noised already.
+    Of two regions, neither is blamed: the shorter may be the one that holds an attacker.
     """
-    if not privacy.trusts_aggregator:
-        return
-    most = _most_needed(privacy)
-    spread = max(gain * min(u.noise, most) for u, gain in zip(updates, gains, strict=True))
-    for start, stop in windows(len(step)) if spread else ():
-        step[start:stop] = step[start:stop] + spread * noise.gaussian(stop - start)
+    exempt = history.regions if len(scales) < FEWEST else set()
+    poisoners = [child for child in scales if history.poisoning.strikes.get(child) == _STRIKES]
+    return {
+        child: f"its update is {1 / max(scale, 1e-30):.3g} times the longest allowed"
+        for child, scale in scales.items()
+        if scale < _CLIPPED_HARD and child not in exempt
+    } | dict.fromkeys(sorted(poisoners), "its long updates keep setting the others back")
+
+
+def _outliers(readers: Mapping[str, Reader], layout: Layout, present: np.ndarray) -> dict[str, str]:
+    """Find statistics to leave out. A clipped mean and mean square might fit no data at all."""
+    size = len(present)
+    if len(readers) >= FEWEST:
+        centre, lengths = median.of(list(readers.values()), size), _LENGTHS
+    else:  # two cannot outvote each other, so the present statistics choose between them
+        pair = [read(0, size) for read in readers.values()]
+        centre = min(pair, key=lambda values: float(np.linalg.norm(values - present)))
+        lengths = _LENGTHS_OF_A_PAIR
+    spans = {
+        name: slice(span.start - layout.trained, span.stop - layout.trained)
+        for name, span in layout.spans.items()
+        if span.start >= layout.trained
+    }
+
+    def norms(values: np.ndarray) -> np.ndarray:
+        return np.array([np.linalg.norm(values[span].astype(float)) for span in spans.values()])
+
+    distances = np.array([norms(read(0, size) - centre) for read in readers.values()])
+    typical = np.quantile(distances, 0.5, axis=0, method="lower")
+    limits = _DISTANCES * typical + lengths * norms(centre)
+    children, names = list(readers), list(spans)
+    return {
+        children[child]: f"its {names[tensor]} is far from the others', and was left out"
+        for child, tensor in np.argwhere((distances > limits) & (limits > 0))
+    }
 
 
 def _most_needed(privacy: Privacy) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, Restart, Retrain, SpanwiseError
@@ -21,9 +22,21 @@ from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Clock, Connection, Database, upsert
 
+MAX_BYTES = 1 << 30
+"""The largest first model."""
 _IS = (uploads.c.task == sa.bindparam("of")) & (uploads.c.child == sa.bindparam("by"))
 _ID = sa.select(uploads.c.id).where(_IS)
 _DELETE = uploads.delete().where(_IS)
+
+
+class Delivery(NamedTuple):
+    """A child's upload. With an `update_id` it can resume, and `payload` starts at `offset`."""
+
+    child: Account
+    task: str
+    payload: Bytes = b""
+    update_id: str = ""
+    offset: int = 0
 
 
 def upload_size(db: Connection, task: str, child: str, update_id: str) -> int:
@@ -128,14 +141,6 @@ def _base_position(db: Connection, state: TaskState, update: Update) -> int:
     return row.position
 
 
-class Delivery(NamedTuple):
-    child: Account
-    task: str
-    payload: Bytes
-    update_id: str = ""
-    offset: int = 0
-
-
 def store_deliveries(
     database: Database, deliveries: Sequence[Delivery], clock: Clock
 ) -> list[Receipt | SpanwiseError]:
@@ -184,15 +189,13 @@ def whole_upload(database: Database, delivery: Delivery) -> tuple[TaskState, Byt
     return state, payload, actual_id
 
 
-MAX_BYTES = 1 << 30
-
-
 def refuse_second_first_model(state: TaskState) -> None:
     if state.progress.head:
         raise Conflict(f"task {state.name!r} already has its first model")
 
 
-def check_first_model(state: TaskState, first: ModelFile) -> None:
+def check_first_model(state: TaskState, first: ModelFile) -> tuple[Layout, np.ndarray]:
+    """Refuse a first model that the task cannot take, or return its layout and its vector."""
     layout, weights = first.shared()
     if not layout.trained:
         raise BadInput("the model has no float tensors to train")
@@ -200,3 +203,4 @@ def check_first_model(state: TaskState, first: ModelFile) -> None:
     refuse_second_first_model(state)
     if first.description.model != state.task.model and state.task.model.kind != "tensors":
         raise BadInput("the file's model settings differ from the task's")
+    return layout, weights

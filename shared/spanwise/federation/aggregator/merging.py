@@ -5,7 +5,7 @@ What the codec leaves out stays here as the residual, and joins the next step.
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -14,76 +14,14 @@ import numpy as np
 import sqlalchemy as sa
 
 from spanwise.federation import payload, task_store, versions
-from spanwise.federation.aggregator import defences, rounds, slots
-from spanwise.federation.layout import Layout, digest
-from spanwise.federation.rules import median
-from spanwise.federation.rules.robust import FEWEST
+from spanwise.federation.aggregator import defences, quarantine, rounds, slots
+from spanwise.federation.layout import digest
 from spanwise.federation.rules.rule import Reader, Slot
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.update import Base, Update
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection
-
-# A tensor is wild beyond so many typical distances from the centre, plus so many of its lengths.
-_DISTANCES = 4.0
-_LENGTHS = 1.5
-_LENGTHS_OF_A_PAIR = 8.0
-
-
-def pool_statistics(
-    db: Connection,
-    state: TaskState,
-    populations: Mapping[str, float],
-    present: np.ndarray,
-    settings: Merge,
-) -> tuple[np.ndarray, dict[str, str]]:
-    """The new statistics, and the children that were left out of them, with the reason."""
-    layout, size = state.layout, len(present)
-    if not size:
-        return present, {}
-
-    def reader(child: str) -> Reader:
-        name, first = slots.blob(state.name, child), layout.trained
-        return lambda start, stop: blobs.floats(db, name, first + start, first + stop)
-
-    readers = {child: reader(child) for child in populations}
-    if settings.algorithm.robust and len(readers) >= FEWEST:
-        return median.of(list(readers.values()), size), {}
-    wild = _wild(readers, layout, present) if settings.clip_lengths and len(readers) > 1 else {}
-    kept = [child for child in readers if child not in wild] or list(readers)
-    total = np.zeros(size)
-    for child in kept:
-        total += np.float64(populations[child]) * readers[child](0, size)
-    return total / sum(populations[child] for child in kept), wild
-
-
-def _wild(readers: Mapping[str, Reader], layout: Layout, present: np.ndarray) -> dict[str, str]:
-    """They are left out and not clipped: a clipped mean and mean square may fit no data at all."""
-    size = len(present)
-    if len(readers) >= FEWEST:
-        centre, lengths = median.of(list(readers.values()), size), _LENGTHS
-    else:  # two cannot outvote each other, so the present statistics choose between them
-        pair = [read(0, size) for read in readers.values()]
-        centre = min(pair, key=lambda values: float(np.linalg.norm(values - present)))
-        lengths = _LENGTHS_OF_A_PAIR
-    spans = {
-        name: slice(span.start - layout.trained, span.stop - layout.trained)
-        for name, span in layout.spans.items()
-        if span.start >= layout.trained
-    }
-
-    def norms(values: np.ndarray) -> np.ndarray:
-        return np.array([np.linalg.norm(values[span].astype(float)) for span in spans.values()])
-
-    distances = np.array([norms(read(0, size) - centre) for read in readers.values()])
-    typical = np.quantile(distances, 0.5, axis=0, method="lower")
-    limits = _DISTANCES * typical + lengths * norms(centre)
-    children, names = list(readers), list(spans)
-    return {
-        children[child]: f"its {names[tensor]} is far from the others', and was left out"
-        for child, tensor in np.argwhere((distances > limits) & (limits > 0))
-    }
 
 
 @dataclass
@@ -113,45 +51,46 @@ def merge(
 ) -> Merged:
     """Needs the task's lock, and a fresh slot."""
     rows = slots.every(db, state.name)
-    updates = {row.child: Update.model_validate_json(row.header) for row in rows}
-    fresh = {row.child for row in rows if row.fresh_since is not None}
-    fades = {
-        row.child: 1.0 if row.child in fresh else defences.fade(now - row.arrived, settings)
-        for row in rows
+    everyone = {row.child: _submission(row, settings, now) for row in rows}
+    updates = {child: each.update for child, each in everyone.items()}
+    trained = any(each.update.rounds for each in everyone.values() if each.fresh)
+    taken = {
+        child: each
+        for child, each in everyone.items()
+        if bool(each.update.rounds) == trained
+        and (each.fresh or (settings.algorithm.keeps_slots and each.fade))
     }
-    trained = any(updates[child].rounds for child in fresh)
-    taken = [
-        row
-        for row in rows
-        if bool(updates[row.child].rounds) == trained
-        and (row.child in fresh or (settings.algorithm.keeps_slots and fades[row.child]))
-    ]
-    sites = defences.site_weights({row.child: updates[row.child] for row in taken}, settings)
-    weights = {child: fades[child] * sum(sites[child].values()) for child in sites}
-    peak = defences.typical_length([row.peak_norm for row in rows], updates.values())
-    state.progress.typical_norm, longest = peak, defences.longest_update(peak, settings)
-    inputs = _rule_inputs(db, state, taken, updates, weights, longest)
-    if settings.clip_lengths and not settings.algorithm.robust:
-        inputs = defences.clip_suspects(db, state, inputs, [row.norm for row in taken], updates)
+    history = quarantine.load_history(db, state)
+    screening = defences.screen(everyone, taken, history, settings, state.task.method.scaffold)
+    state.progress.typical_norm = screening.typical_peak
+    taken_rows = [row for row in rows if row.child in taken]
+    inputs = _rule_inputs(db, state, taken_rows, updates, screening)
 
     size, populations = state.layout.trained, defences.populations(updates, settings)
+    readers = {child: _statistics(db, state, child) for child in populations}
     change = np.zeros(model.shape, model.dtype)
-    change[size:], wild = pool_statistics(db, state, populations, model[size:], settings)
-    merged = Merged(change, trained, sum(n for c, n in populations.items() if c not in wild))
+    change[size:], flagged = defences.pool_statistics(
+        readers, populations, state.layout, model[size:], settings
+    )
+    merged = Merged(change, trained, sum(n for c, n in populations.items() if c not in flagged))
     influence: Sequence[float] = [slot.weight for slot in inputs]
     if trained:
         outcome = settings.algorithm.merge(inputs, model[:size], settings)
         merged.change[:size], influence = outcome.step, outcome.influence
         used = [updates[slot.child] for slot in inputs]
         defences.add_site_noise(merged.change[:size], state.task.privacy, used, influence)
-        wild |= outcome.suspects
-    merged.suspects = defences.note_suspects(db, state, inputs, wild, now)
+        flagged |= outcome.suspects
+    fresh = [child for child, each in taken.items() if each.fresh]
+    merged.suspects, after = defences.judge(screening, fresh, flagged, state.progress.merges, now)
+    quarantine.save_history(db, state, history, after)
+
     merged.rounds = round(sum(slot.weight * slot.rounds for slot in inputs))
     merged.steps = sum(slot.weight * slot.steps for slot in inputs)
     merged.metrics = _mean_metrics([(updates[s.child], s.weight) for s in inputs if s.fresh])
     total = sum(influence) or 1.0
-    for row, slot, counted in zip(taken, inputs, influence, strict=True):
-        merged.sites |= {site: fades[row.child] * w for site, w in sites[row.child].items()}
+    for row, slot, counted in zip(taken_rows, inputs, influence, strict=True):
+        fade = taken[row.child].fade
+        merged.sites |= {site: fade * w for site, w in screening.sites[row.child].items()}
         merged.shares |= _site_shares(row.child, updates[row.child], counted / total)
         merged.contributors.append(_contributor(row, slot, counted / total))
     state.progress.merges += 1
@@ -159,13 +98,23 @@ def merge(
     return merged
 
 
+def _submission(row: sa.Row, settings: Merge, now: float) -> defences.Submission:
+    update, fresh = Update.model_validate_json(row.header), row.fresh_since is not None
+    fade = 1.0 if fresh else defences.fade(now - row.arrived, settings)
+    return defences.Submission(update, row.norm, row.peak_norm, fresh, fade)
+
+
+def _statistics(db: Connection, state: TaskState, child: str) -> Reader:
+    name, first = slots.blob(state.name, child), state.layout.trained
+    return lambda start, stop: blobs.floats(db, name, first + start, first + stop)
+
+
 def _rule_inputs(
     db: Connection,
     state: TaskState,
     rows: list[sa.Row],
     updates: dict[str, Update],
-    weights: dict[str, float],
-    longest: float,
+    screening: defences.Screening,
 ) -> list[Slot]:
     turn = threading.Lock()  # a rule's threads share the one connection
 
@@ -179,13 +128,13 @@ def _rule_inputs(
             return None
         return partial(read, versions.part_blob(state.name, version_hash))
 
-    total, allowances = sum(weights.values()), defences.allowances(updates)
+    total = sum(screening.weights.values())
     return [
         Slot(
             child=row.child,
-            weight=weights[row.child] / total,
+            weight=screening.weights[row.child] / total,
             delta=partial(read, slots.blob(state.name, row.child)),
-            scale=defences.clip_scale(row.norm, longest * allowances[row.child]),
+            scale=screening.scales[row.child],
             base=base(row.base_hash),
             fresh=row.fresh_since is not None,
             staleness=state.progress.position - row.base_position,

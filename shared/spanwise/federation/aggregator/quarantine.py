@@ -1,4 +1,4 @@
-"""Sites whose updates and votes do not count until an operator releases them.
+"""The record of suspected sites, and quarantine: an operator's order that a site does not count.
 
 Unlike a revoked site, one in quarantine still gets models and still reports its incidents. The
 cloud's orders are a bulletin, so a region follows them as soon as it hears; a region's operator can
@@ -8,20 +8,65 @@ also give orders of their own while the cloud is away.
 from collections.abc import Collection
 from typing import Any
 
+import sqlalchemy as sa
+
 from spanwise.errors import Forbidden, NotFound
 from spanwise.federation import bulletins, reports, task_store
 from spanwise.federation.aggregator import slots
+from spanwise.federation.aggregator.defences import History, Poisoning
+from spanwise.federation.report_types import Body
 from spanwise.federation.reports import VOTE
+from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
 from spanwise.node.access import accounts, audit
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, Database
 
+SUSPECTS = "suspects"
 _BULLETIN = "quarantine"
 _OWN = "quarantine/own"
 _HELD = "quarantine/held"
+_REGIONS = sa.select(accounts.accounts.c.name).filter_by(role="region")
 
 Orders = dict[str, dict[str, Any]]
+
+
+class _Suspicion(Body):
+    reason: str
+    times: int
+    last: float
+    merge: int
+
+
+def load_history(db: Connection, task: TaskState) -> History:
+    """Read what the defences remember of a task. A rollback clears the signs of poisoning."""
+    kept, epoch = state.get(db, f"setbacks/{task.name}"), task.head.epoch
+    poisoning = Poisoning(**kept) if kept and kept["epoch"] == epoch else Poisoning(epoch=epoch)
+    return History(poisoning, state.get(db, f"suspects/{task.name}", {}), set(db.scalars(_REGIONS)))
+
+
+def save_history(db: Connection, task: TaskState, before: History, after: History) -> None:
+    """Store what a merge changed, and report the suspects to the cloud."""
+    if after.poisoning != before.poisoning:
+        state.put(db, f"setbacks/{task.name}", after.poisoning.model_dump())
+    if after.suspects != before.suspects:
+        state.put(db, f"suspects/{task.name}", after.suspects)
+        reports.post(db, SUSPECTS, task.name, after.suspects)
+
+
+def all_suspects(db: Connection) -> list[dict[str, Any]]:
+    """Return the suspects here and in the regions below, the most often suspected first."""
+    # Any node can post a report, but only an aggregator's accusations count.
+    judges = {"", *db.scalars(_REGIONS)}
+    listed = [
+        {"site": f"{report.origin}/{child}" if report.origin else child, "task": report.key}
+        | suspicion.model_dump(exclude={"merge"})
+        for report in reports.latest(db, SUSPECTS)
+        if report.origin in judges
+        for child, body in report.body.items()
+        if (suspicion := _Suspicion.read(body))
+    ]
+    return sorted(listed, key=lambda each: (-each["times"], each["site"]))
 
 
 def held(db: Connection) -> set[str]:

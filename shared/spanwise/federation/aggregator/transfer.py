@@ -1,4 +1,4 @@
-"""Uploads and downloads over HTTP, in bounded memory and with shared commits."""
+"""Deliverys and downloads over HTTP, in bounded memory and with shared commits."""
 
 import asyncio
 import mmap
@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import IO, Generic, NamedTuple, TypeVar
+from typing import IO, Generic, TypeVar
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
@@ -22,7 +22,6 @@ from spanwise.federation.layout import Layout
 from spanwise.federation.payload import Bytes
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Receipt
-from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Database
 
@@ -130,18 +129,6 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         raise Unavailable("the body stopped before its end") from None
 
 
-class Upload(NamedTuple):
-    """With an `id`, a request's body goes on from `offset`, and what arrives of it is kept."""
-
-    child: Account
-    task: str
-    id: str = ""
-    offset: int = 0
-
-    def ending_with(self, rest: Bytes) -> Delivery:
-        return Delivery(self.child, self.task, rest, self.id, self.offset)
-
-
 class Receiver:
     def __init__(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
@@ -150,33 +137,33 @@ class Receiver:
         self._turn = asyncio.Semaphore(2)
         self._small: GroupCommit[Delivery, Receipt] = GroupCommit(aggregator.accept_all)
 
-    async def receive(self, request: Request, upload: Upload) -> Receipt:
+    async def receive(self, request: Request, upload: Delivery) -> Receipt:
         layout = await self._layout(request, upload)
         async with self._spooled(request, upload, intake.max_bytes(layout)) as (upload, spool):
             request.state.body_ended = time.monotonic()
             # A crowd is decoded all at once, and a small payload may hold a large model's update.
             if max(upload.offset + spool.tell(), 4 * layout.size) <= _IN_MEMORY_BYTES:
-                return await self._small.join(upload.ending_with(_drain(spool)))
+                return await self._small.join(upload._replace(payload=_drain(spool)))
             accept = partial(self._aggregator.accept, upload.child, upload.task)
             async with self._turn:
                 return await run_in_threadpool(
-                    lambda: accept(_mapped(spool), upload.id, upload.offset)
+                    lambda: accept(_mapped(spool), upload.update_id, upload.offset)
                 )
 
-    async def receive_piece(self, request: Request, upload: Upload) -> int:
+    async def receive_piece(self, request: Request, upload: Delivery) -> int:
         """Returns how much of the upload is now held."""
         limit = intake.max_bytes(await self._layout(request, upload))
         async with self._spooled(request, upload, limit) as (upload, spool):
             return (await run_in_threadpool(self._save, upload, spool)).offset
 
-    async def receive_seed(self, request: Request, upload: Upload) -> None:
+    async def receive_seed(self, request: Request, upload: Delivery) -> None:
         intake.refuse_second_first_model(await run_in_threadpool(self._task, upload.task))
         async with self._spooled(request, upload, intake.MAX_BYTES) as (upload, spool):
             accept = self._aggregator.accept_seed
             async with self._turn:
-                await run_in_threadpool(lambda: accept(upload.ending_with(_mapped(spool))))
+                await run_in_threadpool(lambda: accept(upload._replace(payload=_mapped(spool))))
 
-    async def _layout(self, request: Request, upload: Upload) -> Layout:
+    async def _layout(self, request: Request, upload: Delivery) -> Layout:
         """It changes only if the task is lost and made again, so it is seldom looked up."""
         known = self._layouts.get(upload.task)
         if known is None or upload.offset + _declared_bytes(request) > intake.max_bytes(known):
@@ -186,8 +173,8 @@ class Receiver:
 
     @asynccontextmanager
     async def _spooled(
-        self, request: Request, upload: Upload, limit: int
-    ) -> AsyncIterator[tuple[Upload, IO[bytes]]]:
+        self, request: Request, upload: Delivery, limit: int
+    ) -> AsyncIterator[tuple[Delivery, IO[bytes]]]:
         """Reads the body. Gives the upload as far as it is saved, and the bytes after that."""
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
             save_at = time.monotonic() + _SAVE_EVERY_S
@@ -196,11 +183,11 @@ class Receiver:
             try:
                 async for chunk in chunks(request, limit - upload.offset):
                     spool.write(chunk)
-                    if upload.id and time.monotonic() > save_at:
+                    if upload.update_id and time.monotonic() > save_at:
                         upload = await run_in_threadpool(self._save, upload, spool)
                         save_at = time.monotonic() + _SAVE_EVERY_S
             except Unavailable:
-                if upload.id:
+                if upload.update_id:
                     await run_in_threadpool(self._save, upload, spool)
                 raise
             yield upload, spool
@@ -209,11 +196,13 @@ class Receiver:
         with self._aggregator.database.read() as db:
             return task_store.get(db, name)
 
-    def _save(self, upload: Upload, spool: IO[bytes]) -> Upload:
+    def _save(self, upload: Delivery, spool: IO[bytes]) -> Delivery:
         data = _drain(spool)
         with self._aggregator.database.write() as db:
             task_store.lock(db, upload.task)
-            intake.extend_upload(db, upload.task, upload.child.name, upload.id, upload.offset, data)
+            intake.extend_upload(
+                db, upload.task, upload.child.name, upload.update_id, upload.offset, data
+            )
         return upload._replace(offset=upload.offset + len(data))
 
 

@@ -13,7 +13,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from spanwise.federation import task_store, versions
-from spanwise.federation.aggregator import defences, quarantine, status
+from spanwise.federation.aggregator import quarantine, status
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.child_routes import BINARY
 from spanwise.federation.aggregator.status import node_status, task_summary, version_history
@@ -126,7 +126,7 @@ def quarantine_router(aggregator: Aggregator) -> APIRouter:
         """Sites whose recent updates looked wrong, and those in quarantine."""
         with database.read() as db:
             orders = quarantine.orders(db, aggregator.name)
-            return {"suspects": defences.all_suspects(db), "quarantine": orders}
+            return {"suspects": quarantine.all_suspects(db), "quarantine": orders}
 
     @routes.put("/quarantine/{site:path}")
     def impose(site: SiteName, who: Admin, order: QuarantineOrder | None = None) -> dict[str, str]:

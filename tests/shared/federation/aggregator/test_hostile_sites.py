@@ -3,7 +3,7 @@ import pytest
 
 from spanwise.errors import Forbidden, NotFound
 from spanwise.federation import reports, task_store
-from spanwise.federation.aggregator import defences, quarantine
+from spanwise.federation.aggregator import quarantine
 from spanwise.node.access import audit
 from spanwise_lab.experiment import attacks
 from support.fleet import gateway, head, play, queue, tensor_fleet
@@ -15,7 +15,7 @@ ONE_REVERSED = {"a": (1,), "b": (1.1,), "c": (0.9,), "d": (1,), "e": (-10,)}
 
 def suspected(fleet):
     with fleet.cloud.database.read() as db:
-        return {one["site"]: (one["times"], one["reason"]) for one in defences.all_suspects(db)}
+        return {one["site"]: (one["times"], one["reason"]) for one in quarantine.all_suspects(db)}
 
 
 def impose(aggregator, site):
@@ -111,7 +111,7 @@ def test_krum_waits_for_2f_plus_3_children():
 def test_a_gateway_cannot_accuse_another():
     fleet = tensor_fleet(SITES, regions=0)
     accusation = {"b": {"reason": "I say so", "times": 9, "last": 0, "merge": 0}}
-    heard_from(fleet, "a", defences.SUSPECTS, accusation)
+    heard_from(fleet, "a", quarantine.SUSPECTS, accusation)
     assert suspected(fleet) == {}
 
 
