@@ -19,9 +19,9 @@ Json = dict[str, Any]
 
 
 class Client:
-    """Raises the errors of `spanwise.errors`. A version is a number, "latest" or "stable".
+    """A connection to a cloud, a region or a gateway.
 
-    Off loopback the URL must be https, unless `plaintext` says that something else protects it.
+    It raises the errors of `spanwise.errors`. A version is a number, "latest" or "stable".
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Client:
 
     @classmethod
     def at(cls, address: Address, token: str | None = None) -> Self:
-        """From a config file's table, with its own token unless another is given."""
+        """Connect as a config file's table says, with its own token unless another is given."""
         token = token or address.token.get_secret_value()
         return cls(address.url, token, address.ca_file, address.plaintext)
 
@@ -45,7 +45,7 @@ class Client:
         self._caller.close()
 
     def request(self, method: str, template: str, *names: object, **options: Any) -> Json:
-        """Any route: `request("GET", "/v1/tasks/{}", name)`. Options are those of httpx."""
+        """Call any route: `request("GET", "/v1/tasks/{}", name)`. Options are those of httpx."""
         reply = self._caller.call(method, path(template, *names), **options)
         try:
             return reply.json()
@@ -62,7 +62,7 @@ class Client:
         return self.request("GET", "/v1/tasks/{}", name)
 
     def create_task(self, settings: Mapping[str, Any], first_model: bytes | None = None) -> Json:
-        """Without `first_model`, the first gateway that has data for the task makes one."""
+        """Create a task. Without `first_model`, the first gateway that has data makes one."""
         created = self.request("POST", "/v1/tasks", json=settings)
         if first_model is None:
             return created
@@ -82,14 +82,14 @@ class Client:
         return self.request("GET", "/v1/tasks/{}/versions?limit={}", task, limit)["versions"]
 
     def fetch(self, task: str, version: int | str = "stable") -> bytes:
-        """The version's safetensors file, checked against its hash."""
+        """Return the version's safetensors file, checked against its hash."""
         response = self._caller.call("GET", path("/v1/tasks/{}/models/{}", task, version))
         if hashlib.sha256(response.content).hexdigest() not in response.headers.get("etag", ""):
             raise Unavailable("the model arrived damaged: fetch it again")
         return response.content
 
     def fetch_served(self, task: str) -> bytes:
-        """From a gateway: the model that it assesses with, with what it has learned of its site."""
+        """Return the model that a gateway assesses with, with what it has learned of its site."""
         return self._caller.call("GET", path("/v1/tasks/{}/served", task)).content
 
     def model(self, task: str, version: int | str = "stable") -> "ModelFile":
@@ -100,7 +100,7 @@ class Client:
     def send_update(
         self, base: "ModelFile", trained: Mapping[str, "np.ndarray"], weight: float
     ) -> Json:
-        """As a node: send what `base` became when it was trained on `weight` examples."""
+        """Send, as a node, what `base` became when it was trained on `weight` examples."""
         about = base.description
         body = base.update_to(trained, weight)
         return self.request("POST", "/v1/tasks/{}/updates", about.task, content=body)
@@ -119,7 +119,7 @@ class Client:
         return self.request("POST", "/v1/tasks/{}/prune", task, json={"keep": keep})["pruned"]
 
     def add_account(self, name: str, role: str, owner: str | None = None) -> str:
-        """Returns its token, which cannot be read again."""
+        """Add an account and return its token, which cannot be read again."""
         account = {"name": name, "role": role, "owner": owner}
         return self.request("POST", "/v1/accounts", json=account)["token"]
 

@@ -24,7 +24,7 @@ def _is_plausible(report: ClimateReport) -> bool:
 
 
 def pool(bodies: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Each term's mean, and the spread within which one more structure should fall."""
+    """Return each term's mean, and the spread within which one more structure should fall."""
     by_term = defaultdict(list)
     for body in bodies:
         if (report := ClimateReport.read(body)) and _is_plausible(report):

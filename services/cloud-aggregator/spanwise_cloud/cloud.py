@@ -18,6 +18,8 @@ from spanwise_cloud import gate, optimiser, registry
 
 
 class Cloud(Aggregator):
+    """The aggregator that publishes global versions, and promotes them to `stable`."""
+
     def __init__(self, database: Database, clock: Clock, keep_records: int | None = None) -> None:
         super().__init__(CLOUD, database, clock)
         self.keep_records = keep_records

@@ -11,6 +11,8 @@ from spanwise.settings import Secret
 
 
 class CloudConfig(NodeConfig):
+    """The settings of a cloud."""
+
     database_url: Secret | None = None
     """By default, SQLite in `data_dir`."""
     redis_url: Secret | None = None

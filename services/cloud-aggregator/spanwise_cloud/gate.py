@@ -16,6 +16,8 @@ from spanwise.node.store.database import Connection
 
 @dataclass(frozen=True)
 class Tally:
+    """The votes on a candidate, and how many sites have not voted."""
+
     votes: dict[str, Vote]
     """On the candidate, by site."""
     silent: int
@@ -26,7 +28,10 @@ class Tally:
         return sum(vote.no_worse is no_worse for vote in self.votes.values())
 
     def verdict(self, approval: float, late: bool) -> str | None:
-        """A silent site counts as undecided until the deadline, and then not at all."""
+        """Return the verdict, if there is one yet.
+
+        Silent sites are undecided until the deadline.
+        """
         if not self.votes:
             return None
         yes, no, silent = self.count(True), self.count(False), 0 if late else self.silent

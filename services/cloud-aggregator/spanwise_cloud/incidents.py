@@ -39,7 +39,7 @@ def incidents(
     limit: int | None = None,
     **where: Any,
 ) -> list[dict[str, Any]]:
-    """Of the gateways that `sees` allows, the most recently changed first."""
+    """Return the incidents of the gateways that `sees` allows, the most recently changed first."""
     query = sa.select(*(stored.c[field.name] for field in fields(reports.Report)))
     query = query.filter_by(kind=reports.URGENT).order_by(stored.c.received.desc())
     if key is not None:
@@ -60,7 +60,7 @@ def incidents(
 
 
 def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
-    """One that has not been heard from is never shown as healthy, but keeps a bad grade."""
+    """Return the structures. One that is not heard from is never healthy, but keeps a bad grade."""
     rows = []
     for report in reports.latest(db, StructureReport.KIND, name):
         if report.body.get("retired"):
@@ -79,7 +79,7 @@ def structures(db: Connection, now: float, name: str | None = None) -> list[dict
 
 
 def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
-    """Speak for gateways that are gone. Whatever one reports later replaces this."""
+    """Retire a structure for gateways that are gone. Whatever one reports later replaces this."""
     rows = structures(db, now, name) if name.isprintable() else []
     if not rows:
         raise NotFound(f"no gateway has reported a structure {name[:200]!r}")
@@ -111,7 +111,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
 
     @routes.get("/incidents")
     def list_incidents(who: Viewer, asked: Annotated[IncidentQuery, Query()]) -> dict[str, Any]:
-        """Summaries. An incident is acknowledged and closed at its gateway."""
+        """List incidents' summaries. An incident is acknowledged and closed at its gateway."""
         with database.read() as db:
             rows = incidents(
                 db, None, accounts.visible_to(db, who), asked.offset + asked.limit, **asked.where
@@ -134,7 +134,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
 
     @routes.get("/structures/{structure}")
     def get_structure(who: Viewer, structure: str) -> dict[str, Any]:
-        """Where several gateways watch it, the one that grades it worst."""
+        """Return a structure, as the gateway that grades it worst has reported it."""
         with database.read() as db:
             rows = structures(db, clock(), structure) if structure.isprintable() else []
             rows = _for(db, who, rows)
@@ -146,7 +146,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
     def retire_structure(
         who: Admin, structure: str, reason: Annotated[Text, Body(embed=True)]
     ) -> dict[str, Any]:
-        """For one whose gateway has not reported for two days. Its incidents are closed."""
+        """Retire a structure whose gateway has been silent for two days, and close its incidents."""
         act: dict[str, Any] = {"reason": reason, "by": who.name, "at": clock()}
         with database.write() as db:
             retire(db, act["at"], structure, act)
@@ -159,7 +159,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
 
     @routes.get("/climate")
     def get_climate(who: Reader) -> dict[str, Any]:
-        """The fleet's temperature behaviour, as shares of a frequency."""
+        """Return the fleet's temperature behaviour, as shares of a frequency."""
         with database.read() as db:
             return bulletins.get(db, ClimateReport.KIND) or {"terms": {}}
 

@@ -44,6 +44,8 @@ Sample = tuple[str, dict[str, str], float | None]
 
 
 class FleetCollector(Collector):
+    """Gives Prometheus the figures of structures, nodes and tasks."""
+
     def __init__(self, cloud: Aggregator) -> None:
         self._cloud = cloud
 

@@ -69,7 +69,7 @@ class ReportedNode(StatusReport):
 def structures(
     db: Connection, now: float, sees: Sees, name: str | None = None
 ) -> list[ReportedStructure]:
-    """The worst first."""
+    """Return the structures that the viewer may see, the worst first."""
     unreadable = {"state": "no data", "reasons": [{"text": _UNREADABLE}]}
     found = [
         _read(ReportedStructure, row, unreadable | _kept(row, "structure", "gateway", "received"))
@@ -82,7 +82,7 @@ def structures(
 def measured(
     db: Connection, now: float, structure: str | None = None
 ) -> dict[tuple[str, str], SummaryReport]:
-    """By gateway and structure. What is too old to be the present is left out."""
+    """Return the summaries by gateway and structure, less those too old to be the present."""
     return {
         (report.origin, report.key): _read(SummaryReport, report.body, {})
         for report in reports.latest(db, SummaryReport.KIND, structure)
@@ -93,7 +93,7 @@ def measured(
 def incidents(
     db: Connection, sees: Sees, key: str | None = None, **where: Any
 ) -> list[ReportedIncident]:
-    """The newest first."""
+    """Return the incidents that the viewer may see, the newest first."""
     unreadable = {"structure": "unknown", "kind": "system", "summary": _UNREADABLE}
     found = [
         _read(
@@ -125,7 +125,10 @@ def _kept(row: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def stable_score(db: Connection, state: TaskState) -> dict[str, Any]:
-    """The mean `score` and each gateway's `scores`. A rollback has those of what it restored."""
+    """Return `stable`'s mean `score` and each gateway's `scores`.
+
+    A rollback has those of what it restored.
+    """
     number = state.progress.stable.number if state.progress.stable else None
     while number is not None and (row := versions.find(db, state.name, CLOUD, number)):
         if "gate" in row.record:

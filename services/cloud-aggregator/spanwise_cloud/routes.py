@@ -19,15 +19,21 @@ Json = dict[str, Any]
 
 
 class VersionChoice(Settings):
+    """The body of a request that names a version."""
+
     version: int | str
     """A number, `latest` or `stable`."""
 
 
 class Promotion(VersionChoice):
+    """The body of a request to make a version stable."""
+
     pin: bool = False
 
 
 class Pruning(Settings):
+    """The body of a request to drop old versions' weights."""
+
     keep: int = Field(ge=0)
 
 
@@ -52,7 +58,7 @@ def router(cloud: Cloud) -> APIRouter:
 
     @routes.delete("/{task}")
     def delete_task(task: Name, who: Admin) -> Json:
-        """With every version, at every node. The name cannot be used again."""
+        """Delete a task and its versions at every node. The name cannot be used again."""
         with cloud.database.write() as db:
             registry.delete(db, task, who.name, cloud.clock())
         cloud.wake()

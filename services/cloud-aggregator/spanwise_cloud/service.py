@@ -36,6 +36,8 @@ _HOT_S = 3600
 
 
 class Replicas:
+    """What a cloud's replicas share through Redis."""
+
     def __init__(self, url: str) -> None:
         try:
             self._redis = redis.Redis.from_url(
@@ -60,7 +62,7 @@ class Replicas:
             self._redis.publish(_CHANNEL, b"")
 
     def listen(self, wake: Callable[[], None]) -> float:
-        """One step of a `Loop`."""
+        """Listen for the other replicas' news, as one step of a `Loop`."""
         try:
             if not self._news.subscribed:
                 self._news.subscribe(_CHANNEL)
@@ -97,7 +99,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         stack.enter_context(climate.publishing(database))
         stack.enter_context(history.recording(database, time.time))
         routers = [
-            child_routes.router(cloud, merging.bell),
+            child_routes.router(cloud, merging.notifier),
             user_routes.router(cloud, files),
             routes.router(cloud),
             user_routes.quarantine_router(cloud),

@@ -12,6 +12,8 @@ from spanwise.settings import Name
 
 
 class RegionConfig(NodeConfig):
+    """The settings of a region."""
+
     name: Name
     parent: ParentSettings
     secure: Holders = Holders()

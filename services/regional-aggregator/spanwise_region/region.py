@@ -48,6 +48,8 @@ class _Work(BaseModel):
 
 
 class Region(Aggregator):
+    """The aggregator that merges a region's gateways, and sends the result to the cloud."""
+
     def __init__(self, name: str, database: Database, clock: Clock, parent: Parent) -> None:
         super().__init__(name, database, clock)
         self.uplink = Uplink(database, parent, self._adopted, rounds.least_allowance_bytes)

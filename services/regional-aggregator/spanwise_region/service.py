@@ -30,7 +30,7 @@ def running(config: RegionConfig) -> Iterator[FastAPI]:
         link = Link(config.parent, region.uplink, dict, merging.wake)
         region.has_news = link.wake
         routers = [
-            child_routes.router(region, merging.bell),
+            child_routes.router(region, merging.notifier),
             user_routes.router(region, ModelFiles(database)),
             user_routes.quarantine_router(region),
             stack.enter_context(coordinating(region, config.secure)),

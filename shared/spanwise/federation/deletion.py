@@ -25,13 +25,16 @@ def is_deleted(db: Connection, task: str) -> bool:
 
 
 def announce(db: Connection, task: str, now: float) -> None:
-    """At the cloud. Only this makes a child erase a task: a restored parent may just lack it."""
+    """Post a task's deletion, at the cloud.
+
+    Only this makes a child erase a task, since a restored parent may just lack it.
+    """
     task_store.advance_revision(db)  # the lock among replicas
     bulletins.post(db, _BULLETIN, (bulletins.get(db, _BULLETIN) or {}) | {task: now})
 
 
 def erase(db: Connection, task: str) -> None:
-    """Its models and updates. A gateway's data, labels and incidents stay."""
+    """Delete a task's models and updates. A gateway's data, labels and incidents stay."""
     if state.get(db, f"privacy/ledger/{task}"):  # what it spent must go on counting
         return
     db.execute(tasks.delete().where(tasks.c.name == task))

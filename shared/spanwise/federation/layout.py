@@ -16,7 +16,7 @@ a version holds the weighted mean over every child."""
 
 
 class Layout:
-    """Trained tensors in order of name, then statistics in order of name."""
+    """Each tensor's place in the vector: the trained ones by name, then statistics by name."""
 
     def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
         names = sorted(shapes, key=lambda name: (name.startswith(STATISTICS), name))
@@ -46,11 +46,11 @@ class Layout:
         return vector
 
     def split(self, vector: np.ndarray) -> Tensors:
-        """Views, not copies."""
+        """Return the vector's tensors, as views."""
         return {name: vector[span].reshape(self.shapes[name]) for name, span in self.spans.items()}
 
     def checked_norm(self, vector: np.ndarray) -> float:
-        """The length of the trained part. Refuses NaN, infinity and values that would overflow."""
+        """Return the trained part's length. Refuse NaN, infinity and values that overflow."""
         with np.errstate(over="ignore", invalid="ignore"):
             trained, statistics = (part @ part for part in np.split(vector, [self.trained]))
             if math.isfinite(trained + statistics):

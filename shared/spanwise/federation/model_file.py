@@ -15,6 +15,8 @@ from spanwise.settings import Name, Settings, parse
 
 
 class ModelDescription(Settings):
+    """The header of a model file: what the model is, and which version."""
+
     format: int = 1
     task: Name | None = None
     model: Model = TensorModel()
@@ -25,12 +27,14 @@ class ModelDescription(Settings):
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A model's description and all of its tensors."""
+
     description: ModelDescription
     tensors: Tensors
 
     @classmethod
     def from_bytes(cls, data: payload.Bytes) -> "ModelFile":
-        """Any safetensors file will do: its float tensors are then shared, and the rest fixed."""
+        """Read any safetensors file. With no description, its float tensors are the shared ones."""
         text = payload.header_text(data)
         tensors = payload.read_tensors(data)
         if text is None:
@@ -51,7 +55,7 @@ class ModelFile:
         return layout, layout.flatten(tensors)
 
     def update_to(self, trained: Mapping[str, np.ndarray], weight: float) -> bytes:
-        """The update that takes this version to `trained`."""
+        """Return the update that takes this version to `trained`."""
         header = parse(Update, {"base": self.description.version, "weight": weight}, "update")
         layout, start = self.shared()
         fixed = self.description.fixed

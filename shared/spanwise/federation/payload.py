@@ -1,4 +1,4 @@
-"""Tensors with a JSON header, as safetensors bytes. Updates, steps and model files are parcels."""
+"""Tensors with a JSON header, as safetensors bytes. Updates, steps and model files are payloads."""
 
 import json
 from contextlib import suppress
@@ -28,7 +28,7 @@ _TYPES = {"BOOL": "?"} | {
 
 
 class Encoded(Settings):
-    """The header of a parcel that holds a vector. Codec `none` uses the model's own tensors."""
+    """The header of a payload that holds a vector. Codec `none` uses the model's own tensors."""
 
     codec: str = "none"
 
@@ -38,9 +38,9 @@ def pack(header: BaseModel, tensors: Tensors) -> bytes:
     return safetensors.numpy.save(contiguous, {_KEY: header.model_dump_json(exclude_none=True)})
 
 
-def _split(parcel: Bytes) -> tuple[dict[str, Any], memoryview]:
+def _split(payload: Bytes) -> tuple[dict[str, Any], memoryview]:
     """The header, and the bytes of the tensors."""
-    whole = memoryview(parcel)
+    whole = memoryview(payload)
     length = int.from_bytes(whole[:8], "little")
     if not 0 < length <= min(MAX_HEADER_BYTES, len(whole) - 8):
         raise BadInput("not a safetensors file, or its header is over 2 MiB")
@@ -50,28 +50,31 @@ def _split(parcel: Bytes) -> tuple[dict[str, Any], memoryview]:
     raise BadInput("not a safetensors file: its header is not a JSON object")
 
 
-def header_text(parcel: Bytes) -> str | None:
-    match _split(parcel)[0]:
+def header_text(payload: Bytes) -> str | None:
+    match _split(payload)[0]:
         case {"__metadata__": {"spanwise": str(text)}}:
             return text
     return None
 
 
-def read_header(kind: type[H], parcel: Bytes) -> H:
-    text = header_text(parcel)
+def read_header(kind: type[H], payload: Bytes) -> H:
+    text = header_text(payload)
     if text is None:
         raise BadInput(f"the safetensors metadata has no {_KEY!r} key")
     return parse(kind, text, "header")
 
 
-def read_tensors(parcel: Bytes) -> Tensors:
-    return {name: view.copy() for name, view in views(parcel).items()}
+def read_tensors(payload: Bytes) -> Tensors:
+    return {name: view.copy() for name, view in views(payload).items()}
 
 
-def views(parcel: Bytes) -> Tensors:
-    """The tensors where they lie. The safetensors library would copy them, which for a large
-    update doubles an aggregator's memory."""
-    header, body = _split(parcel)
+def views(payload: Bytes) -> Tensors:
+    """Return the tensors where they lie.
+
+    The safetensors library would copy them, which for a large update doubles an aggregator's
+    memory.
+    """
+    header, body = _split(payload)
     header.pop("__metadata__", None)
     tensors, end = {}, 0
     try:
@@ -96,7 +99,7 @@ def encode(vector: np.ndarray, layout: Layout, compression: Compression) -> Tens
 
 
 def decode(codec: str, arrays: Tensors, layout: Layout) -> np.ndarray:
-    """A new vector, of the right size but not yet checked for NaN."""
+    """Return a new vector, of the right size but not yet checked for NaN."""
     if codec == "none":
         return layout.flatten(arrays)
     if codec not in CODECS:

@@ -24,6 +24,31 @@ DEEPEST = 32
 BATCH = 100
 URGENT, STATUS, VOTE = IncidentReport.KIND, StatusReport.KIND, Vote.KIND
 
+_IS = (
+    (reports.c.kind == sa.bindparam("of_kind"))
+    & (reports.c.origin == sa.bindparam("of_origin"))
+    & (reports.c.key == sa.bindparam("of_key"))
+)
+
+_REVISION = sa.select(reports.c.revision).where(_IS)
+_MARK_SENT = (
+    reports.update().where(_IS, reports.c.revision == sa.bindparam("sent")).values(unsent=False)
+)
+_UNSENT = (
+    sa.select(reports)
+    .where(reports.c.unsent == sa.true())
+    .order_by(reports.c.kind != URGENT, reports.c.received)
+    .limit(BATCH)
+)
+
+_LATEST = (
+    sa.select(reports.c.origin, reports.c.kind, reports.c.key, reports.c.body, reports.c.received)
+    .where(reports.c.kind == sa.bindparam("kind"))
+    .order_by(reports.c.origin, reports.c.key)
+)
+
+_LATEST_OF_KEY = _LATEST.where(reports.c.key == sa.bindparam("key"))
+
 
 class Posted(Settings):
     """A report on the wire. `origin` is a region's gateway, or None for the sender's own."""
@@ -54,29 +79,6 @@ class Report:
     key: str
     body: dict[str, Any]
     received: float
-
-
-_IS = (
-    (reports.c.kind == sa.bindparam("of_kind"))
-    & (reports.c.origin == sa.bindparam("of_origin"))
-    & (reports.c.key == sa.bindparam("of_key"))
-)
-_REVISION = sa.select(reports.c.revision).where(_IS)
-_MARK_SENT = (
-    reports.update().where(_IS, reports.c.revision == sa.bindparam("sent")).values(unsent=False)
-)
-_UNSENT = (
-    sa.select(reports)
-    .where(reports.c.unsent == sa.true())
-    .order_by(reports.c.kind != URGENT, reports.c.received)
-    .limit(BATCH)
-)
-_LATEST = (
-    sa.select(reports.c.origin, reports.c.kind, reports.c.key, reports.c.body, reports.c.received)
-    .where(reports.c.kind == sa.bindparam("kind"))
-    .order_by(reports.c.origin, reports.c.key)
-)
-_LATEST_OF_KEY = _LATEST.where(reports.c.key == sa.bindparam("key"))
 
 
 def send(db: Connection, key: str, report: Body) -> None:

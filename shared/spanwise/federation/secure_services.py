@@ -32,6 +32,8 @@ from spanwise.settings import Name
 _MOST_BYTES = 40 << 20
 """One piece's shares from the largest cohort."""
 
+_POLL_S = 1.0
+
 
 def holder_router(holder: LocalHolder) -> APIRouter:
     routes = APIRouter(
@@ -44,7 +46,7 @@ def holder_router(holder: LocalHolder) -> APIRouter:
 
     @routes.post("/sums", response_class=Response)
     async def open_sum(request: Request, who: Peer) -> Response:
-        """This holder's part in opening one piece of a whole cohort's sum."""
+        """Return this holder's part in opening one piece of a whole cohort's sum."""
         body = b"".join([chunk async for chunk in chunks(request, _MOST_BYTES)])
         answer = await run_in_threadpool(lambda: holder.open(*messages.unpack(Opening, body)))
         return Response(answer, media_type=BINARY)
@@ -53,6 +55,8 @@ def holder_router(holder: LocalHolder) -> APIRouter:
 
 
 class HttpHolder:
+    """A key holder across the network."""
+
     def __init__(self, address: Address, scheme: str) -> None:
         self.caller = Caller(address.url, address.token.get_secret_value, address.ca_file)
         self._path = f"/v1/holders/{scheme}"
@@ -68,12 +72,9 @@ class HttpHolder:
         return self.caller.call("POST", f"{self._path}/sums", content=body).content
 
 
-_POLL_S = 1.0
-
-
 @contextmanager
 def coordinating(aggregator: Aggregator, settings: Holders) -> Iterator[APIRouter]:
-    """In a thread of its own, so that a silent holder delays no merge."""
+    """Run the coordinator in a thread of its own, so that a silent holder delays no merge."""
     database, clock = aggregator.database, aggregator.clock
     own = LocalHolder(database, "shamir")
     peers = [HttpHolder(peer, "shamir") for peer in settings.peers]
@@ -87,7 +88,7 @@ def coordinating(aggregator: Aggregator, settings: Holders) -> Iterator[APIRoute
 
     @routes.post("/v1/tasks/{task}/cohort", tags=["nodes"], response_class=Response)
     async def confer(task: Name, request: Request, who: Node) -> Response:
-        """A gateway's next move in a secure task. The answer says what is wanted of it."""
+        """Take a gateway's next move in a secure task. The answer says what is wanted of it."""
         move = b"".join([chunk async for chunk in chunks(request, MAX_JSON_BYTES)])
         view = await run_in_threadpool(server.confer, database, who, task, move, clock())
         loop.wake()
@@ -101,6 +102,8 @@ def coordinating(aggregator: Aggregator, settings: Holders) -> Iterator[APIRoute
 
 
 class KeyHolderConfig(NodeConfig):
+    """A key holder's config file."""
+
     name: Name = "key-holder"
     least: int = Field(LEAST_SITES, ge=LEAST_SITES, le=MOST_SITES)
     """The fewest sites whose sum it decrypts, whatever a task says."""

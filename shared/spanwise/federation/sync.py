@@ -13,6 +13,8 @@ MOST_ENCLOSED_BYTES = 500_000
 
 
 class ChildState(Settings):
+    """What a child holds of one task."""
+
     definition: Hash
     models: list[Hash] = Field([], max_length=32)
     bases: list[Hash] = Field([], max_length=8)
@@ -23,6 +25,8 @@ class ChildState(Settings):
 
 
 class Call(Settings):
+    """What a child sends in a sync call: its reports, and what it holds."""
+
     holdings: dict[Name, ChildState] = Field({}, max_length=1000)
     bulletins: str = Field("", max_length=64)
     reports: list[Posted] = Field([], max_length=BATCH)
@@ -35,6 +39,8 @@ class Call(Settings):
 
 
 class Offer(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """What a parent offers a child of one task."""
+
     definition: Definition | None = None
     """Only when the child's differs."""
     standing: TaskHeads
@@ -47,6 +53,8 @@ class Offer(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
 
 
 class Answer(BaseModel):
+    """What a parent sends back in a sync call."""
+
     revision: int
     now: FiniteFloat
     """The parent's clock, by which the child paces itself."""

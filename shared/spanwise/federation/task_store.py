@@ -15,6 +15,14 @@ from spanwise.federation.update import Base, Hash
 from spanwise.node.store.database import Connection, insert_new, upsert
 from spanwise.settings import Settings
 
+_ALL = sa.select(tables.tasks).order_by(tables.tasks.c.name)
+_NAMED = tables.tasks.c.name == sa.bindparam("task")
+_ONE = sa.select(tables.tasks).where(_NAMED)
+_LOCKED = _ONE.with_for_update()
+_SAVE = tables.tasks.update().where(_NAMED)
+_READ = sa.select(revision.c.count)
+_ADVANCE = revision.update().values(count=revision.c.count + 1)
+
 
 class Definition(Settings):
     """A task's settings and, once it has a first model, that model's form."""
@@ -54,11 +62,13 @@ class TaskHeads(BaseModel):
     finished: str | None = None
 
     def versions(self) -> list[Base]:
-        """Oldest first, so that each can be reached from the one before."""
+        """Return the versions, oldest first, so that each can be reached from the one before."""
         return list(dict.fromkeys(filter(None, (self.stable, self.candidate, self.head))))
 
 
 class TaskProgress(TaskHeads):
+    """How far a task has come at this node."""
+
     position: int = 0
     merges: int = 0
     published: int = 0
@@ -80,6 +90,8 @@ class TaskProgress(TaskHeads):
 
 @dataclass
 class TaskState:
+    """A task's definition and progress, as one node has them."""
+
     definition: Definition
     progress: TaskProgress
 
@@ -102,13 +114,6 @@ class TaskState:
         return self.progress.head
 
 
-_ALL = sa.select(tables.tasks).order_by(tables.tasks.c.name)
-_NAMED = tables.tasks.c.name == sa.bindparam("task")
-_ONE = sa.select(tables.tasks).where(_NAMED)
-_LOCKED = _ONE.with_for_update()
-_SAVE = tables.tasks.update().where(_NAMED)
-
-
 def every(db: Connection) -> list[TaskState]:
     return [_state(row) for row in db.execute(_ALL)]
 
@@ -118,7 +123,7 @@ def get(db: Connection, name: str) -> TaskState:
 
 
 def lock(db: Connection, name: str) -> TaskState:
-    """Whoever changes anything of a task holds this lock, so replicas take turns."""
+    """Lock a task and return it. Every change to a task holds this lock, so replicas take turns."""
     return _found(db.execute(_LOCKED, {"task": name}).first(), name)
 
 
@@ -148,10 +153,6 @@ def _state(row: sa.Row) -> TaskState:
 @lru_cache(maxsize=256)
 def _definition(text: str) -> Definition:
     return Definition.model_validate_json(text)
-
-
-_READ = sa.select(revision.c.count)
-_ADVANCE = revision.update().values(count=revision.c.count + 1)
 
 
 def current_revision(db: Connection) -> int:

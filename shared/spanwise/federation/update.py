@@ -15,7 +15,7 @@ Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Base(Settings):
-    """Names a version exactly. `hash` is the SHA-256 of its vector."""
+    """The exact name of a version. `hash` is the SHA-256 of its vector."""
 
     epoch: Count
     publisher: Name
@@ -24,7 +24,7 @@ class Base(Settings):
 
 
 class Update(Encoded):
-    """The header of an update's parcel."""
+    """The header of an update's payload."""
 
     base: Base
     weight: float = Field(gt=0, le=1e15)
@@ -52,7 +52,7 @@ class Update(Encoded):
 
 
 class Receipt(Settings):
-    """Proof that an update is stored. `id` is the SHA-256 of its parcel."""
+    """Proof that an update is stored. `id` is the SHA-256 of its payload."""
 
     id: Hash
     sequence: Count

@@ -10,6 +10,8 @@ from spanwise.settings import LocalPath, Settings
 
 
 class NodeConfig(Settings):
+    """The part of a config file that every service has."""
+
     data_dir: LocalPath = Field(Path("data"), validate_default=True)
     listen: Listen = Listen()
     credentials: tuple[Credential, ...] = ()

@@ -45,6 +45,16 @@ _NOTED = "history/noted"
 _RETIRED = "retired"
 _ORDER = (*TONES, _RETIRED)
 
+Period = Literal["month", "year", "five-years"]
+_NAMES = {"unknown": "not judged"}
+_BARS: dict[Period, tuple[int, int, str]] = {
+    "month": (30, 1, "day"),
+    "year": (52, 7, "week"),
+    "five-years": (65, 28, "four weeks"),
+}
+
+_KINDS = {"structure": "c0", "sensor": "c2", "system": "c5"}
+
 
 def recording(database: Database, clock: Clock) -> Loop:
     def step() -> float:
@@ -74,7 +84,7 @@ def note(db: Connection, now: float) -> None:
 def tone_counts(
     db: Connection, sees: reported.Sees, days: range, structure: str | None = None
 ) -> np.ndarray:
-    """For each of `TONES` and each day, how many structures had that as their worst of the day."""
+    """Count, for each of `TONES` and each day, the structures whose worst of the day it was."""
     query = tones.select().where(tones.c.day < days.stop).order_by(*tones.primary_key)
     rows = db.execute(query if structure is None else query.filter_by(structure=structure))
     counts = np.zeros((len(_ORDER), len(days)), int)  # the last row: retired, or not yet reported
@@ -122,17 +132,6 @@ def _forget(db: Connection, first_day: int) -> None:
     superseded = sa.tuple_(*tones.primary_key).not_in(_last_days(first_day).correlate(None))
     db.execute(tones.delete().where(tones.c.day < first_day, superseded))
     db.execute(scores.delete().where(scores.c.day < first_day))
-
-
-Period = Literal["month", "year", "five-years"]
-
-_NAMES = {"unknown": "not judged"}
-_BARS: dict[Period, tuple[int, int, str]] = {
-    "month": (30, 1, "day"),
-    "year": (52, 7, "week"),
-    "five-years": (65, 28, "four weeks"),
-}
-_KINDS = {"structure": "c0", "sensor": "c2", "system": "c5"}
 
 
 def grades(

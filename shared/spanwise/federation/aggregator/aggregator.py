@@ -40,11 +40,13 @@ _POLL_S = 1.0
 """Another replica's work, and a child falling silent, are noticed within this time."""
 _REST = 8
 """Each arrival wakes the loop, and each look reads every child. After a look that finds nothing
-due, it rests this many times as long, so that looking cannot crowd out the updates."""
+due, it rests this many times as long, so that looking cannot starve the updates."""
 _FREE_LOOK_S = 0.001
 
 
 class Aggregator(ABC):
+    """Takes its children's updates and reports, and merges the updates when they are due."""
+
     def __init__(self, name: str, database: Database, clock: Clock) -> None:
         self.name = name
         self.database = database
@@ -58,24 +60,24 @@ class Aggregator(ABC):
         return _only(self.sync_all([(child, call)]))
 
     def sync_all(self, calls: Sequence[tuple[Account, Call]]) -> list[Answer | SpanwiseError]:
-        """In one commit. A refusal affects no other."""
+        """Answer several sync calls in one commit. A refusal affects no other call."""
         answers: list[Answer | SpanwiseError] = []
-        visits, now = [], self.clock()
+        requests, now = [], self.clock()
         with self.database.read() as db:
             states = task_store.every(db)
             for child, call in calls:
                 try:
-                    visits.append(SyncRequest(db, states, child, call, now))
-                    answers.append(visits[-1].answer)
+                    requests.append(SyncRequest(db, states, child, call, now))
+                    answers.append(requests[-1].answer)
                 except SpanwiseError as refusal:
                     answers.append(refusal)
-        if to_note := [visit for visit in visits if visit.has_news]:
+        if to_note := [request for request in requests if request.has_news]:
             with self.database.write() as db:
-                for visit in sorted(to_note, key=lambda visit: visit.child.name):
-                    visit.note(db)
-                if any(visit.toggled for visit in to_note):
+                for request in sorted(to_note, key=lambda request: request.child.name):
+                    request.note(db)
+                if any(request.toggled for request in to_note):
                     task_store.advance_revision(db)
-        if any(visit.may_move_a_round for visit in visits):
+        if any(request.may_move_a_round for request in requests):
             self.wake()
         return answers
 
@@ -85,8 +87,8 @@ class Aggregator(ABC):
         """Store an update durably. With `update_id`, `payload` is that upload from `offset` on."""
         return _only(self.accept_all([Delivery(child, task, payload, update_id, offset)]))
 
-    def accept_all(self, crowd: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
-        answers = intake.store_deliveries(self.database, crowd, self.clock)
+    def accept_all(self, batch: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
+        answers = intake.store_deliveries(self.database, batch, self.clock)
         self.wake()
         return answers
 
@@ -100,7 +102,7 @@ class Aggregator(ABC):
         self.wake()
 
     def accept_seed(self, delivery: Delivery) -> None:
-        """A first model, which may come in pieces as an update does."""
+        """Take a first model, which may come in pieces as an update does."""
         child, task = delivery.child.name, delivery.task
         try:
             self.seed(task, intake.whole_upload(self.database, delivery)[1], child)
@@ -136,7 +138,7 @@ class Aggregator(ABC):
         return min(due.values(), default=math.inf)
 
     def forget(self, db: Connection, child: str) -> None:
-        """For a revocation: nothing that the child sent counts in a later merge."""
+        """Drop all that a revoked child sent, so that none of it counts in a later merge."""
         for state in task_store.every(db):
             slots.clear(db, task_store.lock(db, state.name), child)
             intake.discard_upload(db, state.name, child)
@@ -202,14 +204,16 @@ def _only(answers: Sequence[T | SpanwiseError]) -> T:
 
 
 class RevisionNotifier:
+    """Wakes the children's long polls when the aggregator's revision advances."""
+
     def __init__(self) -> None:
         self.revision = 0
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._rung = asyncio.Event()
+        self._advanced = asyncio.Event()
         self._closed = False
 
-    def ring(self, revision: int) -> None:
-        """From any thread."""
+    def announce(self, revision: int) -> None:
+        """Tell the waiting polls of a new revision. Any thread may call this."""
         self.revision = revision
         if self._loop:
             with suppress(RuntimeError):  # the server has stopped
@@ -220,24 +224,26 @@ class RevisionNotifier:
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while self.revision <= after and not self._closed:
-                    await self._rung.wait()
+                    await self._advanced.wait()
         return self.revision
 
     def close(self) -> None:
-        """From the server's thread: answer every poll now, so that the server can stop."""
+        """Answer every poll now, so that the server can stop. Call it from the server's thread."""
         self._closed = True
         self._wake()
 
     def _wake(self) -> None:
-        self._rung.set()
-        self._rung = asyncio.Event()
+        self._advanced.set()
+        self._advanced = asyncio.Event()
 
 
 class MergeLoop(Loop):
+    """Runs an aggregator's merges in a thread, and announces each new revision."""
+
     def __init__(self, aggregator: Aggregator, announce: Callable[[], None] = lambda: None) -> None:
         """`announce` is called whenever there is news for the children."""
         super().__init__("merging", self._tick)
-        self.bell = RevisionNotifier()
+        self.notifier = RevisionNotifier()
         self._aggregator = aggregator
         self._announce = announce
         self._rest_until = 0.0
@@ -250,8 +256,8 @@ class MergeLoop(Loop):
         due = self._aggregator.tick()
         with self._aggregator.database.read() as db:
             current = task_store.current_revision(db)
-        if current != self.bell.revision:
-            self.bell.ring(current)
+        if current != self.notifier.revision:
+            self.notifier.announce(current)
             self._announce()
         else:
             rest_s = min(_POLL_S, _REST * (time.thread_time() - started - _FREE_LOOK_S))

@@ -26,7 +26,7 @@ Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 
 
-def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
+def router(aggregator: Aggregator, notifier: RevisionNotifier) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["nodes"])
     # These bodies are limited by the task's own model, as they are read.
     large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * intake.MAX_BYTES + (4 << 20))
@@ -38,7 +38,7 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     async def sync(call: Call, who: Node) -> Response:
         """Hand over reports, and hear of tasks and versions."""
         if call.after is not None:
-            await bell.wait(call.after, _LINGER_S)
+            await notifier.wait(call.after, _LINGER_S)
         answer = await callers.join((who, call))
         return Response(answer.model_dump_json(), media_type="application/json")
 
@@ -47,19 +47,19 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
         request: Request, who: Node, after: int, wait_s: Annotated[float, Query(ge=0, le=300)] = 0
     ) -> dict[str, int]:
         """Wait until the revision passes `after`."""
-        request.app.state.before_stopping.add(bell.close)
-        return {"revision": await bell.wait(after, wait_s)}
+        request.app.state.before_stopping.add(notifier.close)
+        return {"revision": await notifier.wait(after, wait_s)}
 
     @large.post("/updates")
     async def post_update(task: Name, request: Request, who: Node) -> Receipt:
-        """The body is a safetensors file of changes. The receipt means that it is on disk."""
+        """Store an update, given as a safetensors file. The receipt means that it is on disk."""
         return await receiver.receive(request, Delivery(who, task))
 
     @large.put("/updates/{update}")
     async def put_update(
         task: Name, update: Hash, request: Request, reply: Response, who: Node, offset: Offset = 0
     ) -> Receipt:
-        """The resumable form: `update` is its SHA-256, and the body is all from `offset` on."""
+        """Store a resumable update: `update` is its SHA-256, and the body starts at `offset`."""
         receipt = await receiver.receive(request, Delivery(who, task, b"", update, offset))
         work_s = time.monotonic() - request.state.body_ended
         reply.headers["Server-Timing"] = f"store;dur={1e3 * work_s:.0f}"
@@ -69,7 +69,7 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     async def patch_update(
         task: Name, update: Hash, request: Request, who: Node, offset: Offset = 0
     ) -> dict[str, int]:
-        """A piece from `offset` on that is not the last."""
+        """Store a piece from `offset` on that is not the last."""
         return {
             "offset": await receiver.receive_piece(
                 request, Delivery(who, task, b"", update, offset)
@@ -85,8 +85,10 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     async def seed(
         task: Name, request: Request, who: Seeder, sha256: Hash | None = None, offset: Offset = 0
     ) -> dict[str, int]:
-        """The body is the task's first model, as a safetensors file. With its `sha256`, it resumes
-        as an update does."""
+        """Store a task's first safetensors model.
+
+        With its `sha256`, it resumes as an update does.
+        """
         await receiver.receive_seed(request, Delivery(who, task, b"", sha256 or "", offset))
         return {"version": 0}
 
@@ -94,7 +96,7 @@ def router(aggregator: Aggregator, bell: RevisionNotifier) -> APIRouter:
     def download(
         task: Name, part: Part, who: Node, offset: Offset = 0, most: Offset = 2**40
     ) -> Response:
-        """A part that `sync` named: `most` bytes of it from `offset` on. Parts never change."""
+        """Return `most` bytes from `offset` of a part that `sync` named. Parts never change."""
         name = versions.part_blob(task, part)
         with database.read() as db:
             size = blobs.size(db, name)

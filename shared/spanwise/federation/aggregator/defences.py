@@ -130,9 +130,10 @@ def pool_statistics(
 def add_site_noise(
     step: np.ndarray, privacy: Privacy, updates: Sequence[Update], gains: Sequence[float]
 ) -> None:
-    """`step` is Σ gain · update. One draw, as large as any update asks for, covers them all.
+    """Add the noise of site-level privacy to `step`, which is Σ gain · update.
 
-    Each gateway clips, accounts and states its noise itself. A region's update is noised already.
+    One draw, as large as any update asks for, covers them all. Each gateway clips, accounts and
+    states its noise itself. A region's update is noised already.
     """
     if not privacy.trusts_aggregator:
         return
@@ -162,7 +163,7 @@ def judge(
 
 
 def site_weights(updates: Mapping[str, Update], settings: Merge) -> dict[str, dict[str, float]]:
-    """For each child, the weight of each site in its update: `gateway`, or `region/gateway`.
+    """Return the weight of each site (`gateway`, or `region/gateway`) in each child's update.
 
     Regions are opened up, so that a large region is not mistaken for a large site.
     """
@@ -179,7 +180,7 @@ def site_weights(updates: Mapping[str, Update], settings: Merge) -> dict[str, di
 
 
 def populations(updates: Mapping[str, Update], settings: Merge) -> dict[str, float]:
-    """The examples behind each child's statistics, under the same cap for each site."""
+    """Return the examples behind each child's statistics, under the same cap for each site."""
     counts = {child: len(update.sites) or 1 for child, update in updates.items()}
     each = {child: (u.population or u.weight) / counts[child] for child, u in updates.items()}
     most = _heaviest([size for child, size in each.items() for _ in range(counts[child])], settings)
@@ -191,8 +192,11 @@ def fade(age_s: float, settings: Merge) -> float:
 
 
 def typical_length(lengths: Iterable[float], updates: Iterable[Update]) -> float:
-    """The median, by examples: a site with a handful takes one short step, and must not make every
-    other look too long. No third of the children can claim more than the next has."""
+    """Return the median length, weighted by examples.
+
+    A site with a handful takes one short step, and must not make every other look too long. No
+    third of the children can claim more than the next has.
+    """
     pairs = sorted((n, update.weight) for n, update in zip(lengths, updates, strict=True) if n)
     if len(pairs) < 2:
         return pairs[0][0] if pairs else 0.0
@@ -202,13 +206,16 @@ def typical_length(lengths: Iterable[float], updates: Iterable[Update]) -> float
 
 
 def longest_update(typical_peak: float, settings: Merge) -> float:
-    """Measured against each child's longest update so far, and not its latest: sites that have
-    converged send almost nothing, and must not silence one that has found something new."""
+    """Return the length at which updates are clipped.
+
+    It follows each child's longest update so far, and not its latest: sites that have converged
+    send almost nothing, and must not silence one that has found something new.
+    """
     return settings.clip_lengths * typical_peak or math.inf
 
 
 def allowances(updates: Mapping[str, Update]) -> dict[str, float]:
-    """How many times longer each may be for holding more rounds, or more examples than most."""
+    """Return how many times longer each update may be, for its extra rounds or examples."""
     usual = median_low(update.weight for update in updates.values())
     work = {child: max(u.rounds, 1) * max(u.weight / usual, 1) for child, u in updates.items()}
     return {child: min(math.sqrt(done), _MOST_ALLOWANCE) for child, done in work.items()}

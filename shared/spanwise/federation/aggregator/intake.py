@@ -82,12 +82,12 @@ def _blob(task: str, child: str) -> str:
 
 
 def max_bytes(layout: Layout) -> int:
-    """Room for float64, and for the largest header."""
+    """Return the size of the largest update, with room for float64 and the largest header."""
     return 8 * layout.size + payload.MAX_HEADER_BYTES
 
 
 def unpack(sender: Account, update_id: str, payload: payload.Bytes, layout: Layout) -> Arrival:
-    """The work that needs no lock."""
+    """Check and decode an update. This needs no lock."""
     update = read_header(Update, payload)
     if sender.role != "region" and (update.sites or update.shares or update.population):
         raise Forbidden("only a region's update may speak for other sites")
@@ -100,7 +100,7 @@ def unpack(sender: Account, update_id: str, payload: payload.Bytes, layout: Layo
 def store_update(
     db: Connection, state: TaskState, child: str, arrival: Arrival, now: float
 ) -> Receipt:
-    """Needs the task's lock."""
+    """Put an update in its child's slot and return the receipt. It needs the task's lock."""
     if known := slots.receipt(db, state.name, child, arrival.id):
         return known
     if accounts.is_revoked(db, child):  # an upload can outlast the token that began it
@@ -144,7 +144,7 @@ def _base_position(db: Connection, state: TaskState, update: Update) -> int:
 def store_deliveries(
     database: Database, deliveries: Sequence[Delivery], clock: Clock
 ) -> list[Receipt | SpanwiseError]:
-    """In one commit, so that a crowd waits for the disk once. A refusal affects no other."""
+    """Store uploads in one commit, which waits for the disk once. A refusal affects no other."""
     answers: dict[int, Receipt | SpanwiseError] = {}
     arrivals = {}
     for index, delivery in enumerate(deliveries):
@@ -175,7 +175,7 @@ def store_deliveries(
 
 
 def whole_upload(database: Database, delivery: Delivery) -> tuple[TaskState, Bytes, str]:
-    """The task, all of the upload's bytes, and their SHA-256."""
+    """Return the task, all of the upload's bytes, and their SHA-256."""
     child, task, payload, update_id, offset = delivery
     with database.read() as db:
         state = task_store.get(db, task)

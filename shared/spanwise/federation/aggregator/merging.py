@@ -26,6 +26,8 @@ from spanwise.node.store.database import Connection
 
 @dataclass
 class Merged:
+    """The result of one merge, and who contributed to it."""
+
     change: np.ndarray
     """The step of the trained part, followed by the new statistics."""
     trained: bool
@@ -41,7 +43,7 @@ class Merged:
     suspects: dict[str, str] = field(default_factory=dict)
 
     def record(self) -> dict[str, Any]:
-        """What the version says of its making."""
+        """Return what the version says of its making."""
         names = ("contributors", "shares", "metrics", "suspects")
         return {name: getattr(self, name) for name in names}
 
@@ -49,7 +51,7 @@ class Merged:
 def merge(
     db: Connection, state: TaskState, model: np.ndarray, settings: Merge, now: float
 ) -> Merged:
-    """Needs the task's lock, and a fresh slot."""
+    """Merge a task's slots. The caller holds the task's lock, and one slot must be fresh."""
     rows = slots.every(db, state.name)
     everyone = {row.child: _submission(row, settings, now) for row in rows}
     updates = {child: each.update for child, each in everyone.items()}
@@ -193,7 +195,7 @@ def publish_change(
     change: np.ndarray,
     record: dict[str, Any],
 ) -> None:
-    """`model` is the head's vector, and `change` already holds the residual."""
+    """Publish `model`, the head's vector, plus `change`, which already holds the residual."""
     layout, parent = state.layout, state.head
     size = layout.trained
     compression = state.task.compression.within(rounds.least_allowance_bytes(db, state.name), size)

@@ -70,7 +70,7 @@ def all_suspects(db: Connection) -> list[dict[str, Any]]:
 
 
 def held(db: Connection) -> set[str]:
-    """The children in quarantine and, at the cloud, any `region/gateway` that is."""
+    """Return the children in quarantine and, at the cloud, any `region/gateway` that is."""
     return set(state.get(db, _HELD, ()))
 
 
@@ -84,7 +84,7 @@ def refuse(db: Connection, child: str) -> None:
 
 
 def orders(db: Connection, aggregator: str) -> Orders:
-    """Who is in quarantine here, with the reason, the operator and the time."""
+    """Return who is in quarantine here, with the reason, the operator and the time."""
     prefix = "" if aggregator == CLOUD else f"{aggregator}/"
     posted = bulletins.get(db, _BULLETIN) or {}
     return state.get(db, _OWN, {}) | {

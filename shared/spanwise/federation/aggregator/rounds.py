@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from spanwise.federation.aggregator import quarantine, slots
-from spanwise.federation.aggregator.slots import interests
+from spanwise.federation.aggregator.slots import participations
 from spanwise.federation.layout import digest
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
@@ -14,18 +14,19 @@ from spanwise.node.access.accounts import NODE_ROLES, Account, accounts
 from spanwise.node.store.database import Connection, upsert
 
 _CHILDREN = (
-    sa.select(accounts.c.name, accounts.c.role, accounts.c.seen, interests.c.idle)
+    sa.select(accounts.c.name, accounts.c.role, accounts.c.seen, participations.c.idle)
     .outerjoin(
-        interests, (interests.c.child == accounts.c.name) & (interests.c.task == sa.bindparam("of"))
+        participations,
+        (participations.c.child == accounts.c.name) & (participations.c.task == sa.bindparam("of")),
     )
     .where(accounts.c.revoked == sa.false(), sa.or_(*(accounts.c.role == r for r in NODE_ROLES)))
     .order_by(accounts.c.name)
 )
-_INTERESTS = sa.select(interests).where(interests.c.child == sa.bindparam("child"))
-_ALLOWANCE = sa.select(sa.func.min(interests.c.allowance_bytes)).where(
-    interests.c.task == sa.bindparam("of")
+_PARTICIPATIONS = sa.select(participations).where(participations.c.child == sa.bindparam("child"))
+_ALLOWANCE = sa.select(sa.func.min(participations.c.allowance_bytes)).where(
+    participations.c.task == sa.bindparam("of")
 )
-_BASES = sa.select(interests.c.bases).where(interests.c.task == sa.bindparam("of"))
+_BASES = sa.select(participations.c.bases).where(participations.c.task == sa.bindparam("of"))
 _CLOCK_SLACK_S = 60.0
 
 
@@ -41,6 +42,8 @@ class Participation:
 
 @dataclass(frozen=True)
 class Round:
+    """The children that a task's next merge waits for, and its deadline."""
+
     settings: Merge
     arrived: list[str]
     awaited: list[str]
@@ -110,28 +113,32 @@ def has_trainers(db: Connection, state: TaskState, now: float) -> bool:
 def participation_of(db: Connection, child: str) -> dict[str, Participation]:
     return {
         row.task: Participation(row.idle, frozenset(row.bases.split()), row.allowance_bytes)
-        for row in db.execute(_INTERESTS, {"child": child})
+        for row in db.execute(_PARTICIPATIONS, {"child": child})
     }
 
 
-def note_participation(db: Connection, task: str, child: str, interest: Participation) -> None:
-    row = vars(interest) | {"task": task, "child": child, "bases": " ".join(interest.bases)}
-    upsert(db, interests, row)
+def note_participation(db: Connection, task: str, child: str, participation: Participation) -> None:
+    row = vars(participation) | {
+        "task": task,
+        "child": child,
+        "bases": " ".join(participation.bases),
+    }
+    upsert(db, participations, row)
 
 
 def least_allowance_bytes(db: Connection, task: str) -> float | None:
-    """Every child takes the same step to a version, so the worst link sets its size."""
+    """Return the worst link's allowance, since every child takes the same step to a version."""
     return db.scalar(_ALLOWANCE, {"of": task})
 
 
 def forget(db: Connection, child: str) -> None:
-    """Waits for any call of the child's that is being stored."""
+    """Forget a child's part in tasks, after any call of its that is being stored."""
     db.execute(sa.select(accounts.c.name).where(accounts.c.name == child).with_for_update())
-    db.execute(interests.delete().where(interests.c.child == child))
+    db.execute(participations.delete().where(participations.c.child == child))
 
 
 def bases_in_use(db: Connection, task: str) -> set[str]:
-    """However long a child stays away, what it trains on is kept."""
+    """Return the hashes of the versions that children train on, however long they stay away."""
     served = " ".join(db.scalars(_BASES, {"of": task}))
     return set(served.split()) | slots.bases(db, task)
 

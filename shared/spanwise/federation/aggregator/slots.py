@@ -40,7 +40,7 @@ receipts = sa.Table(
     sa.Index("receipts_age", "task", "merge"),
 )
 
-interests = sa.Table(
+participations = sa.Table(
     "interests",
     metadata,
     sa.Column("task", sa.Text, primary_key=True),
@@ -84,6 +84,8 @@ _EXPIRE = receipts.delete().where(
 
 @dataclass(frozen=True)
 class Arrival:
+    """An update that has been checked and decoded, and is ready for its slot."""
+
     id: str
     update: Update
     vector: np.ndarray
@@ -95,7 +97,7 @@ def blob(task: str, child: str) -> str:
 
 
 def every(db: Connection, task: str) -> list[sa.Row]:
-    """In order of name: float sums must not depend on who came first."""
+    """Return the task's slots, sorted by child so that sums are reproducible."""
     return list(db.execute(_ALL, {"of": task}))
 
 

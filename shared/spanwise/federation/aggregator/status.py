@@ -22,7 +22,7 @@ _NAMING_SITES: Any = {"merge": {"priorities"}, "cloud_merge": True, "structures"
 def task_summary(
     db: Connection, aggregator: Aggregator, state: TaskState, who: Account | None = None
 ) -> dict[str, Any]:
-    """A node, or a user who is confined to an owner, is not told the names of other sites."""
+    """Summarise a task. A node, or a user confined to an owner, is not told other sites' names."""
     progress = state.progress
     confined = who is not None and (who.owner is not None or who.role in NODE_ROLES)
     named = {"latest": progress.head, "stable": progress.stable, "candidate": progress.candidate}
@@ -39,7 +39,7 @@ def task_summary(
 
 
 def resolve_version(db: Connection, state: TaskState, which: str) -> Base:
-    """`which` is a number, `latest` or `stable`."""
+    """Find the version that `which` names: a number, `latest` or `stable`."""
     if which in ("latest", "stable"):
         version = state.progress.head if which == "latest" else state.progress.stable
         if version is None:
@@ -63,7 +63,7 @@ def version_history(
     before: int | None = None,
     who: Account | None = None,
 ) -> list[dict[str, Any]]:
-    """The newest `limit` versions below `before`, oldest first."""
+    """Return the newest `limit` versions below `before`, oldest first."""
     stable, table = task_store.get(db, name).progress.stable, tables.versions
     query = sa.select(table).where(table.c.task == name, table.c.publisher == publisher)
     if before is not None:
@@ -116,6 +116,8 @@ def node_status(aggregator: Aggregator, who: Account | None = None) -> dict[str,
 
 
 class AggregatorCollector(Collector):
+    """Gives Prometheus an aggregator's figures."""
+
     def __init__(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
 

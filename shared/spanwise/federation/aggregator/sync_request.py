@@ -19,7 +19,11 @@ def has_returned(child: Account, now: float) -> bool:
 
 
 class SyncRequest:
-    """Making one only reads. If it `has_news`, the answer must wait for `note` to be committed."""
+    """One sync call from a child.
+
+    Constructing it writes nothing to the database. If it `has_news`, the answer must wait for
+    `note` to be committed.
+    """
 
     def __init__(
         self, db: Connection, states: list[TaskState], child: Account, call: Call, now: float
@@ -37,7 +41,7 @@ class SyncRequest:
             bulletins=None if call.bulletins == bulletins.fingerprint(db) else bulletins.every(db),
         )
         known = rounds.participation_of(db, child.name)
-        told = {state.name: self._interest(state) for state in self._states}
+        told = {state.name: self._participation(state) for state in self._states}
         self._changed = {task: new for task, new in told.items() if new != known.get(task)}
         self.toggled = any(
             new.idle != known.get(t, Participation()).idle for t, new in told.items()
@@ -56,19 +60,17 @@ class SyncRequest:
         child, now = self.child, self._now
         accounts.mark_seen(db, child.name, now)
         reports.receive(db, child.name, self._call.reports, now)
-        for task, interest in self._changed.items():
-            rounds.note_participation(db, task, child.name, interest)
+        for task, participation in self._changed.items():
+            rounds.note_participation(db, task, child.name, participation)
         if self.toggled or has_returned(child, now):  # either changes who a round waits for
             for state in self._states:
                 self.answer.offers[state.name].invited = rounds.is_invited(db, state, child, now)
 
     def _offer(self, db: Connection, state: TaskState) -> Offer:
-        holding = self._call.holdings.get(state.name)
-        standing = TaskHeads(
-            **{key: getattr(state.progress, key) for key in TaskHeads.model_fields}
-        )
-        held, routes = set(holding.models if holding else ()), {}
-        for version in standing.versions():
+        child_state = self._call.holdings.get(state.name)
+        heads = TaskHeads(**{key: getattr(state.progress, key) for key in TaskHeads.model_fields})
+        held, routes = set(child_state.models if child_state else ()), {}
+        for version in heads.versions():
             if version.hash not in held:
                 routes[version.hash] = versions.route(db, state, held, version.hash)
                 held.add(version.hash)
@@ -78,19 +80,21 @@ class SyncRequest:
                 enclosed[part] = blobs.read(db, versions.part_blob(state.name, part))
                 self._room_bytes -= size
         slot = slots.find(db, state.name, self.child.name)
-        knows_definition = holding and holding.definition == state.definition.hash
+        knows_definition = child_state and child_state.definition == state.definition.hash
         return Offer(
             definition=None if knows_definition else state.definition,
-            standing=standing,
+            standing=heads,
             routes=routes,
             enclosed=enclosed,
             invited=rounds.is_invited(db, state, self.child, self._now),
             slot=slots.receipt_of(slot) if slot else None,
         )
 
-    def _interest(self, state: TaskState) -> Participation:
-        holding = self._call.holdings.get(state.name)
+    def _participation(self, state: TaskState) -> Participation:
+        child_state = self._call.holdings.get(state.name)
         served = frozenset([state.progress.head.hash] if state.progress.head else [])
-        if holding is None:
+        if child_state is None:
             return Participation(bases=served)
-        return Participation(holding.idle, served.union(holding.bases), holding.allowance_bytes)
+        return Participation(
+            child_state.idle, served.union(child_state.bases), child_state.allowance_bytes
+        )

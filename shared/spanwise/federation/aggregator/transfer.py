@@ -30,9 +30,18 @@ Reply = TypeVar("Reply")
 
 _MOST = 64
 
+Piece = tuple[str, int, int]
+_SHARED_BYTES = 8 << 20
+_SMALLEST_BYTES, _LARGEST_BYTES = 1 << 18, 1 << 21
+_IN_MEMORY_BYTES = 1 << 20
+_SAVE_EVERY_S = 5.0
+
 
 class GroupCommit(Generic[Question, Reply]):
-    """`serve` runs in a thread, and gives a reply or a refusal for each question."""
+    """Serves concurrent requests in batches, so that they share one transaction.
+
+    `serve` runs in a thread, and gives a reply or a refusal for each question.
+    """
 
     def __init__(self, serve: Callable[[Sequence[Question]], Sequence[Reply | Exception]]) -> None:
         self._serve = serve
@@ -47,9 +56,9 @@ class GroupCommit(Generic[Question, Reply]):
         return await asyncio.shield(reply)
 
     async def _serve_all(self) -> None:
-        while crowd := self._waiting[:_MOST]:
-            del self._waiting[: len(crowd)]
-            questions, futures = zip(*crowd, strict=True)
+        while batch := self._waiting[:_MOST]:
+            del self._waiting[: len(batch)]
+            questions, futures = zip(*batch, strict=True)
             replies = await asyncio.to_thread(self._replies, questions)
             for future, reply in zip(futures, replies, strict=True):
                 if isinstance(reply, Exception):
@@ -67,13 +76,9 @@ class GroupCommit(Generic[Question, Reply]):
         return [reply for question in questions for reply in self._replies([question])]
 
 
-Piece = tuple[str, int, int]
-
-_SHARED_BYTES = 8 << 20
-_SMALLEST_BYTES, _LARGEST_BYTES = 1 << 18, 1 << 21
-
-
 class Downloads:
+    """Reads blobs in pieces, for all the downloads that are running."""
+
     def __init__(self, database: Database) -> None:
         self._is_sqlite = database.is_sqlite
         self._readers: GroupCommit[Piece, bytes] = GroupCommit(partial(_read_pieces, database))
@@ -81,7 +86,7 @@ class Downloads:
 
     @property
     def piece_bytes(self) -> int:
-        """Each download holds one piece, and larger ones are faster."""
+        """The size of the one piece that each download holds in memory. Larger is faster."""
         if not self._is_sqlite:  # a piece of a Postgres row costs the whole row
             return blobs.CHUNK_BYTES
         return min(max(_SHARED_BYTES // max(self._running, 1), _SMALLEST_BYTES), _LARGEST_BYTES)
@@ -109,12 +114,8 @@ def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[bytes | Ex
     return read
 
 
-_IN_MEMORY_BYTES = 1 << 20
-_SAVE_EVERY_S = 5.0
-
-
 async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
-    """The body, refused as soon as it is known to pass `limit`."""
+    """Yield the request's body, and refuse it as soon as it is known to pass `limit`."""
     too_large = TooLarge(f"the body is too large: {limit} bytes is the most that fits")
     if _declared_bytes(request) > limit:
         raise too_large
@@ -130,6 +131,8 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
 
 
 class Receiver:
+    """Reads uploads from requests, and keeps what arrives of those that can resume."""
+
     def __init__(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
         self._layouts: dict[str, Layout] = {}
@@ -141,7 +144,7 @@ class Receiver:
         layout = await self._layout(request, upload)
         async with self._spooled(request, upload, intake.max_bytes(layout)) as (upload, spool):
             request.state.body_ended = time.monotonic()
-            # A crowd is decoded all at once, and a small payload may hold a large model's update.
+            # A batch is decoded all at once, and a small payload may hold a large model's update.
             if max(upload.offset + spool.tell(), 4 * layout.size) <= _IN_MEMORY_BYTES:
                 return await self._small.join(upload._replace(payload=_drain(spool)))
             accept = partial(self._aggregator.accept, upload.child, upload.task)
@@ -151,7 +154,7 @@ class Receiver:
                 )
 
     async def receive_piece(self, request: Request, upload: Delivery) -> int:
-        """Returns how much of the upload is now held."""
+        """Store a piece of an upload, and return how much of the upload is now held."""
         limit = intake.max_bytes(await self._layout(request, upload))
         async with self._spooled(request, upload, limit) as (upload, spool):
             return (await run_in_threadpool(self._save, upload, spool)).offset

@@ -28,8 +28,14 @@ Cache = Callable[[str, Callable[[], bytes]], bytes]
 
 _KEEP_FILES = 8
 
+SiteName = Annotated[
+    str, fastapi.Path(max_length=401, description="A child's name, or `region/gateway`.")
+]
+
 
 class ModelFiles:
+    """Builds the files of the versions that users download."""
+
     def __init__(self, database: Database, shared: Cache = lambda _, make: make()) -> None:
         self._database = database
         self._shared = shared
@@ -43,7 +49,7 @@ class ModelFiles:
         self._lock = threading.Lock()
 
     def get(self, task: str, which: str) -> tuple[Base, Path]:
-        """The file's name is its SHA-256."""
+        """Return a version's file, whose name is its SHA-256."""
         with self._lock, self._database.read() as db:
             state = task_store.get(db, task)
             version = status.resolve_version(db, state, which)
@@ -70,7 +76,7 @@ def router(aggregator: Aggregator, files: ModelFiles) -> APIRouter:
 
     @routes.get("/status")
     def get_status(who: Viewer) -> dict[str, Any]:
-        """Every task with what it is waiting for, and every node below."""
+        """Return every task with what it is waiting for, and every node below."""
         return node_status(aggregator, who)
 
     @routes.get("/tasks")
@@ -90,14 +96,14 @@ def router(aggregator: Aggregator, files: ModelFiles) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
         before: Annotated[int | None, Query(ge=0, le=2**53)] = None,
     ) -> dict[str, Any]:
-        """The newest `limit` versions numbered below `before`, oldest first."""
+        """List the newest `limit` versions numbered below `before`, oldest first."""
         with database.read() as db:
             return {"versions": version_history(db, task, aggregator.name, limit, before, who)}
 
     @routes.head("/tasks/{task}/models/{which}", include_in_schema=False)
     @routes.get("/tasks/{task}/models/{which}", response_class=Response)
     def get_model(task: Name, which: str, request: Request, who: Anyone) -> Response:
-        """`which` is a number, `latest` or `stable`. The ETag is the file's SHA-256."""
+        """Download a version: a number, `latest` or `stable`. The ETag is the file's SHA-256."""
         version, path = files.get(task, which)
         headers = {"ETag": f'"{path.name}"', "Spanwise-Version": str(version.number)}
         if headers["ETag"] in request.headers.get("if-none-match", ""):
@@ -108,12 +114,9 @@ def router(aggregator: Aggregator, files: ModelFiles) -> APIRouter:
     return routes
 
 
-SiteName = Annotated[
-    str, fastapi.Path(max_length=401, description="A child's name, or `region/gateway`.")
-]
-
-
 class QuarantineOrder(Settings):
+    """The body of a request to put a site in quarantine."""
+
     reason: Text = "no reason given"
 
 
@@ -123,14 +126,14 @@ def quarantine_router(aggregator: Aggregator) -> APIRouter:
 
     @routes.get("/suspects")
     def list_suspects(who: Reader) -> dict[str, Any]:
-        """Sites whose recent updates looked wrong, and those in quarantine."""
+        """List sites whose recent updates looked wrong, and those in quarantine."""
         with database.read() as db:
             orders = quarantine.orders(db, aggregator.name)
             return {"suspects": quarantine.all_suspects(db), "quarantine": orders}
 
     @routes.put("/quarantine/{site:path}")
     def impose(site: SiteName, who: Admin, order: QuarantineOrder | None = None) -> dict[str, str]:
-        """From now on its updates and votes do not count. Versions already made keep them."""
+        """Stop a site's updates and votes from counting. Versions already made keep them."""
         reason = (order or QuarantineOrder()).reason
         with database.write() as db:
             quarantine.impose(db, aggregator.name, site, reason, who.name, aggregator.clock())

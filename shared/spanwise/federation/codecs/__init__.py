@@ -15,6 +15,8 @@ from spanwise.federation.layout import Layout, Tensors
 
 
 class Codec(NamedTuple):
+    """A codec's two functions, and whether it keeps every value."""
+
     encode: Callable[[np.ndarray, Layout, CodecSettings], Tensors]
     decode: Callable[[Tensors, Layout], np.ndarray]
     faithful: bool = False

@@ -43,7 +43,7 @@ def quantise(values: np.ndarray, bits: int) -> Tensors:
 
 
 def restore(arrays: Tensors, count: int) -> np.ndarray:
-    """One float32 product for each value, which IEEE 754 makes the same on every machine."""
+    """Undo `quantise` with one float32 product a value, which is the same on every machine."""
     levels = np.frombuffer(unpack(arrays["levels"], count), np.int8)
     blocks, scales = _blocks(levels), arrays["scales"]
     if len(levels) != count or (scales.dtype, scales.shape) != (np.float32, (len(blocks),)):
@@ -57,7 +57,7 @@ def _blocks(values: np.ndarray) -> np.ndarray:
 
 
 def pack(values: np.ndarray) -> np.ndarray:
-    """`values` has one byte an element."""
+    """Compress an array that has one byte an element."""
     # Chance repeats cost more than they save, so only long ones are looked for.
     parameters = zstandard.ZstdCompressionParameters.from_level(1, min_match=7)
     frame = zstandard.ZstdCompressor(compression_params=parameters).compress(values.tobytes())
@@ -65,7 +65,7 @@ def pack(values: np.ndarray) -> np.ndarray:
 
 
 def unpack(frame: np.ndarray, most_bytes: int) -> bytes:
-    """Stops at `most_bytes`, whatever the frame says of its own size."""
+    """Decompress a frame. Stop at `most_bytes`, whatever the frame says of its own size."""
     decompressor = zstandard.ZstdDecompressor(max_window_size=_MOST_WINDOW_BYTES)
     try:
         data = decompressor.stream_reader(frame.tobytes()).read(most_bytes + 1)

@@ -21,7 +21,7 @@ def encode(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tenso
 
 
 def encode_at(vector: np.ndarray, layout: Layout, rank: int, bits: int, most_rest: int) -> Tensors:
-    """Of the values outside the factorised tensors, the largest `most_rest` are sent."""
+    """Factorise the large tensors, and send the largest `most_rest` of the other values."""
     random = np.random.default_rng(0)
     levels, scales, others = [np.empty((0, rank), np.int8)], [], [vector[:0]]
     for span, rows in _matrices(layout, rank):

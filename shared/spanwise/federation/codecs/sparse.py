@@ -19,7 +19,10 @@ def top_k(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensor
 
 
 def threshold(vector: np.ndarray, layout: Layout, settings: CodecSettings) -> Tensors:
-    """The threshold is in root mean squares, so that it suits any model and learning rate."""
+    """Send the values above a threshold.
+
+    It is in root mean squares, so that it suits any model and learning rate.
+    """
     least = settings.threshold * float(np.linalg.norm(vector)) / math.sqrt(len(vector))
     return encode(vector, _at_least(vector, least), settings.bits)
 
@@ -45,7 +48,7 @@ def restore(arrays: Tensors, size: int) -> np.ndarray:
 
 
 def largest(vector: np.ndarray, count: int) -> np.ndarray:
-    """The places of the `count` largest magnitudes, in order, zeros left out.
+    """Return the places of the `count` largest magnitudes, in order, zeros left out.
 
     A sample gives a floor that a few more than `count` pass, so only those are partitioned.
     """

@@ -40,8 +40,11 @@ def merge_several(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettin
 
 
 def squared_distances(readers: Sequence[Reader], size: int) -> np.ndarray:
-    """From a Gram matrix. Each block is centred first, or float32 would lose the small distances
-    between like updates; and on its row of middling length, which no minority can make huge."""
+    """Return the squared distance between each pair, from a Gram matrix.
+
+    Each block is centred first, or float32 would lose the small distances between like updates; and
+    on its row of middling length, which no minority can make huge.
+    """
     count = len(readers)
     block = min(size, robust.block_size(count, _IN_CACHE))
 

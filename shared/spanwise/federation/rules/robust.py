@@ -19,7 +19,7 @@ _FAR = 3.0
 
 
 def block_size(rows: int, in_cache: int) -> int:
-    """So that `rows` of this length hold `in_cache` values in all."""
+    """Return the length at which `rows` blocks hold `in_cache` values in all."""
     return max(_SHORTEST_BLOCK, in_cache // rows // 64 * 64)
 
 

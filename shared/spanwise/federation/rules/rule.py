@@ -55,6 +55,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class MergeOutcome:
+    """What a rule returns: the model's step, and what it made of each slot."""
+
     step: np.ndarray
     influence: Sequence[float]
     """How much each slot counted, on any scale."""
@@ -64,6 +66,8 @@ class MergeOutcome:
 
 @dataclass(frozen=True)
 class Rule:
+    """A merge function, with the defaults that suit it."""
+
     merge: Callable[[Sequence[Slot], np.ndarray, RuleSettings], MergeOutcome]
     keeps_slots: bool = False
     """Whether it reads every slot, or consumes the fresh ones."""
@@ -77,13 +81,13 @@ class Rule:
 
 
 def windows(size: int) -> Iterator[tuple[int, int]]:
-    """Rules work a window at a time, so that memory does not grow with the fleet."""
+    """Yield the bounds of each window, so that a rule's memory does not grow with the fleet."""
     for start in range(0, size, WINDOW):
         yield start, min(start + WINDOW, size)
 
 
 def in_threads(work: Callable[[int, int], T], size: int) -> list[T]:
-    """The result for each window, in their order, so that it is the same on any number of cores."""
+    """Return `work`'s result for each window, in order, the same on any number of cores."""
     if size <= WINDOW:
         return [work(0, size)]
     with ThreadPoolExecutor(THREADS) as pool:
@@ -93,7 +97,7 @@ def in_threads(work: Callable[[int, int], T], size: int) -> list[T]:
 def combine(
     slots: Sequence[Slot], model: np.ndarray, gains: Sequence[float], pulls: Sequence[float]
 ) -> MergeOutcome:
-    """Σ gainᵢ · (Δᵢ + pullᵢ · (baseᵢ − model)), in the order given."""
+    """Return Σ gainᵢ · (Δᵢ + pullᵢ · (baseᵢ − model)), in the order given."""
     amounts = [gain * pull for gain, pull in zip(gains, pulls, strict=True)]
     step = towards_bases(slots, model, amounts)
     is_zero = not any(slot.base and amount for slot, amount in zip(slots, amounts, strict=True))
@@ -112,7 +116,7 @@ def combine(
 
 
 def towards_bases(slots: Sequence[Slot], model: np.ndarray, amounts: Sequence[float]) -> np.ndarray:
-    """Σ amountᵢ · (baseᵢ − model), reading each base once."""
+    """Return Σ amountᵢ · (baseᵢ − model), reading each base once."""
     by_base: dict[Reader, float] = defaultdict(float)
     for slot, amount in zip(slots, amounts, strict=True):
         if slot.base is not None and amount:

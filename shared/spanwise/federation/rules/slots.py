@@ -1,7 +1,7 @@
 """The slot rule: w ← w + η · Σ pᵢ · (Δᵢ + λᵢ · (bᵢ − w)).
 
 Every child's latest update counts in every merge, so what a rarely connected site learned is not
-washed out between its visits. η is the weight that is fresh: without it, a quorum of one diverges
+washed out between its updates. η is the weight that is fresh: without it, a quorum of one diverges
 as the fleet grows. λ corrects an update by how far the model has moved since its base. It is 1 for
 an update that holds many rounds, which would overshoot if it were replayed as it is.
 

@@ -17,13 +17,16 @@ _IN_CACHE = 200_000
 _SAMPLED = 1 << 16
 """About this many coordinates, from all over the model, show who is far from the rest."""
 
+_MOST_FOR_NETWORK = 64
+"""Above this, its n·log²n comparisons cost more than NumPy's sort."""
+
 
 def least(settings: RuleSettings) -> int:
     return 2 * (settings.attackers or 0) + 1
 
 
 def merge(slots: Sequence[Slot], model: np.ndarray, settings: RuleSettings) -> MergeOutcome:
-    """By default a third is trimmed from each end: trimming all that can be is the median."""
+    """Merge by the trimmed mean. By default a third is trimmed from each end."""
     count = len(slots)
     trim = count // 3 if settings.attackers is None else min(settings.attackers, (count - 1) // 2)
     return trimmed(slots, model, settings, trim)
@@ -42,7 +45,7 @@ def trimmed(
 
 
 def of(readers: Sequence[Reader], size: int, trim: int) -> tuple[np.ndarray, np.ndarray]:
-    """The trimmed mean of some vectors, and a measure of each one's distance from it."""
+    """Return the trimmed mean of some vectors, and a measure of each one's distance from it."""
     count, mean = len(readers), np.empty(size, np.float32)
     block = robust.block_size(count + 1, _IN_CACHE)
     spare = np.empty((count + 1, min(size, block)), np.float32)
@@ -54,10 +57,6 @@ def of(readers: Sequence[Reader], size: int, trim: int) -> tuple[np.ndarray, np.
         apart = np.array([row[:some] for row in rows], np.float64) - part[:some]
         squares += np.einsum("ij,ij->i", apart, apart)
     return mean, np.sqrt(squares)
-
-
-_MOST_FOR_NETWORK = 64
-"""Above this, its n·log²n comparisons cost more than NumPy's sort."""
 
 
 def middle(rows: Sequence[np.ndarray], trim: int, out: np.ndarray, spare: np.ndarray) -> None:

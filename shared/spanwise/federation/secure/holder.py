@@ -17,7 +17,7 @@ from spanwise.settings import Settings
 
 
 class LocalHolder:
-    """Its keys are made on first use, and stay in its database."""
+    """A key holder in this process. Its keys are made on first use, and stay in its database."""
 
     def __init__(self, database: Database, scheme: str, least: int = LEAST_SITES) -> None:
         self.scheme = scheme
@@ -29,7 +29,10 @@ class LocalHolder:
         return self._pair()[1]
 
     def open(self, request: Opening, parts: Sequence[bytes]) -> bytes:
-        """Only for one list of survivors in each cohort, or two sums could be subtracted."""
+        """Return this holder's part of a sum.
+
+        It answers for only one list of survivors in each cohort, or two sums could be subtracted.
+        """
         survivors = sorted(request.survivors)
         if not self._least <= len(set(survivors)) == len(survivors):
             raise Forbidden(f"this holder opens only sums of {self._least} or more different sites")
@@ -53,6 +56,8 @@ class LocalHolder:
 
 
 class Holders(Settings):
+    """The key holders that an aggregator calls for one scheme."""
+
     peers: tuple[Address, ...] = Field((), max_length=MOST_SERVERS - 1)
     """The other aggregators that hold Shamir shares."""
     key_holder: Address | None = None

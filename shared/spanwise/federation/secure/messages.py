@@ -22,6 +22,8 @@ Names = Annotated[list[Name], Field(max_length=MOST_SITES)]
 
 
 class SecureMessage(Settings):
+    """The base of every message in secure aggregation."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -40,7 +42,7 @@ class Entry(SecureMessage):
 
 
 class Move(SecureMessage):
-    """From a member. With only a ticket, it asks where things stand."""
+    """A member's message to its aggregator. With only a ticket, it asks where things stand."""
 
     ticket: Token
     join: Entry | None = None
@@ -82,7 +84,7 @@ class CohortView(SecureMessage):
 
 
 class Opening(SecureMessage):
-    """Asks a holder for its part in opening one piece of a cohort's sum."""
+    """A message that asks a holder for its part in opening one piece of a cohort's sum."""
 
     cohort: Token
     survivors: Names

@@ -18,6 +18,11 @@ SEAL_BYTES = 48
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
+_BLOCK = 1 << 16
+"""Values masked at a time: few enough to stay in the processor's cache."""
+_ZEROS = memoryview(bytes(4 * _BLOCK))
+_AES_BYTES = 16
+
 
 def derive(secret: bytes, purpose: str) -> bytes:
     return HKDF(hashes.SHA256(), BYTES, None, f"spanwise/{purpose}".encode()).derive(secret)
@@ -40,7 +45,7 @@ def check(key: bytes) -> None:
 
 
 def seal(recipient: bytes, text: bytes, context: str) -> bytes:
-    """It opens only with the recipient's secret, and in the same context."""
+    """Encrypt a message, which opens only with the recipient's secret and in the same context."""
     return _SUITE.encrypt(text, X25519PublicKey.from_public_bytes(recipient), context.encode())
 
 
@@ -49,12 +54,6 @@ def unseal(secret: bytes, sealed: bytes, context: str) -> bytes:
         return _SUITE.decrypt(sealed, X25519PrivateKey.from_private_bytes(secret), context.encode())
     except (InvalidTag, ValueError):
         raise BadInput(f"what was sealed as {context} does not open with this key") from None
-
-
-_BLOCK = 1 << 16
-"""Values masked at a time: few enough to stay in the processor's cache."""
-_ZEROS = memoryview(bytes(4 * _BLOCK))
-_AES_BYTES = 16
 
 
 class Mask:
@@ -69,7 +68,7 @@ class Mask:
         self._buffer = bytearray(4 * _BLOCK + _AES_BYTES)
 
     def apply(self, integers: np.ndarray, start: int) -> np.ndarray:
-        """In place. `start`, a multiple of 4, is where these integers lie in the whole vector."""
+        """Mask integers in place. `start`, a multiple of 4, is their place in the whole vector."""
         for stream, _ in self._streams:
             stream.reset_nonce((4 * start // _AES_BYTES).to_bytes(_AES_BYTES))
         drawn = np.frombuffer(self._buffer, "<i4")

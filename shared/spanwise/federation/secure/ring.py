@@ -18,7 +18,7 @@ LEAST_PEAK, MOST_PEAK = 2.0**-60, 2.0**70
 
 
 def spans(layout: Layout) -> list[slice]:
-    """What is scaled as one: all that is trained, then each statistic."""
+    """Return the spans that are scaled as one: all that is trained, then each statistic."""
     statistics = [span for name, span in layout.spans.items() if name.startswith(STATISTICS)]
     return [slice(0, layout.trained), *statistics]
 
@@ -28,7 +28,7 @@ def pieces(size: int, window: int) -> list[slice]:
 
 
 def coarse(value: float, steps_an_octave: int = 1) -> float:
-    """Rounded up, so that little is given away."""
+    """Round up coarsely, so that little is given away."""
     steps = math.ceil(steps_an_octave * math.log2(max(value, LEAST_PEAK)))
     return 2.0 ** (steps / steps_an_octave)
 
@@ -38,7 +38,7 @@ def peak(values: np.ndarray) -> float:
 
 
 def unit(factors: Sequence[float], peaks: Sequence[float]) -> float:
-    """What 1 stands for in Σ factor · value. A member's scale is its factor over this."""
+    """Return what 1 stands for in Σ factor · value. A member's scale is its factor over this."""
     return float(np.dot(factors, peaks)) / ROOM
 
 
@@ -48,7 +48,7 @@ def check_headroom(scales: Sequence[float], peaks: Sequence[float]) -> None:
 
 
 def check_sum(total: np.ndarray) -> None:
-    """Half of the ring is out of any sum's reach, so values that were damaged unseen show."""
+    """Refuse a sum in the half of the ring that no sum can reach, which shows unseen damage."""
     if total.max() > _ROOM_AFTER_ROUNDING or total.min() < -_ROOM_AFTER_ROUNDING:
         raise BadInput("the sum is beyond what the members' peaks allow")
 
@@ -56,7 +56,7 @@ def check_sum(total: np.ndarray) -> None:
 def quantise(
     values: np.ndarray, piece: slice, layout: Layout, scales: Sequence[float]
 ) -> np.ndarray:
-    """`values` are that piece of the vector."""
+    """Turn `values`, which are that piece of the vector, into integers of the ring."""
     scaled = np.empty(len(values), "<f4")
     for span, scale in zip(spans(layout), scales, strict=True):
         part = slice(max(span.start - piece.start, 0), max(span.stop - piece.start, 0))

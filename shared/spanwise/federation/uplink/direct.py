@@ -16,7 +16,7 @@ from spanwise.node.store import blobs
 
 
 class DirectParent:
-    """Enrols `name` at `aggregator`. While `up` is false, every call fails."""
+    """A parent in this process, at which `name` is enrolled. Calls fail unless it is `up`."""
 
     def __init__(self, aggregator: Aggregator, name: str, role: accounts.Role) -> None:
         self.aggregator = aggregator

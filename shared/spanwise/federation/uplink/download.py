@@ -19,8 +19,10 @@ SAVE_EVERY_S = 5.0
 
 
 def interrupted(db: Connection, task: str) -> Offer | None:
-    """The offer whose download was cut. It is finished before a newer one is begun, or a slow
-    link would chase the head for ever."""
+    """Return the offer whose download was cut.
+
+    It is finished before a newer one is begun, or a slow link would chase the head for ever.
+    """
     stored = state.get(db, _offer_key(task))
     return Offer(**stored) if stored else None
 
@@ -32,7 +34,7 @@ def forget_interrupted(db: Connection, task: str) -> None:
 
 
 class Downloader:
-    """For one offer."""
+    """Downloads the versions of one offer."""
 
     def __init__(
         self, database: Database, parent: Parent, pace: Pace, task: TaskState, offer: Offer

@@ -1,4 +1,4 @@
-"""Keeps a child's tasks, and their standing, in step with its parent's."""
+"""Keeps a child's tasks, and their heads, in step with its parent's."""
 
 from collections.abc import Callable
 
@@ -48,7 +48,7 @@ def _is_another(ours: Definition, theirs: Definition) -> bool:
 
 
 def closed(call: Call, answer: Answer) -> set[str]:
-    """The tasks of which the parent can take no update now."""
+    """Return the tasks of which the parent can take no update now."""
     return (call.holdings.keys() - answer.offers.keys()) | {
         name
         for name, offer in answer.offers.items()
@@ -58,21 +58,21 @@ def closed(call: Call, answer: Answer) -> set[str]:
 
 
 def adopt(db: Connection, state: TaskState, offer: Offer, adopted: Adopted) -> None:
-    """Take the standing of an offer whose versions are stored."""
-    progress, standing = state.progress, offer.standing
-    before, moved = progress.head, standing.head != progress.anchor
+    """Take the heads of an offer whose versions are stored."""
+    progress, heads = state.progress, offer.standing
+    before, moved = progress.head, heads.head != progress.anchor
     box = Outbox(db, state)
     if box.answered(offer.slot):
         box.settle()
     for name, value in news(progress, offer).items():
         setattr(progress, name, value)
-    if moved and standing.head:
-        progress.head, progress.rounds = standing.head, standing.rounds
+    if moved and heads.head:
+        progress.head, progress.rounds = heads.head, heads.rounds
         progress.position += 1
-        if before and before.epoch != standing.head.epoch:
+        if before and before.epoch != heads.head.epoch:
             box.clear()
-    for version in standing.versions():
-        is_new_head = moved and version == standing.head
+    for version in heads.versions():
+        is_new_head = moved and version == heads.head
         if is_new_head or not versions.find(db, state.name, version.publisher, version.number):
             versions.add(db, state, version, {})
     if moved:
@@ -87,14 +87,14 @@ def is_rolled_back(state: TaskState, offer: Offer) -> bool:
 
 
 def news(progress: TaskProgress, offer: Offer) -> dict[str, object]:
-    """The fields of `progress` that the offer changes."""
-    standing = offer.standing
+    """Return the fields of `progress` that the offer changes."""
+    heads = offer.standing
     told = {
-        "anchor": standing.head,
-        "candidate": standing.candidate,
-        "stable": standing.stable,
-        "orders": standing.orders,
-        "finished": standing.finished,
+        "anchor": heads.head,
+        "candidate": heads.candidate,
+        "stable": heads.stable,
+        "orders": heads.orders,
+        "finished": heads.finished,
         "invited": offer.invited,
     }
     return {name: value for name, value in told.items() if getattr(progress, name) != value}

@@ -33,6 +33,8 @@ class _News(BaseModel):
 
 
 class HttpParent:
+    """A parent that is called over HTTP."""
+
     def __init__(
         self, url: str, token: str | Callable[[], str], ca_file: Path | None = None
     ) -> None:
@@ -46,7 +48,7 @@ class HttpParent:
         return self._read(Answer, reply)
 
     def watch(self, after: int) -> int:
-        """The parent's revision, once it passes `after` or a while has gone by."""
+        """Return the parent's revision, once it passes `after` or a while has gone by."""
         reply = self._call("GET", f"/v1/news?after={after}&wait_s={WATCH_S}")
         return self._read(_News, reply).revision
 

@@ -24,6 +24,8 @@ _IDLE_S = 0.02
 
 
 class ParentSettings(Address, Pacing):
+    """Where a node's parent is, and how often the node calls it."""
+
     heartbeat_s: float = Field(60.0, gt=0, le=240)
     max_retry_s: float = Field(60.0, gt=0)
 
@@ -32,9 +34,10 @@ class ParentSettings(Address, Pacing):
 
 
 class Link:
-    """While entered, calls whenever either end has news; models travel at the pace that is set.
+    """Calls the parent whenever either end has news, while entered.
 
-    `status` describes the node in each heartbeat. `exchanged` is called after every attempt.
+    Models travel at the pace that is set. `status` describes the node in each heartbeat.
+    `exchanged` is called after every attempt.
     """
 
     def __init__(

@@ -54,20 +54,20 @@ class _Member:
             self._answer(attempt, held.vector, view)
         elif view.wanted != "patience" and (attempt := self._renew(view.wanted == "join")):
             sums = self._ask(Move(ticket=attempt.entry.ticket, join=attempt.entry))[0].sums
-            with self._offering() as (_, now):
+            with self._pending_updates() as (_, now):
                 now.offered = max(now.offered, sums + 1)
         if held.is_news:
-            with self._offering() as (_, now):
+            with self._pending_updates() as (_, now):
                 now.is_news = now.newest not in (None, held.newest)
 
     def give_up(self) -> None:
-        with self._offering() as (db, held):
+        with self._pending_updates() as (db, held):
             blobs.delete(db, held.vector)
             held.attempt, held.is_news = None, held.newest is not None
 
     def _renew(self, unspent: bool) -> Attempt | None:
         """Fresh keys for the newest update, or for the last one if no sum has counted it."""
-        with self._offering() as (db, held):
+        with self._pending_updates() as (db, held):
             entry = held.attempt.entry if held.attempt and unspent else None
             if held.newest or not entry:
                 blobs.delete(db, held.vector)
@@ -120,7 +120,7 @@ class _Member:
         if not nested or view.name not in present or len(present) < needed:
             raise BadInput(f"the cohort has {len(present)} members left, and needs {needed}")
         terms = digest(f"{roster.model_dump_json()}{view.scales}".encode())
-        with self._offering() as (_, held):
+        with self._pending_updates() as (_, held):
             assert held.attempt is not None
             if held.attempt.answered.setdefault(view.wanted, terms) != terms:
                 raise BadInput(f"the aggregator asked twice to {view.wanted}, on different terms")
@@ -144,7 +144,7 @@ class _Member:
             return schemes.scheme_for(db, self._settings, roster)
 
     @contextmanager
-    def _offering(self) -> Iterator[tuple[Connection, PendingUpdates]]:
+    def _pending_updates(self) -> Iterator[tuple[Connection, PendingUpdates]]:
         """Saved as the block leaves it."""
         with self._database.write() as db:
             held = pending.load(db, self._state.name)

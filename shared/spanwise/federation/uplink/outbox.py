@@ -54,7 +54,7 @@ class _State(BaseModel):
 
 
 class Outbox:
-    """A view for the length of one transaction."""
+    """One task's unsent updates, for the length of one transaction."""
 
     def __init__(self, db: Connection, task: TaskState) -> None:
         self._db = db
@@ -109,7 +109,10 @@ class Outbox:
         return pack(update, self._task.layout.split(vector))
 
     def acknowledge(self, receipt: Receipt) -> None:
-        """Only now does the remainder move on, so a lost update is not half counted."""
+        """Note that the parent has the sealed update.
+
+        Only now does the remainder move on, so a lost update is not half counted.
+        """
         state, sealed = self.state, self.state.sealed
         if sealed is None or receipt.id != state.sealed_id:
             return
@@ -140,17 +143,17 @@ class Outbox:
             self._save()
 
     def was_sealed(self, slot: Receipt | None) -> bool:
-        """Whether the parent has the waiting update: a power cut may undo a lossless sealing."""
+        """Return whether the parent has the waiting update: a power cut may undo a lossless seal."""
         waiting = self.state.waiting
         return slot is not None and waiting is not None and slot.sequence == waiting.sequence
 
     def is_forgotten(self, slot: Receipt | None) -> bool:
-        """A restore, a revocation or a quarantine empties a slot, or puts it back."""
+        """Return whether a restore, revocation or quarantine has emptied the slot or put it back."""
         is_behind = slot is None or slot.sequence < self.state.sequence
         return self.state.unmerged and is_behind and not self.unsent
 
     def answered(self, slot: Receipt | None) -> bool:
-        """Whether `slot` shows that the parent has merged all that was sent."""
+        """Return whether `slot` shows that the parent has merged all that was sent."""
         done = slot is not None and slot.id == self.state.acknowledged and slot.outcome == "merged"
         return self.state.unmerged and done and not self.unsent
 
@@ -165,7 +168,7 @@ class Outbox:
         self._save()
 
     def clear(self) -> None:
-        """After a rollback, nothing learned before it may be sent."""
+        """Drop all that is unsent, since nothing learned before a rollback may be sent."""
         for update in self.unsent:
             self._drop(update)
         self._drop_remainders()

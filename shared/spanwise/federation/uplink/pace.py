@@ -37,6 +37,8 @@ _LEAST_BUDGET_TO_WATCH = 20e6
 
 
 class Pacing(Settings):
+    """The settings that limit how often, and how much, a link carries."""
+
     every_s: float = Field(DAY_S, ge=0, le=30 * DAY_S)
     """How often models are exchanged; 0 is whenever either end has one."""
     daily_budget_mb: float | None = Field(None, ge=0.1)
@@ -69,6 +71,8 @@ class LinkRecord(BaseModel):
 
 
 class Pace:
+    """Decides when a link may call, send and fetch, from its settings and its traffic."""
+
     def __init__(
         self, db: Connection, settings: Pacing, meter: Meter, monotonic: Clock = time.monotonic
     ) -> None:
@@ -87,7 +91,7 @@ class Pace:
         state.put(db, _KEY, ledger)
 
     def called(self, parent_time: float) -> None:
-        """After each sync call. Under a budget, a costly one puts the next routine one off."""
+        """Note a sync call. Under a budget, a costly one puts the next routine one off."""
         now, meter = self._monotonic(), self._meter
         self._offset_s = parent_time - now
         if (day := int(parent_time // DAY_S)) != self.ledger.day:
@@ -108,7 +112,7 @@ class Pace:
         return self._room_bytes() > 0 and self._is_due(self.ledger.sent.get(task))
 
     def may_fetch(self, task: str, awaited: bool = False) -> bool:
-        """An `awaited` version need not wait for its turn, but only for the budget."""
+        """Return whether a download may start. An `awaited` version waits only for the budget."""
         return self._room_bytes() > 0 and (awaited or self._is_due(self.ledger.fetched.get(task)))
 
     def sent(self, task: str, size_bytes: int) -> None:
@@ -126,7 +130,7 @@ class Pace:
             self._meter.limit = math.inf
 
     def interval_s(self) -> float:
-        """`every_s`, stretched if the latest transfers were too much for the link or the budget."""
+        """Return `every_s`, stretched if recent transfers were too much for the link or budget."""
         up = sum(turn.size_bytes for turn in self.ledger.sent.values())
         down = sum(turn.size_bytes for turn in self.ledger.fetched.values())
         busy_s = up / self._bytes_per_s(self._meter.up) + down / self._bytes_per_s(self._meter.down)
@@ -137,7 +141,7 @@ class Pace:
         return max(self._every_s, min(needed_s, _LONGEST_INTERVAL_S))
 
     def allowance_bytes(self, upward: bool, tasks: int) -> float | None:
-        """What one transfer should not pass. None while nothing is known to limit it."""
+        """Return the size that one transfer should not pass, or None if no limit is known."""
         rate = self._bytes_per_s(self._meter.up if upward else self._meter.down)
         by_rate = rate * max(_SHORTEST_TRANSFER_S, _TRANSFER_SHARE * self._every_s)
         days = min(max(self._every_s / DAY_S, 1 / 24), 1)
@@ -146,8 +150,11 @@ class Pace:
         return allowance if allowance < math.inf else None
 
     def enclose_bytes(self) -> int:
-        """How much of a model may come within an answer. That saves a call, but takes a third more
-        bytes and cannot resume, so it is for what a link with no budget carries in a moment."""
+        """Return how much of a model may come within an answer.
+
+        That saves a call, but takes a third more bytes and cannot resume, so it is for what a link
+        with no budget carries in a moment.
+        """
         rate = min(self._bytes_per_s(self._meter.up), self._bytes_per_s(self._meter.down))
         if self._budget_bytes < math.inf:
             return 0

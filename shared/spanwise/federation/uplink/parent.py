@@ -20,7 +20,7 @@ class BudgetSpent(Unavailable):
 
 @dataclass
 class Rate:
-    """Recent transfers, weighted by their duration: one slow one outweighs a burst."""
+    """The speed of recent transfers, weighted by duration, so that a slow one outweighs a burst."""
 
     size_bytes: float = 0.0
     duration_s: float = 0.0
@@ -38,6 +38,8 @@ class Rate:
 
 @dataclass
 class Meter:
+    """Counts the bytes that a link carries, and measures its speed."""
+
     up: Rate = field(default_factory=Rate)
     down: Rate = field(default_factory=Rate)
     model_bytes: int = 0
@@ -48,30 +50,30 @@ class Meter:
     """Transfers stop when `model_bytes` reaches this."""
 
     def room(self, wanted_bytes: int) -> int:
-        """How much of a transfer may go now."""
+        """Return how much of a transfer may go now."""
         if self.model_bytes >= self.limit:
             raise BudgetSpent("today's byte budget is spent")
         return math.ceil(min(wanted_bytes, self.limit - self.model_bytes))
 
 
 class Parent(Protocol):
-    """Any call may raise `Unavailable`, having taken effect or not."""
+    """The calls that a child makes. Any may raise `Unavailable`, having taken effect or not."""
 
     meter: Meter
 
     def sync(self, call: Call) -> Answer: ...
 
     def uploaded(self, task: str, update_id: str) -> int:
-        """How many bytes of this update, or first model, the parent holds."""
+        """Return how many bytes of this update, or first model, the parent holds."""
 
     def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
         """Send `payload` from `offset` on."""
 
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:
-        """From `offset` on. It ends early if the meter's limit is reached."""
+        """Yield a part from `offset` on. It ends early if the meter's limit is reached."""
 
     def seed(self, task: str, model_id: str, model_file: bytes, offset: int) -> None:
-        """Likewise a task's first model."""
+        """Send a task's first model from `offset` on."""
 
     def confer(self, task: str, move: bytes) -> bytes:
-        """One move in a secure task's cohort, and the aggregator's answer."""
+        """Make one move in a secure task's cohort, and return the aggregator's answer."""

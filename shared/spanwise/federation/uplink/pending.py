@@ -28,6 +28,8 @@ class Attempt(BaseModel):
 
 
 class PendingUpdates(BaseModel):
+    """A gateway's newest update of a secure task, and its attempt to get one into a sum."""
+
     stamp_key: str = Field(default_factory=lambda: secrets.token_hex(32))
     offered: int = 0
     """Updates so far, by the aggregator's count, which a restore from backup does not lower."""
@@ -43,8 +45,8 @@ def load(db: Connection, task: str) -> PendingUpdates:
     return PendingUpdates.model_validate_json(stored.get(db, f"secure/offering/{task}", "{}"))
 
 
-def save(db: Connection, task: str, offering: PendingUpdates) -> None:
-    stored.put(db, f"secure/offering/{task}", offering.model_dump_json())
+def save(db: Connection, task: str, pending: PendingUpdates) -> None:
+    stored.put(db, f"secure/offering/{task}", pending.model_dump_json())
 
 
 def has_news(db: Connection, state: TaskState) -> bool:
@@ -53,12 +55,12 @@ def has_news(db: Connection, state: TaskState) -> bool:
 
 def put(db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
     """Queue an update in place of any that has not been offered."""
-    norm, offering = state.layout.checked_norm(vector), load(db, state.name)
-    parts, key = [vector[span] for span in ring.spans(state.layout)], offering.stamp_key.encode()
-    if offering.newest:
-        blobs.delete(db, blob(state.name, offering.newest))
-    offering.is_news = True
-    offering.newest = Entry(
+    norm, pending = state.layout.checked_norm(vector), load(db, state.name)
+    parts, key = [vector[span] for span in ring.spans(state.layout)], pending.stamp_key.encode()
+    if pending.newest:
+        blobs.delete(db, blob(state.name, pending.newest))
+    pending.is_news = True
+    pending.newest = Entry(
         ticket=secrets.token_hex(16),
         keys=b"",
         update=Update(**update.model_dump(include=_PUBLIC)),
@@ -66,8 +68,8 @@ def put(db: Connection, state: TaskState, update: Update, vector: np.ndarray) ->
         peaks=[ring.peak(part) for part in parts],
         stamps=[hmac.digest(key, part.tobytes(), "sha256")[:16].hex() for part in parts[1:]],
     )
-    blobs.put(db, blob(state.name, offering.newest), vector)
-    save(db, state.name, offering)
+    blobs.put(db, blob(state.name, pending.newest), vector)
+    save(db, state.name, pending)
 
 
 def blob(task: str, entry: Entry) -> str:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Sender:
-    """For the length of one exchange."""
+    """Sends one task's updates, for the length of one exchange."""
 
     def __init__(self, database: Database, parent: Parent, pace: Pace, task: TaskState) -> None:
         self._database = database
@@ -31,7 +31,7 @@ class Sender:
         self._task = task
 
     def observe(self, slot: Receipt | None) -> None:
-        """`slot` is the parent's view, which settles any reply that was lost."""
+        """Learn from the parent's view of the slot, which settles any reply that was lost."""
         with self._database.read() as db:
             box = Outbox(db, self._task)
         is_ahead = slot and slot.sequence > box.state.sequence
@@ -44,7 +44,7 @@ class Sender:
             self._after(lambda box: box.observe(slot))
 
     def send(self, allowance_bytes: float | None) -> bool:
-        """Returns whether anything was due."""
+        """Send what is due, and return whether anything was."""
         more, was_due = True, False
         with suppress(BudgetSpent):
             while more and self._pace.may_send(self._task.name):

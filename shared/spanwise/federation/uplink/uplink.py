@@ -20,9 +20,10 @@ _MODELS_NAMED = 16
 
 
 class Uplink:
-    """`adopted` runs in the transaction in which a new version from the parent becomes the head.
-    It is told the head that went before, and prunes what this node no longer needs.
-    `allowance_below` gives the largest step that this node's children want, if it has any."""
+    """A child's exchanges with its parent.
+
+    `adopted` runs in the transaction in which a new version from the parent becomes the head.
+    """
 
     def __init__(
         self,
@@ -54,8 +55,11 @@ class Uplink:
         return self.pace.traffic
 
     def exchange(self, is_current: bool = False) -> None:
-        """If the parent's last answer `is_current`, an update goes at once, and the call that
-        follows waits a moment for the version that it may bring."""
+        """Send reports and updates, and fetch versions.
+
+        If the parent's last answer `is_current`, an update goes at once, and the call that follows
+        waits a moment for the version that it may bring.
+        """
         try:
             answer = self._sync(has_sent=is_current and self._send_unasked())
             following.erase_deleted(self.database, self._closed - answer.offers.keys())
@@ -79,7 +83,7 @@ class Uplink:
         self._sync(reports_only=True)
 
     def has_news(self) -> bool:
-        """Whether an exchange is due on this node's account."""
+        """Return whether an exchange is due on this node's account."""
         if any(self.pace.may_fetch(*put_off) for put_off in self._put_off.items()):
             return True
         with self.database.read() as db:
@@ -95,7 +99,7 @@ class Uplink:
             )
 
     def refusals(self) -> dict[str, str]:
-        """By task, why the parent would not take the last update."""
+        """Return, by task, why the parent would not take the last update."""
         with self.database.read() as db:
             boxes = {state.name: Outbox(db, state).state for state in task_store.every(db)}
         return {name: box.refusal for name, box in boxes.items() if box.refusal}
@@ -116,7 +120,7 @@ class Uplink:
             with self.database.read() as db:
                 states = [] if reports_only else task_store.every(db)
                 call = Call(
-                    holdings={s.name: self._holding(db, s, len(states)) for s in states},
+                    holdings={s.name: self._child_state(db, s, len(states)) for s in states},
                     bulletins=bulletins.fingerprint(db),
                     reports=reports.unsent(db),
                     reports_only=reports_only,
@@ -147,7 +151,7 @@ class Uplink:
                 reports.mark_all_unsent(db)
         ledger.parent_restored, ledger.parent_revision = answer.restored, answer.revision
 
-    def _holding(self, db: Connection, state: TaskState, task_count: int) -> ChildState:
+    def _child_state(self, db: Connection, state: TaskState, task_count: int) -> ChildState:
         progress = state.progress
         bases = [update.base for update in Outbox(db, state).unsent] + [progress.anchor]
         if cut := download.interrupted(db, state.name):
@@ -168,20 +172,20 @@ class Uplink:
         )
 
     def _receive(self, state: TaskState, offer: Offer) -> None:
-        name, progress, standing = state.name, state.progress, offer.standing
+        name, progress, heads = state.name, state.progress, offer.standing
         with self.database.read() as db:
             answered = Outbox(db, state).answered(offer.slot)
             cut = download.interrupted(db, name)
         if not (answered or following.news(progress, offer)):
             return
-        urgent = progress.anchor is None or standing.orders != progress.orders
-        is_first = not progress.rounds or bool(standing.stable and not progress.stable)
+        urgent = progress.anchor is None or heads.orders != progress.orders
+        is_first = not progress.rounds or bool(heads.stable and not progress.stable)
         if offer.routes:
             awaited = self._put_off[name] = answered or is_first or cut is not None
             if not (urgent or self.pace.may_fetch(name, awaited)):
                 return
         with nullcontext() if urgent else self.pace.budgeted():
-            if cut and cut.standing.orders == standing.orders and cut.standing != standing:
+            if cut and cut.standing.orders == heads.orders and cut.standing != heads:
                 with suppress(NotFound):  # unless the parent has lost it
                     self._take(state, cut)
                     return  # the next call names the way on from there

@@ -39,6 +39,9 @@ Role = Literal["admin", "reader", "region", "gateway", "peer", "camera"]
 NODE_ROLES = ("region", "gateway")
 _INVITATION_S = 86_400
 
+_REVOKED = sa.select(accounts.c.revoked).where(accounts.c.name == sa.bindparam("account"))
+_CHANGE = accounts.update().where(accounts.c.name == sa.bindparam("account"))
+
 
 class Credential(Settings):
     """An account as a config file states it. It is created once: a revocation outlasts the file."""
@@ -58,6 +61,8 @@ class Credential(Settings):
 
 @dataclass(frozen=True)
 class Account:
+    """A user or a child node that may call this service."""
+
     name: str
     role: Role
     seen: float = 0.0
@@ -68,8 +73,6 @@ class Account:
 
 _ALL = sa.select(*(accounts.c[field.name] for field in fields(Account)))
 _BY_TOKEN = _ALL.where(accounts.c.token_sha256 == sa.bindparam("token_sha256"))
-_REVOKED = sa.select(accounts.c.revoked).where(accounts.c.name == sa.bindparam("account"))
-_CHANGE = accounts.update().where(accounts.c.name == sa.bindparam("account"))
 
 
 def new_token() -> str:
@@ -77,7 +80,7 @@ def new_token() -> str:
 
 
 def hash_token(token: str) -> str:
-    """Tokens hold 256 random bits, so a fast unsalted hash is enough."""
+    """Return a token's hash. Tokens hold 256 random bits, so a fast unsalted one is enough."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
@@ -102,7 +105,7 @@ def ensure(db: Connection, credentials: Iterable[Credential], now: float) -> Non
 
 
 def create(db: Connection, name: str, role: Role, now: float, owner: str | None = None) -> str:
-    """Returns the token, which cannot be read again."""
+    """Create an account and return its token, which cannot be read again."""
     token = new_token()
     stated = {"name": name, "role": role, "token_sha256": hash_token(token), "owner": owner}
     if not _insert(db, parse(Credential, stated, "account"), now):
@@ -111,7 +114,7 @@ def create(db: Connection, name: str, role: Role, now: float, owner: str | None 
 
 
 def invite(db: Connection, name: str, role: Role, now: float) -> str:
-    """A one-time code for a new node. For one that exists, it replaces a lost or revoked token."""
+    """Return a one-time code for a new node, or to replace a lost or revoked token."""
     known = next((account for account in every(db) if account.name == name), None)
     if known and known.role != role:
         raise Conflict(f"the name {name!r} is taken by a {known.role}")
@@ -122,7 +125,7 @@ def invite(db: Connection, name: str, role: Role, now: float) -> str:
 
 
 def rotate(db: Connection, name: str, old_token: str, token_sha256: str) -> None:
-    """The holder makes the new token, so no reply that is lost can lock it out."""
+    """Replace a token. Its holder makes the new one, so no lost reply can lock it out."""
     if db.execute(_BY_TOKEN, {"token_sha256": token_sha256}).first():
         raise Conflict("that token is in use: make a new one")
     change = {"account": name, "token_sha256": token_sha256, "invited_until": None}
@@ -166,7 +169,7 @@ def owners_by_node(db: Connection) -> dict[str, str]:
 
 
 def visible_to(db: Connection, who: Account) -> Callable[[str], bool]:
-    """Whether `who` may see what came from an origin. A gateway with no owner has its region's."""
+    """Return a test of which origins `who` may see. A gateway with no owner has its region's."""
     if who.owner is None:
         return lambda origin: True
     owned = owners_by_node(db)

@@ -8,20 +8,6 @@ import sqlalchemy as sa
 from spanwise.node.store.database import Connection
 from spanwise.node.store.schema import metadata
 
-
-def record(db: Connection, who: str, action: str, subject: str, **detail: Any) -> None:
-    entry = {"t": time.time(), "who": who, "action": action, "subject": subject, "detail": detail}
-    db.execute(audit.insert(), entry)
-
-
-def entries(db: Connection, limit: int) -> list[dict[str, Any]]:
-    """Newest first."""
-    return [
-        row._asdict()
-        for row in db.execute(sa.select(audit).order_by(audit.c.id.desc()).limit(limit))
-    ]
-
-
 audit = sa.Table(
     "audit",
     metadata,
@@ -32,3 +18,16 @@ audit = sa.Table(
     sa.Column("subject", sa.Text, nullable=False),
     sa.Column("detail", sa.JSON, nullable=False),
 )
+
+
+def record(db: Connection, who: str, action: str, subject: str, **detail: Any) -> None:
+    entry = {"t": time.time(), "who": who, "action": action, "subject": subject, "detail": detail}
+    db.execute(audit.insert(), entry)
+
+
+def entries(db: Connection, limit: int) -> list[dict[str, Any]]:
+    """Return the latest entries, the newest first."""
+    return [
+        row._asdict()
+        for row in db.execute(sa.select(audit).order_by(audit.c.id.desc()).limit(limit))
+    ]

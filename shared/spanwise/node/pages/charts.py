@@ -16,20 +16,29 @@ _TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _DAY_STEPS = (1, 2, 7, 14, 28)
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
+SIZE = 1000
+"""The width and height of the box that paths are drawn in."""
+_COLUMNS = 500
+_COLOURS = 6
+_MARGIN = 0.06
+Style = Literal["line", "dots", "area"]
+
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis's range and its labelled ticks."""
+
     low: float
     high: float
     ticks: dict[float, str]
 
     def share(self, values: ArrayLike) -> np.ndarray:
-        """0 at `low` and 1 at `high`."""
+        """Return a value's place on the axis: 0 at `low` and 1 at `high`."""
         return (np.asarray(values, float) - self.low) / (self.high - self.low)
 
 
 def linear(low: float, high: float, whole: bool = False) -> Axis:
-    """`whole` keeps to integers, for counts."""
+    """Return a linear axis. `whole` keeps to integers, for counts."""
     if high - low <= 1e-9 * max(abs(low), 1e-21):
         margin = 1.0 if whole else abs(low) / 100 or 1.0
         low, high = low - margin * (low != 0), high + margin
@@ -43,14 +52,14 @@ def linear(low: float, high: float, whole: bool = False) -> Axis:
 
 
 def decades(low: float, high: float) -> Axis:
-    """For values that are logarithms to base 10."""
+    """Return an axis for values that are logarithms to base 10."""
     axis = linear(math.floor(low), math.ceil(high), whole=True)
     ticks = {at: "10" + str(round(at)).translate(_SUPERSCRIPT) for at in axis.ticks}
     return Axis(axis.low, axis.high, ticks)
 
 
 def times(low: float, high: float) -> Axis:
-    """For Unix seconds, labelled in UTC."""
+    """Return an axis for Unix seconds, labelled in UTC."""
     if high - low < 1:
         low, high = low - 60, high + 60
     rough = (high - low) / (_MOST_STEPS - 1)
@@ -72,19 +81,15 @@ def _multiples(low: float, high: float, step: float) -> list[float]:
     return [index * step for index in range(first, last + 1)]
 
 
-SIZE = 1000
-"""The width and height of the box that paths are drawn in."""
-_COLUMNS = 500
-_COLOURS = 6
-_MARGIN = 0.06
-
-Style = Literal["line", "dots", "area"]
 Scale = Callable[[float, float], Axis]
 
 
 @dataclass(frozen=True)
 class Series:
-    """NaN or None breaks a line. An area's points are its outline. `colour` is a CSS class."""
+    """One named set of points on a chart.
+
+    NaN or None breaks a line. An area's points are its outline. `colour` is a CSS class.
+    """
 
     name: str
     x: ArrayLike | Sequence[float | None]
@@ -96,6 +101,8 @@ class Series:
 
 @dataclass(frozen=True)
 class ChartPath:
+    """A series, drawn as an SVG path."""
+
     name: str
     style: Style
     colour: str
@@ -104,6 +111,8 @@ class ChartPath:
 
 @dataclass(frozen=True)
 class Chart:
+    """All that the `chart` macro needs to draw a chart."""
+
     title: str
     x_label: str
     x: Axis
@@ -112,7 +121,7 @@ class Chart:
 
 
 def colour(index: int) -> str:
-    """One that no grade has."""
+    """Return a series's colour, which is one that no grade has."""
     return f"c{index % _COLOURS}"
 
 
@@ -123,7 +132,7 @@ def plot(
     x_scale: Scale = linear,
     y_scale: Scale = linear,
 ) -> Chart | None:
-    """None where there is nothing to draw. `title` names the vertical axis, with its unit."""
+    """Return a chart, or None if it is empty. `title` names the vertical axis, with its unit."""
     arrays = [np.array([each.x, each.y], float) for each in series]
     ranged = np.hstack(
         [np.empty((2, 0)), *(a for a, s in zip(arrays, series, strict=True) if s.sets_range)]
@@ -143,7 +152,7 @@ def plot(
 
 
 def stacked(title: str, edges: ArrayLike, layers: Mapping[tuple[str, str], ArrayLike]) -> Chart:
-    """Counts between each two times of `edges`, by name and colour, from the bottom up."""
+    """Return stacked bars of counts between `edges`, by name and colour, from the bottom up."""
     edges = np.asarray(edges, float)
     tops = np.cumsum([np.zeros(len(edges) - 1), *map(np.asarray, layers.values())], axis=0)
     x, y = times(edges[0], edges[-1]), linear(0, tops.max(), whole=True)

@@ -7,6 +7,10 @@ from typing import Any, Literal, get_args
 DASH = "–"
 _SPANS = ((2 * 86_400, 86_400, "days"), (7200, 3600, "h"), (120, 60, "min"))
 
+Tone = Literal["alarm", "warning", "watch", "unknown", "good"]
+TONES: tuple[Tone, ...] = get_args(Tone)
+"""From the worst to the best."""
+
 
 def when(t: float | None, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:
     try:
@@ -39,7 +43,7 @@ def or_dash(value: object) -> object:
 
 
 def sentence(text: object) -> str:
-    """An error's message, which starts in lower case, standing alone."""
+    """Return an error's message, which starts in lower case, as a sentence."""
     return f"{str(text)[:1].upper()}{str(text)[1:]}."
 
 
@@ -47,13 +51,12 @@ FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each for each in (when, duration, ago, figure, percent, or_dash, sentence)
 }
 
-Tone = Literal["alarm", "warning", "watch", "unknown", "good"]
-TONES: tuple[Tone, ...] = get_args(Tone)
-"""From the worst to the best."""
-
 
 def tone(state: str, rank: int | None, levels: Sequence[str]) -> Tone:
-    """`rank` is the grade's place in `levels`. Only a normal state with the best grade is good."""
+    """Return a structure's colour.
+
+    `rank` is the grade's place in `levels`. Only a normal state with the best grade is good.
+    """
     if not rank:
         if state == "changed":
             return "watch"

@@ -26,13 +26,15 @@ logins = sa.Table(
 LIFE_S = 7 * 86_400
 MOST_PER_TOKEN = 100
 
+_MOST_FIELDS = 20
+
 
 def new_cookie() -> str:
     return secrets.token_urlsafe(32)
 
 
 def begin(db: Connection, token: str, now: float) -> str:
-    """Returns the cookie, which opens the pages and nothing else."""
+    """Start a login and return its cookie, which opens the pages and nothing else."""
     who = accounts.authenticate(db, token)
     if who.role not in ("admin", "reader"):
         raise Forbidden(f"that is the token of a {who.role}: sign in as an admin or a reader")
@@ -57,9 +59,6 @@ def end(db: Connection, cookie: str) -> None:
     db.execute(logins.delete().filter_by(cookie_sha256=hash_token(cookie)))
 
 
-_MOST_FIELDS = 20
-
-
 def cookie(request: Request) -> str:
     return request.cookies.get(_cookie_name(request), "")
 
@@ -76,7 +75,7 @@ def set_cookie(request: Request, response: Response, value: str) -> None:
 
 
 def form_key(cookie_value: str) -> str:
-    """Every form carries it. Another site can neither read the cookie nor work this out."""
+    """Return the key that every form carries. Another site cannot read or work it out."""
     return hmac.new(cookie_value.encode(), b"form", "sha256").hexdigest()
 
 

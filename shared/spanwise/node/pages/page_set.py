@@ -38,13 +38,18 @@ _HEADERS = {
 }
 _MAX_FORM_BYTES = 1 << 17
 
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
 
 def go_to(template: str, *names: object) -> Response:
     return RedirectResponse(path(template, *names), 303)
 
 
 class PageSet:
-    """Declare pages on `routes`. `package` holds their templates; `menu` is labels by path."""
+    """One service's pages, which are declared on `routes`.
+
+    `package` holds their templates, and `menu` is labels by path.
+    """
 
     def __init__(
         self, name: str, database: Database, package: str, menu: Mapping[str, str]
@@ -85,6 +90,8 @@ class PageSet:
         answer = self._answer
 
         class PageRoute(APIRoute):
+            """A route that answers its errors with a page."""
+
             def get_route_handler(self) -> Handler:
                 return partial(answer, super().get_route_handler())
 
@@ -120,9 +127,6 @@ def _script(who: Visitor) -> Response:
 def _static(name: str, media_type: str) -> Response:
     content = (files("spanwise.node.pages") / "static" / name).read_bytes()
     return Response(content, headers={"Cache-Control": "max-age=600"}, media_type=media_type)
-
-
-_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def _add_sign_in(routes: APIRouter, page: Callable[..., Response], database: Database) -> None:

@@ -25,7 +25,7 @@ _INSERT_CHUNK = "INSERT INTO blobs (name, start, stop, data) VALUES (?, ?, ?, ?)
 
 
 def back_up(database: Database, file: Path, role: str) -> None:
-    """One consistent snapshot of a node that may be running."""
+    """Write one consistent snapshot of a node that may be running."""
     if file.exists():
         raise Conflict(f"{file} exists: choose another name")
     if not file.parent.is_dir():
@@ -52,7 +52,7 @@ def back_up(database: Database, file: Path, role: str) -> None:
 def restore(
     file: Path, database: Database, role: str, migrations: Sequence[Path], replace: bool
 ) -> None:
-    """All or nothing. A backup from an older Spanwise is migrated on the way."""
+    """Restore a backup, wholly or not at all. One from an older Spanwise is migrated."""
     _check(file, role)
     # Beside the database, since a gateway's /tmp may be a little of its memory.
     with tempfile.TemporaryDirectory(dir=database.path and database.path.parent) as folder:

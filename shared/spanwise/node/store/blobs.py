@@ -32,7 +32,7 @@ def put(db: Connection, name: str, data: Bytes | np.ndarray) -> None:
 
 
 def append(db: Connection, name: str, offset: int, data: Bytes | np.ndarray) -> None:
-    """`offset` must be the blob's present size."""
+    """Append to a blob, whose present size must be `offset`."""
     whole = (data.data if isinstance(data, np.ndarray) else memoryview(data)).cast("B")
     if len(whole) >= FILE_BYTES and (files := files_of(db)):
         span = {"name": name, "start": offset, "stop": offset + len(whole)}
@@ -45,7 +45,7 @@ def append(db: Connection, name: str, offset: int, data: Bytes | np.ndarray) -> 
 
 
 def size(db: Connection, name: str) -> int:
-    """Zero for a blob that does not exist."""
+    """Return a blob's size in bytes, or zero if it does not exist."""
     return db.scalar(_SIZE, {"name": name}) or 0
 
 
@@ -54,7 +54,7 @@ def read(db: Connection, name: str, start: int = 0, stop: int | None = None) -> 
 
 
 def floats(db: Connection, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-    """A stored float32 vector, or its elements from `start` to `stop`. Read-only."""
+    """Return a stored float32 vector, or its elements from `start` to `stop`, read-only."""
     parts = _parts(db, name, 4 * start, None if stop is None else 4 * stop)
     return np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), "<f4")
 
@@ -66,7 +66,7 @@ def delete(db: Connection, name: str) -> None:
 
 
 def file_bytes(db: Connection) -> int:
-    """What blobs take up outside the database's own file."""
+    """Return the bytes that blobs take up outside the database's own file."""
     return db.scalar(_IN_FILES) or 0
 
 

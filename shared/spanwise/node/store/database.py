@@ -22,9 +22,25 @@ from sqlalchemy.dialects import postgresql, sqlite
 from spanwise.errors import BadInput, Unavailable
 from spanwise.node.store.schema import blobs, migrate
 
+Connection = sa.Connection
+Clock = Callable[[], float]
+"""Unix seconds. Services pass `time.time`; tests and experiments pass a virtual clock."""
+_UNUSABLE = (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.DatabaseError)
+_PRAGMAS = (
+    "busy_timeout=60000",
+    "page_size=16384",
+    "journal_mode=WAL",
+    "foreign_keys=ON",
+    "secure_delete=FAST",
+    "journal_size_limit=134217728",
+)
+
 
 class BlobFiles:
-    """Only the holder of the database's write lock may call `write`, `settle` or `sweep`."""
+    """The large blobs that are kept as files beside a SQLite database.
+
+    Only the holder of the database's write lock may call `write`, `settle` or `sweep`.
+    """
 
     def __init__(self, database: Path) -> None:
         self.folder = database.with_name(f"{database.name}-blobs")
@@ -58,7 +74,7 @@ class BlobFiles:
             ) from None
 
     def settle(self, committed: bool | None, durable: bool) -> None:
-        """At a transaction's end. None is a commit that failed, and may yet have taken effect."""
+        """Tidy up at a transaction's end. None is a failed commit, which may have taken effect."""
         unnamed = [] if committed is None else self.freed if committed else self._written
         self.freed, self._written = [], []
         self._remove(unnamed, durable)
@@ -84,26 +100,8 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-Connection = sa.Connection
-Clock = Callable[[], float]
-"""Unix seconds. Services pass `time.time`; tests and experiments pass a virtual clock."""
-
-_UNUSABLE = (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.DatabaseError)
-_PRAGMAS = (
-    "busy_timeout=60000",
-    "page_size=16384",
-    "journal_mode=WAL",
-    "foreign_keys=ON",
-    "secure_delete=FAST",
-    "journal_size_limit=134217728",
-)
-
-
 class Database:
-    """`location` is a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory.
-
-    The schema is brought up to date on opening; `migrations` adds a service's own folders.
-    """
+    """A node's database: a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory."""
 
     def __init__(self, location: Path | str | None, migrations: Sequence[Path] = ()) -> None:
         self.path = sqlite_path(location)
@@ -125,8 +123,11 @@ class Database:
 
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[Connection]:
-        """Work that would simply be done again need not be `durable`. Its commit does not wait for
-        the disk, and a power cut before the next durable one may undo it, whole. A crash cannot."""
+        """Open a transaction that writes.
+
+        Work that would simply be done again need not be `durable`. Its commit does not wait for the
+        disk, and a power cut before the next durable one may undo it, whole. A crash cannot.
+        """
         begin = (f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}", "BEGIN IMMEDIATE")
         with self._writer:
             committed: bool | None = False
@@ -140,7 +141,7 @@ class Database:
                     self._files.settle(committed, durable)
 
     def read(self) -> AbstractContextManager[Connection]:
-        """One consistent snapshot, which blocks no writer."""
+        """Open one consistent snapshot, which blocks no writer."""
         return self._transaction(("BEGIN",), "REPEATABLE READ")
 
     def close(self) -> None:
@@ -167,7 +168,7 @@ class Database:
 
 
 def files_of(db: Connection) -> BlobFiles | None:
-    """None unless the database is a SQLite file."""
+    """Return the database's blob files, or None unless it is a SQLite file."""
     return db.get_execution_options()["blob_files"]
 
 

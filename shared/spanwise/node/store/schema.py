@@ -30,6 +30,24 @@ reports = sa.Table(
     sa.Column("unsent", sa.Boolean, nullable=False, index=True),
 )
 
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("start", sa.BigInteger, primary_key=True),
+    sa.Column("stop", sa.BigInteger, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sa.Column("file", sa.Text),  # the file that holds the bytes in place of `data`
+    sa.Index("blobs_in_files", "file", "start", "stop"),
+)
+
+state = sa.Table(
+    "state",
+    metadata,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.JSON, nullable=False),
+)
+
 
 def alembic_config(db: sa.Connection, migrations: Sequence[Path] = ()) -> Config:
     config = Config(attributes={"connection": db})
@@ -49,22 +67,3 @@ def migrate(db: sa.Connection, migrations: Sequence[Path] = ()) -> None:
         raise BadInput(
             f"the database belongs to another kind of node or a newer Spanwise ({error})"
         ) from None
-
-
-blobs = sa.Table(
-    "blobs",
-    metadata,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("start", sa.BigInteger, primary_key=True),
-    sa.Column("stop", sa.BigInteger, nullable=False),
-    sa.Column("data", sa.LargeBinary, nullable=False),
-    sa.Column("file", sa.Text),  # the file that holds the bytes in place of `data`
-    sa.Index("blobs_in_files", "file", "start", "stop"),
-)
-
-state = sa.Table(
-    "state",
-    metadata,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("value", sa.JSON, nullable=False),
-)

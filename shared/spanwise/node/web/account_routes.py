@@ -18,21 +18,29 @@ Revoke = Callable[[Connection, str], None]
 
 
 class NewAccount(Settings):
+    """The body of a request to add an account."""
+
     name: Name
     role: accounts.Role
     owner: Name | None = None
 
 
 class Invitation(Settings):
+    """The body of a request to invite a node."""
+
     name: Name
     role: Literal["gateway", "region"] = "gateway"
 
 
 class NewToken(Settings):
+    """The body of a request to replace one's own token."""
+
     token_sha256: Sha256
 
 
 class Ownership(Settings):
+    """The body of a request to set an account's owner."""
+
     node: Text
     """As `status` names it: `region-1/gateway-2`, or a whole region."""
     owner: Name | None
@@ -49,7 +57,7 @@ def router(database: Database, forget: Revoke) -> APIRouter:
 
     @routes.post("/accounts", status_code=201)
     def add_account(account: NewAccount, who: Admin) -> dict[str, str]:
-        """The token is shown this once."""
+        """Add an account. Its token is shown this once."""
         with database.write() as db:
             token = accounts.create(db, account.name, account.role, time.time(), account.owner)
             audit.record(db, who.name, "add", account.name, role=account.role, owner=account.owner)
@@ -65,7 +73,7 @@ def router(database: Database, forget: Revoke) -> APIRouter:
 
     @routes.post("/invitations", status_code=201)
     def invite(invitation: Invitation, who: Admin) -> dict[str, str]:
-        """A token that serves once, within a day, for `PUT /v1/token`."""
+        """Return a token that serves once, within a day, for `PUT /v1/token`."""
         with database.write() as db:
             code = accounts.invite(db, invitation.name, invitation.role, time.time())
             audit.record(db, who.name, "invite", invitation.name, role=invitation.role)

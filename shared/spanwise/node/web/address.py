@@ -9,6 +9,8 @@ from spanwise.settings import LocalPath, Secret, Settings, refuse_plaintext
 
 
 class Address(Settings):
+    """A service's URL, with the caller's token."""
+
     url: str
     token: Secret
     ca_file: LocalPath | None = None
@@ -26,6 +28,8 @@ class Address(Settings):
 
 
 class Listen(Settings):
+    """Where a service listens."""
+
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
     cert_file: LocalPath | None = None

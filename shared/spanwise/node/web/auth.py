@@ -27,6 +27,8 @@ SILENCE_S = 60.0
 
 
 class Guard:
+    """Authenticates each request, and limits the rate of requests."""
+
     def __init__(self, app: ASGIApp, database: Database) -> None:
         self._app = app
         self._database = database
@@ -68,7 +70,7 @@ class Guard:
 
 
 def token_of(headers: Headers, basic: bool = False) -> str:
-    """With `basic`, the token may also be a Basic password, which a browser can send."""
+    """Return a request's token. With `basic` it may be a password, which a browser can send."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if basic and scheme.lower() == "basic":
         with suppress(ValueError):

@@ -13,12 +13,12 @@ from spanwise.errors import BY_CODE, BadInput, SpanwiseError, TooLarge, Unavaila
 
 
 def path(template: str, *names: object) -> str:
-    """Fills each `{}`, with the names kept as text."""
+    """Return a path with each `{}` filled in, and the names kept as text."""
     return template.format(*(quote(str(name), safe="") for name in names))
 
 
 class Caller:
-    """`token` may be a function, which is asked for each request."""
+    """An HTTP client of one service. `token` may be a function, called for each request."""
 
     def __init__(
         self, url: str, token: str | Callable[[], str], ca_file: Path | None = None

@@ -41,7 +41,7 @@ def create_app(
     collectors: Iterable[Collector] = (),
     problem: Callable[[], str | None] = lambda: None,
 ) -> FastAPI:
-    """`problem` says why the service is not ready, if it is not."""
+    """Return a service's app. `problem` says why the service is not ready, if it is not."""
     app = FastAPI(title=title, openapi_url=None, max_body_size=MAX_JSON_BYTES)
     app.state.database = database
     app.state.before_stopping = set()
@@ -157,7 +157,7 @@ def server_of(app: FastAPI, listen: Listen) -> uvicorn.Server:
 
 
 def serve(app: FastAPI, listener: socket.socket, listen: Listen) -> None:
-    """Returns on SIGTERM or SIGINT, so that the caller can stop its own work in order."""
+    """Serve until SIGTERM or SIGINT, then return, so that the caller can stop its work in order."""
     for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has stopped
         signal.signal(number, lambda *_: None)
     server_of(app, listen).run([listener])

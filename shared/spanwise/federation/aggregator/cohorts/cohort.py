@@ -16,6 +16,8 @@ Phase = Literal["deal", "upload", "reveal", "open", "merge"]
 
 
 class Member(BaseModel):
+    """One gateway's update, weight and progress in a cohort."""
+
     entry: Entry
     weight: float
     population: float
@@ -29,6 +31,8 @@ class Member(BaseModel):
 
 
 class Cohort(BaseModel):
+    """The gateways whose updates are summed together, and the phase that they have reached."""
+
     task: str
     roster: Roster
     seats: dict[str, Member]
@@ -65,6 +69,8 @@ class MemberHistory(BaseModel):
 
 
 class CohortLog(BaseModel):
+    """A task's present cohort, the entries for its next, and each gateway's history."""
+
     entries: dict[str, Entry] = {}
     """For the next cohort."""
     deadline: float | None = None
@@ -83,8 +89,8 @@ def load(db: Connection, task: str) -> CohortLog:
     return CohortLog.model_validate_json(stored.get(db, f"secure/book/{task}", "{}"))
 
 
-def save(db: Connection, task: str, book: CohortLog) -> None:
-    stored.put(db, f"secure/book/{task}", book.model_dump_json(exclude_defaults=True))
+def save(db: Connection, task: str, cohort_log: CohortLog) -> None:
+    stored.put(db, f"secure/book/{task}", cohort_log.model_dump_json(exclude_defaults=True))
 
 
 def step_s(state: TaskState) -> float:
@@ -103,11 +109,11 @@ def letters(db: Connection, blob: str) -> dict[str, bytes]:
     return _Post.model_validate_json(blobs.read(db, blob)).letters
 
 
-def dissolve(db: Connection, book: CohortLog) -> None:
-    """Nothing of a cohort is kept once it is merged or given up."""
-    if cohort := book.cohort:
-        for name, seat in cohort.seats.items():
-            for part in ("deal", "reveal", *range(seat.pieces)):
+def dissolve(db: Connection, cohort_log: CohortLog) -> None:
+    """Delete the cohort and its data, once it is merged or given up."""
+    if cohort := cohort_log.cohort:
+        for name, member in cohort.seats.items():
+            for part in ("deal", "reveal", *range(member.pieces)):
                 blobs.delete(db, cohort.blob(name, part))
         blobs.delete(db, cohort.mean_blob)
-    book.cohort = None
+    cohort_log.cohort = None

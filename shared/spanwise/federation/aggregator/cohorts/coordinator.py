@@ -26,7 +26,10 @@ Change = Callable[[Connection, TaskState, CohortLog, float], None]
 
 
 class Coordinator:
-    """`holders` are by scheme. `moved` is called when there is news for members, or a sum."""
+    """Takes each task's cohort through its phases.
+
+    `holders` are by scheme. `moved` is called when there is news for members, or a sum.
+    """
 
     def __init__(
         self,
@@ -51,18 +54,25 @@ class Coordinator:
     def _tick(self, task: str) -> float:
         while True:
             with self._database.read() as db:
-                state, book, now = task_store.get(db, task), cohorts.load(db, task), self._clock()
-                if (due := phases.due(db, state, book, now)) > now:
+                state, cohort_log, now = (
+                    task_store.get(db, task),
+                    cohorts.load(db, task),
+                    self._clock(),
+                )
+                if (due := phases.due(db, state, cohort_log, now)) > now:
                     return due
             try:
-                self._step(state, book.cohort)
+                self._step(state, cohort_log.cohort)
             except Unavailable as error:
                 with self._database.write() as db:
                     task_store.lock(db, task)
-                    book = cohorts.load(db, task)
-                    book.problem, book.retry_at = str(error)[:500], self._clock() + _RETRY_S
-                    cohorts.save(db, task, book)
-                return book.retry_at
+                    cohort_log = cohorts.load(db, task)
+                    cohort_log.problem, cohort_log.retry_at = (
+                        str(error)[:500],
+                        self._clock() + _RETRY_S,
+                    )
+                    cohorts.save(db, task, cohort_log)
+                return cohort_log.retry_at
             self._moved()
 
     def _step(self, state: TaskState, cohort: Cohort | None) -> None:
@@ -72,12 +82,15 @@ class Coordinator:
         elif cohort.phase == "open" and cohort.epoch == state.head.epoch:
             change = self._open(state, cohort)
         with self._database.write() as db:
-            state, book = task_store.lock(db, state.name), cohorts.load(db, state.name)
+            state, cohort_log = task_store.lock(db, state.name), cohorts.load(db, state.name)
             now = self._clock()
             # Asked again under the lock: a member or a replica may have acted meanwhile.
-            if _stage(book.cohort) == _stage(cohort) and due(db, state, book, now) <= now:
-                change(db, state, book, now)
-                cohorts.save(db, state.name, book)
+            if (
+                _stage(cohort_log.cohort) == _stage(cohort)
+                and due(db, state, cohort_log, now) <= now
+            ):
+                change(db, state, cohort_log, now)
+                cohorts.save(db, state.name, cohort_log)
                 task_store.advance_revision(db)
 
     def _open(self, state: TaskState, cohort: Cohort) -> Change:

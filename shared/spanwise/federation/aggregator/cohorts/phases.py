@@ -20,17 +20,17 @@ from spanwise.node.store.database import Connection
 log = logging.getLogger(__name__)
 
 
-def due(db: Connection, state: TaskState, book: CohortLog, now: float) -> float:
-    cohort = book.cohort
+def due(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> float:
+    cohort = cohort_log.cohort
     if cohort is None:
-        return max(selection.due(db, state, book, now), book.retry_at)
+        return max(selection.due(db, state, cohort_log, now), cohort_log.retry_at)
     if cohort.epoch != state.head.epoch:
         return now
     match cohort.phase:
         case "merge":
             return math.inf
         case "open":
-            return book.retry_at
+            return cohort_log.retry_at
         case "reveal":
             # Shares are no longer asked for after the deadline, but those on their way are waited
             # for: they could open a sum whose updates had gone into another.
@@ -39,68 +39,70 @@ def due(db: Connection, state: TaskState, book: CohortLog, now: float) -> float:
     return cohort.deadline if cohort.awaited else now
 
 
-def advance(db: Connection, state: TaskState, book: CohortLog, now: float) -> None:
+def advance(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> None:
     """End the phase that is due, with those who have done their part."""
-    cohort = book.cohort
+    cohort = cohort_log.cohort
     assert cohort is not None
     if cohort.epoch != state.head.epoch:
-        dissolve(db, book)
+        dissolve(db, cohort_log)
         return
-    allowed = selection.in_good_standing(db) if cohort.phase != "reveal" else set(cohort.present)
+    allowed = selection.eligible(db) if cohort.phase != "reveal" else set(cohort.present)
     left = [name for name in cohort.present if cohort.seats[name].done and name in allowed]
     if len(left) < _needed(state, cohort):
         missing = ", ".join(sorted(cohort.seats.keys() - set(left)))
-        give_up(db, state, book, now, f"too many dropped out: {missing}")
+        give_up(db, state, cohort_log, now, f"too many dropped out: {missing}")
     elif cohort.phase == "deal":
         cohort.roster = cohort.roster.model_copy(update={"dealers": left})
         _begin(state, cohort, "upload", now)
     elif cohort.phase == "reveal":
-        _spend(book, cohort)
+        _spend(cohort_log, cohort)
     elif not _is_safe_to_open(state, cohort, left):
-        give_up(db, state, book, now, "too few of those with new statistics were left")
+        give_up(db, state, cohort_log, now, "too few of those with new statistics were left")
     else:
         cohort.roster = cohort.roster.model_copy(update={"survivors": left})
         if cohort.roster.holders:
-            _spend(book, cohort)
+            _spend(cohort_log, cohort)
         else:
             _begin(state, cohort, "reveal", now)
 
 
 def keep_mean(
-    db: Connection, state: TaskState, book: CohortLog, now: float, mean: np.ndarray
+    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, mean: np.ndarray
 ) -> None:
-    assert book.cohort is not None
-    blobs.put(db, book.cohort.mean_blob, mean)
-    book.cohort.phase, book.problem = "merge", ""
+    assert cohort_log.cohort is not None
+    blobs.put(db, cohort_log.cohort.mean_blob, mean)
+    cohort_log.cohort.phase, cohort_log.problem = "merge", ""
 
 
-def give_up(db: Connection, state: TaskState, book: CohortLog, now: float, reason: str) -> None:
-    """Members whose updates are not spent offer them again, under new keys."""
+def give_up(
+    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, reason: str
+) -> None:
+    """Abandon the cohort. Members whose updates are not spent offer them again, under new keys."""
     log.warning("a cohort of %s was given up: %s", state.name, reason)
-    dissolve(db, book)
-    book.problem = f"the last cohort was given up: {reason}"[:500]
-    book.deadline = now + step_s(state)
+    dissolve(db, cohort_log)
+    cohort_log.problem = f"the last cohort was given up: {reason}"[:500]
+    cohort_log.deadline = now + step_s(state)
 
 
 def _begin(state: TaskState, cohort: Cohort, phase: Phase, now: float) -> None:
     cohort.phase, cohort.deadline = phase, now + step_s(state)
-    for seat in cohort.seats.values():
-        seat.done = False
+    for member in cohort.seats.values():
+        member.done = False
 
 
-def _spend(book: CohortLog, cohort: Cohort) -> None:
+def _spend(cohort_log: CohortLog, cohort: Cohort) -> None:
     """From here the sum can be learned, so these updates must never be in another."""
     cohort.phase = "open"
     for name in cohort.roster.survivors:
-        entry, past = cohort.seats[name].entry, book.past[name]
+        entry, past = cohort.seats[name].entry, cohort_log.past[name]
         past.spent, past.sums = entry.ticket, past.sums + 1
         past.stamps |= {n: stamp for n, stamp in enumerate(entry.stamps) if cohort.units[n + 1]}
 
 
 def _is_safe_to_open(state: TaskState, cohort: Cohort, left: list[str]) -> bool:
-    seats = {name: cohort.seats[name] for name in left}
+    members = {name: cohort.seats[name] for name in left}
     included = (span for span, unit in enumerate(cohort.units) if unit)
-    return all(selection.is_safe_to_open(state, seats, span) for span in included)
+    return all(selection.is_safe_to_open(state, members, span) for span in included)
 
 
 def _needed(state: TaskState, cohort: Cohort) -> int:

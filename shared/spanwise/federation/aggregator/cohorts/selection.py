@@ -19,16 +19,16 @@ def merges_regions(db: Connection) -> bool:
     return any(account.role == "region" and not account.revoked for account in accounts.every(db))
 
 
-def in_good_standing(db: Connection) -> set[str]:
+def eligible(db: Connection) -> set[str]:
     return {a.name for a in accounts.every(db) if not a.revoked} - quarantine.held(db)
 
 
-def candidates(db: Connection, state: TaskState, book: CohortLog) -> dict[str, Entry]:
-    """Those who have trained or, if they are too few, those who bring only statistics."""
-    allowed = in_good_standing(db)
+def candidates(db: Connection, state: TaskState, cohort_log: CohortLog) -> dict[str, Entry]:
+    """Return those who have trained or, if they are too few, those who bring only statistics."""
+    allowed = eligible(db)
     usable = {
         name: entry
-        for name, entry in sorted(book.entries.items())
+        for name, entry in sorted(cohort_log.entries.items())
         if name in allowed and _has_usable_base(db, state, entry)
     }
     trained = {name: entry for name, entry in usable.items() if entry.update.rounds}
@@ -37,30 +37,30 @@ def candidates(db: Connection, state: TaskState, book: CohortLog) -> dict[str, E
     return trained if enough else untrained
 
 
-def awaited(db: Connection, state: TaskState, book: CohortLog, now: float) -> list[str]:
-    """One whose update is on an older version is about to bring a newer."""
-    ready = {name for name, entry in book.entries.items() if entry.update.base == state.head}
+def awaited(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> list[str]:
+    """Return the gateways to wait for. One with an outdated update is about to bring a newer."""
+    ready = {name for name, entry in cohort_log.entries.items() if entry.update.base == state.head}
     return [name for name in rounds.current(db, state, now).awaited if name not in ready]
 
 
-def due(db: Connection, state: TaskState, book: CohortLog, now: float) -> float:
-    if state.progress.finished or book.deadline is None:
+def due(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> float:
+    if state.progress.finished or cohort_log.deadline is None:
         return math.inf
-    if len(candidates(db, state, book)) < state.task.secure.least:
+    if len(candidates(db, state, cohort_log)) < state.task.secure.least:
         return math.inf
-    return book.deadline if awaited(db, state, book, now) else now
+    return cohort_log.deadline if awaited(db, state, cohort_log, now) else now
 
 
 def convene(
-    db: Connection, state: TaskState, book: CohortLog, now: float, holder_keys: list[bytes]
+    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, holder_keys: list[bytes]
 ) -> None:
     holders = [schemes.keep_holder_key(db, key) for key in holder_keys]
-    entries = candidates(db, state, book)
-    seats = _seats(state, book, entries)
+    entries = candidates(db, state, cohort_log)
+    members = _members(state, cohort_log, entries)
     members = {name: entry.keys for name, entry in entries.items()}
     deals = not holders
-    book.entries, book.deadline = {}, None
-    book.cohort = Cohort(
+    cohort_log.entries, cohort_log.deadline = {}, None
+    cohort_log.cohort = Cohort(
         task=state.name,
         roster=Roster(
             id=secrets.token_hex(16),
@@ -68,29 +68,34 @@ def convene(
             holders=holders,
             dealers=[] if deals else list(members),
         ),
-        seats=seats,
-        units=[_scale(state, seats, span) for span in range(len(ring.spans(state.layout)))],
+        seats=members,
+        units=[_scale(state, members, span) for span in range(len(ring.spans(state.layout)))],
         epoch=state.head.epoch,
         phase="deal" if deals else "upload",
         deadline=now + cohorts.step_s(state),
     )
 
 
-def is_safe_to_open(state: TaskState, seats: Mapping[str, Member], span: int) -> bool:
-    """A site's statistics seldom change, so two sums could differ by just one site's. If each sum
-    holds `least` values that no earlier one held, every difference of sums holds as many."""
-    return span == 0 or sum(s.news[span - 1] for s in seats.values()) >= state.task.secure.least
+def is_safe_to_open(state: TaskState, members: Mapping[str, Member], span: int) -> bool:
+    """Return whether a span's sum can be opened without giving one site away.
+
+    A site's statistics seldom change, so two sums could differ by just one site's. If each sum
+    holds `least` values that no earlier one held, every difference of sums holds as many.
+    """
+    return span == 0 or sum(s.news[span - 1] for s in members.values()) >= state.task.secure.least
 
 
-def weight_in(seat: Member, span: int) -> float:
-    """Statistics describe the data, so they are weighed by its size alone."""
-    return seat.population if span else seat.weight
+def weight_in(member: Member, span: int) -> float:
+    """Return a member's weight in a span. Statistics are weighed by the data's size alone."""
+    return member.population if span else member.weight
 
 
-def _seats(state: TaskState, book: CohortLog, entries: Mapping[str, Entry]) -> dict[str, Member]:
+def _members(
+    state: TaskState, cohort_log: CohortLog, entries: Mapping[str, Entry]
+) -> dict[str, Member]:
     """Weights are capped and updates clipped as in a plain merge, from what the members state."""
-    settings, seats = state.task.merge, {}
-    pasts = {name: book.past.setdefault(name, MemberHistory()) for name in entries}
+    settings, members = state.task.merge, {}
+    pasts = {name: cohort_log.past.setdefault(name, MemberHistory()) for name in entries}
     for name, entry in entries.items():
         pasts[name].peak_norm = max(pasts[name].peak_norm, entry.norm)
     updates = {name: entry.update for name, entry in entries.items()}
@@ -99,23 +104,23 @@ def _seats(state: TaskState, book: CohortLog, entries: Mapping[str, Entry]) -> d
     peak = defences.typical_length([past.peak_norm for past in pasts.values()], updates.values())
     longest, allowances = defences.longest_update(peak, settings), defences.allowances(updates)
     for name, entry in entries.items():
-        seats[name] = Member(
+        members[name] = Member(
             entry=entry,
             weight=weights[name][name],
             population=populations[name],
             clipped_to=defences.clip_scale(entry.norm, longest * allowances[name]),
             news=[pasts[name].stamps.get(n) != stamp for n, stamp in enumerate(entry.stamps)],
         )
-    return seats
+    return members
 
 
-def _scale(state: TaskState, seats: Mapping[str, Member], span: int) -> float:
-    """Give each seat its scale for the span, and return the unit of the sum."""
-    factors = [weight_in(s, span) * (1 if span else s.clipped_to) for s in seats.values()]
-    unit = ring.unit(factors, [seat.entry.peaks[span] for seat in seats.values()])
-    included = is_safe_to_open(state, seats, span)
-    for seat, factor in zip(seats.values(), factors, strict=True):
-        seat.scales.append(factor / unit if included else 0.0)
+def _scale(state: TaskState, members: Mapping[str, Member], span: int) -> float:
+    """Give each member its scale for the span, and return the unit of the sum."""
+    factors = [weight_in(s, span) * (1 if span else s.clipped_to) for s in members.values()]
+    unit = ring.unit(factors, [member.entry.peaks[span] for member in members.values()])
+    included = is_safe_to_open(state, members, span)
+    for member, factor in zip(members.values(), factors, strict=True):
+        member.scales.append(factor / unit if included else 0.0)
     return unit if included else 0.0
 
 

@@ -32,35 +32,42 @@ def confer(database: Database, child: Account, task: str, message: bytes, now: f
         if not state.task.secure.scheme:
             raise Conflict(f"task {task!r} takes plain updates")
         quarantine.refuse(db, child.name)
-        book = cohorts.load(db, task)
-        if book.past.get(child.name, MemberHistory()).spent == move.ticket:
+        cohort_log = cohorts.load(db, task)
+        if cohort_log.past.get(child.name, MemberHistory()).spent == move.ticket:
             return messages.pack(CohortView(wanted="nothing"))
-        before, cohort = book.model_dump_json(), book.cohort
-        seat = cohort.seats.get(child.name) if cohort else None
-        if cohort and seat and seat.entry.ticket == move.ticket and child.name in cohort.present:
+        before, cohort = cohort_log.model_dump_json(), cohort_log.cohort
+        member = cohort.seats.get(child.name) if cohort else None
+        if (
+            cohort
+            and member
+            and member.entry.ticket == move.ticket
+            and child.name in cohort.present
+        ):
             view = _in_cohort(db, state, cohort, child.name, move, parts, now)
         else:
-            view = _outside(db, state, book, child.name, move, now)
-        if book.model_dump_json() != before:
-            cohorts.save(db, task, book)
+            view = _outside(db, state, cohort_log, child.name, move, now)
+        if cohort_log.model_dump_json() != before:
+            cohorts.save(db, task, cohort_log)
     return messages.pack(view)
 
 
 def _outside(
-    db: Connection, state: TaskState, book: CohortLog, name: str, move: Move, now: float
+    db: Connection, state: TaskState, cohort_log: CohortLog, name: str, move: Move, now: float
 ) -> CohortView:
     if move.join:
         _check_entry(db, state, move.join)
-        if len(book.entries.keys() | {name}) > MOST_SITES:
+        if len(cohort_log.entries.keys() | {name}) > MOST_SITES:
             raise Conflict(f"a cohort holds {MOST_SITES} gateways at most: add a region")
-        book.entries[name] = move.join
-        if book.deadline is None:
-            book.deadline = now + state.task.merge.deadline_s
-    entry = book.entries.get(name)
+        cohort_log.entries[name] = move.join
+        if cohort_log.deadline is None:
+            cohort_log.deadline = now + state.task.merge.deadline_s
+    entry = cohort_log.entries.get(name)
     if entry and entry.ticket == move.ticket:
         if not move.withdraw and entry.update.base.epoch == state.head.epoch:
-            return CohortView(wanted="patience", sums=book.past.get(name, MemberHistory()).sums)
-        del book.entries[name]
+            return CohortView(
+                wanted="patience", sums=cohort_log.past.get(name, MemberHistory()).sums
+            )
+        del cohort_log.entries[name]
     return CohortView(wanted="join")
 
 
@@ -92,10 +99,10 @@ def _in_cohort(
     parts: Sequence[bytes],
     now: float,
 ) -> CohortView:
-    seat, roster, phase = cohort.seats[name], cohort.roster, cohort.phase
-    if seat.done or phase in ("open", "merge"):
+    member, roster, phase = cohort.seats[name], cohort.roster, cohort.phase
+    if member.done or phase in ("open", "merge"):
         return CohortView(wanted="patience")
-    if phase == "upload" and move.piece == seat.pieces:
+    if phase == "upload" and move.piece == member.pieces:
         _take_piece(db, state, cohort, name, b"".join(parts))
         cohort.deadline = now + cohorts.step_s(state)  # a slow link is not a lost one
     elif phase == "deal" and move.letters is not None:
@@ -103,34 +110,34 @@ def _in_cohort(
             move.letters, list(roster.members), 2 * primitives.BYTES + primitives.SEAL_BYTES
         )
         cohorts.keep_letters(db, cohort.blob(name, phase), move.letters)
-        seat.done = True
+        member.done = True
     elif phase == "reveal" and move.shares is not None:
         _check_letters(move.shares, roster.dealers, primitives.BYTES)
         cohorts.keep_letters(db, cohort.blob(name, phase), move.shares)
-        seat.done = True
-    if seat.done or (phase == "reveal" and now >= cohort.deadline):
+        member.done = True
+    if member.done or (phase == "reveal" and now >= cohort.deadline):
         return CohortView(wanted="patience")
     if move.piece is not None:
-        return CohortView(wanted=phase, pieces=seat.pieces)
+        return CohortView(wanted=phase, pieces=member.pieces)
     dealers = roster.dealers if phase == "reveal" else ()
     letters = {dealer: cohorts.letters(db, cohort.blob(dealer, "deal"))[name] for dealer in dealers}
     return CohortView(
         wanted=phase,
         name=name,
         roster=roster,
-        scales=seat.scales,
-        pieces=seat.pieces,
+        scales=member.scales,
+        pieces=member.pieces,
         letters=letters,
     )
 
 
 def _take_piece(db: Connection, state: TaskState, cohort: Cohort, name: str, data: bytes) -> None:
-    seat, pieces = cohort.seats[name], cohorts.pieces(state)
-    piece = pieces[seat.pieces]
+    member, pieces = cohort.seats[name], cohorts.pieces(state)
+    piece = pieces[member.pieces]
     schemes.scheme_for(db, state.task.secure, cohort.roster).check(data, piece.stop - piece.start)
-    blobs.put(db, cohort.blob(name, seat.pieces), data)
-    seat.pieces += 1
-    seat.done = seat.pieces == len(pieces)
+    blobs.put(db, cohort.blob(name, member.pieces), data)
+    member.pieces += 1
+    member.done = member.pieces == len(pieces)
 
 
 def _check_letters(letters: dict[str, bytes], names: Sequence[str], size: int) -> None:

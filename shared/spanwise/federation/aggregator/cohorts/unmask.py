@@ -16,11 +16,14 @@ from spanwise.node.store.database import Connection
 
 
 def mean(state: TaskState, cohort: Cohort, total: np.ndarray) -> np.ndarray:
-    """From the sum of the survivors' integers. Refuses one that no model could take."""
+    """Return the mean, from the sum of the survivors' integers.
+
+    Refuse one that no model can take.
+    """
     ring.check_sum(total)
-    seats, values = [cohort.seats[name] for name in cohort.present], np.empty(len(total), "<f4")
+    members, values = [cohort.seats[name] for name in cohort.present], np.empty(len(total), "<f4")
     for number, (span, unit) in enumerate(zip(ring.spans(state.layout), cohort.units, strict=True)):
-        weight = sum(selection.weight_in(seat, number) for seat in seats)
+        weight = sum(selection.weight_in(member, number) for member in members)
         np.multiply(total[span], unit / weight, out=values[span], casting="same_kind")
     state.layout.checked_norm(values)
     return values
@@ -32,52 +35,55 @@ def is_ready(db: Connection, state: TaskState) -> bool:
 
 
 def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
-    """Needs the task's lock, and a sum that is ready."""
-    book = cohorts.load(db, state.name)
-    cohort = book.cohort
+    """Turn the cohort's sum, which must be ready, into a merge.
+
+    The caller holds the task's lock.
+    """
+    cohort_log = cohorts.load(db, state.name)
+    cohort = cohort_log.cohort
     assert cohort is not None
-    seats = {name: cohort.seats[name] for name in cohort.roster.survivors}
-    updates = [seat.entry.update for seat in seats.values()]
-    total = sum(seat.weight for seat in seats.values())
+    members = {name: cohort.seats[name] for name in cohort.roster.survivors}
+    updates = [member.entry.update for member in members.values()]
+    total = sum(member.weight for member in members.values())
     merged = Merged(
         change=_with_statistics(db, state, cohort),
         trained=bool(updates[0].rounds),
-        population=sum(seat.population for seat in seats.values()),
+        population=sum(member.population for member in members.values()),
         rounds=median_low(update.rounds for update in updates),
     )
-    merged.sites = {name: seat.weight for name, seat in seats.items()}
-    merged.shares = {name: seat.weight / total for name, seat in seats.items()}
+    merged.sites = {name: member.weight for name, member in members.items()}
+    merged.shares = {name: member.weight / total for name, member in members.items()}
     merged.steps = float(np.dot([u.steps for u in updates], list(merged.shares.values())))
-    for name, seat in seats.items():
+    for name, member in members.items():
         share = merged.shares[name]
-        staleness = _correct(db, state, model, merged.change, seat, share)
+        staleness = _correct(db, state, model, merged.change, member, share)
         merged.contributors.append(
-            {"name": name, "update": seat.entry.ticket, "fresh": True, "staleness": staleness}
-            | {"share": share, "clipped_to": seat.clipped_to}
+            {"name": name, "update": member.entry.ticket, "fresh": True, "staleness": staleness}
+            | {"share": share, "clipped_to": member.clipped_to}
         )
     state.progress.merges += 1
-    cohorts.dissolve(db, book)
-    cohorts.save(db, state.name, book)
+    cohorts.dissolve(db, cohort_log)
+    cohorts.save(db, state.name, cohort_log)
     return merged
 
 
 def waiting_for(db: Connection, state: TaskState, now: float) -> str | None:
-    """None unless this aggregator's gateways form cohorts for the task."""
+    """Say what the task's cohort waits for, or return None if it forms no cohorts here."""
     settings = state.task.secure
     if not settings.scheme or selection.merges_regions(db):
         return None
-    book = cohorts.load(db, state.name)
-    note = f" ({book.problem})" if book.problem else ""
-    if cohort := book.cohort:
+    cohort_log = cohorts.load(db, state.name)
+    note = f" ({cohort_log.problem})" if cohort_log.problem else ""
+    if cohort := cohort_log.cohort:
         if cohort.phase in ("open", "merge"):
             return f"a cohort's sum to {cohort.phase}{note}"
         return f"{_some(cohort.awaited)} to {cohort.phase}, in a cohort of {len(cohort.seats)}"
-    joined = len(selection.candidates(db, state, book))
+    joined = len(selection.candidates(db, state, cohort_log))
     wanted = f"a cohort of {settings.least} or more: {joined} have an update"
-    if not (awaited := selection.awaited(db, state, book, now)):
+    if not (awaited := selection.awaited(db, state, cohort_log, now)):
         return wanted + note
-    if joined >= settings.least and book.deadline:
-        note = f", or the deadline in {max(0, book.deadline - now):.0f} s{note}"
+    if joined >= settings.least and cohort_log.deadline:
+        note = f", or the deadline in {max(0, cohort_log.deadline - now):.0f} s{note}"
     return f"{wanted}; waiting for {_some(awaited)}{note}"
 
 
@@ -97,11 +103,11 @@ def _correct(
     state: TaskState,
     model: np.ndarray,
     step: np.ndarray,
-    seat: Member,
+    member: Member,
     share: float,
 ) -> int:
     """Bases are public, so a stale update gets its rule's pull unseen. Returns its staleness."""
-    update, settings, size = seat.entry.update, state.task.merge, state.layout.trained
+    update, settings, size = member.entry.update, state.task.merge, state.layout.trained
     row = versions.find(db, state.name, update.base.publisher, update.base.number)
     if row is None or update.base == state.head:
         return 0

@@ -20,7 +20,7 @@ def scheme_for(db: Connection, settings: Secure, roster: Roster) -> Scheme:
 
 
 def holder_key(db: Connection, fingerprint: str) -> bytes:
-    """Empty if this node has not been given it."""
+    """Return the key holder's public key, or nothing if this node has not been given it."""
     return blobs.read(db, f"secure/key/{fingerprint}")
 
 

@@ -30,6 +30,8 @@ _MOST_NOISE = 0.25
 
 
 class Ckks(HeldScheme):
+    """The scheme in which members encrypt to the key holder, and the aggregator adds ciphertexts."""
+
     window = 8 * _VALUES
 
     @staticmethod

@@ -22,11 +22,16 @@ _SHAMIR_BYTES = 16
 
 
 class Masks(Scheme):
+    """The scheme in which members add masks that cancel in the sum."""
+
     window = 1 << 18
 
     @staticmethod
     def announce(secret: bytes) -> bytes:
-        """The public form of `own` serves only to check it when it is rebuilt."""
+        """Return a member's public keys.
+
+        That of `own` serves only to check it when it is rebuilt.
+        """
         return b"".join(
             primitives.public(primitives.derive(secret, purpose)) for purpose in _PURPOSES
         )
@@ -43,7 +48,7 @@ class Masks(Scheme):
         return self.settings.survivors_needed(len(self.roster.members))
 
     def deal(self, name: str, secret: bytes) -> dict[str, bytes]:
-        """For each member, a sealed letter with its share of both secrets."""
+        """Return, for each member, a sealed letter with its share of both secrets."""
         members = self.roster.members
         secrets = primitives.derive(secret, "own") + primitives.derive(secret, "pairs")
         dealt = [
@@ -70,7 +75,7 @@ class Masks(Scheme):
         messages.integers(piece, size)
 
     def reveal(self, name: str, secret: bytes, letters: Mapping[str, bytes]) -> dict[str, bytes]:
-        """One share for each dealer. It is safe only for one list of survivors."""
+        """Return one share for each dealer. It is safe only for one list of survivors."""
         shares, key = {}, primitives.derive(secret, "letters")
         for dealer in self.roster.dealers:
             letter = primitives.unseal(key, letters.get(dealer, b""), self._letter(dealer, name))

@@ -27,6 +27,8 @@ class Holder(Protocol):
 
 @dataclass
 class Scheme(ABC):
+    """A way of hiding one cohort's integers while they are summed."""
+
     settings: Secure
     roster: Roster
     holder_keys: Sequence[bytes]
@@ -43,23 +45,26 @@ class Scheme(ABC):
 
 
 class HeldScheme(Scheme):
-    """One whose sums are opened by holders, and not by the members."""
+    """A scheme whose sums are opened by holders, and not by the members."""
 
     @staticmethod
     @abstractmethod
     def holders_needed(settings: Secure) -> tuple[int, int]:
-        """How many must answer, and of how many."""
+        """Return how many must answer, and of how many."""
 
     @abstractmethod
     def opener(self, holders: Mapping[int, Holder]) -> Open:
-        """`holders` are those that answer, by their place in the roster."""
+        """Return what opens the sum.
+
+        `holders` are those that answer, by their place in the roster.
+        """
 
     @staticmethod
     @abstractmethod
     def new_keys() -> tuple[bytes, bytes]:
-        """A holder's secret key and its public key."""
+        """Return a holder's secret key and its public key."""
 
     @staticmethod
     @abstractmethod
     def answer(secret: bytes, request: Opening, parts: Sequence[bytes]) -> bytes:
-        """A holder's part. It must refuse what is not from exactly those survivors."""
+        """Return a holder's part. It must refuse what is not from exactly those survivors."""

@@ -32,7 +32,7 @@ def split(integers: np.ndarray, needed: int, servers: int) -> list[np.ndarray]:
 
 
 def combine(shares: Mapping[int, np.ndarray]) -> np.ndarray:
-    """Lagrange's interpolation at 0. The keys are the servers' numbers, from 1."""
+    """Rebuild a secret by Lagrange's interpolation at 0. Keys are the servers' numbers, from 1."""
     total = np.zeros(len(next(iter(shares.values()))), np.uint64)
     for x, share in shares.items():
         weight = 1
@@ -44,6 +44,8 @@ def combine(shares: Mapping[int, np.ndarray]) -> np.ndarray:
 
 
 class Shamir(HeldScheme):
+    """The scheme in which each server holds one share of every update."""
+
     window = 1 << 16
 
     @staticmethod
