@@ -22,6 +22,7 @@ class Client:
     """A connection to a cloud, a region or a gateway.
 
     It raises the errors of `spanwise.errors`. A version is a number, "latest" or "stable".
+    Off loopback the URL must be https, unless `plaintext` says that something else protects it.
     """
 
     def __init__(

@@ -9,8 +9,9 @@ import numpy as np
 
 from spanwise.errors import BadInput
 from spanwise.federation import reports
-from spanwise.federation.aggregator import defences
-from spanwise.federation.reports import VOTE, Vote
+from spanwise.federation.aggregator import quarantine
+from spanwise.federation.report_types import Vote
+from spanwise.federation.reports import VOTE
 from spanwise.federation.rules.robust import FEWEST
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.task import Task
@@ -98,7 +99,7 @@ def findings(fleet: Fleet, attackers: int) -> dict[str, Any]:
         with gateway.database.read() as db:
             spent.append(ledger.load(db, state).epsilon)
     with fleet.cloud.database.read() as db:
-        found = defences.all_suspects(db)
+        found = quarantine.all_suspects(db)
     return {
         "epsilon": max(spent, default=None),
         "delta": privacy.delta if spent else None,

@@ -72,7 +72,7 @@ def advance(db: Connection, state: TaskState, now: float) -> None:
 def _is_judged(state: TaskState) -> bool:
     task = state.task
     vote_would_leak = task.privacy.epsilon and task.privacy.unit == "site"
-    return task.gate.enabled and task.model.kind != "tensors" and not vote_would_leak
+    return task.gate.enabled and task.model.trained_by_gateways and not vote_would_leak
 
 
 def _has_nominee(state: TaskState) -> bool:

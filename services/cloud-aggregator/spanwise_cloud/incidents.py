@@ -146,7 +146,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
     def retire_structure(
         who: Admin, structure: str, reason: Annotated[Text, Body(embed=True)]
     ) -> dict[str, Any]:
-        """Retire a structure whose gateway has been silent for two days, and close its incidents."""
+        """Retire a structure whose gateway is silent for two days, and close its incidents."""
         act: dict[str, Any] = {"reason": reason, "by": who.name, "at": clock()}
         with database.write() as db:
             retire(db, act["at"], structure, act)

@@ -12,9 +12,9 @@ def uniform(size: int) -> np.ndarray:
 
 
 def gaussian(size: int) -> np.ndarray:
-    """Return Gaussian noise.
+    """Return standard normal values, in float64.
 
-    Standard normal, in float64. Add it in float64 and round the sum to float32, so that the gaps
+    Add it in float64 and round the sum to float32, so that the gaps
     between floating-point numbers tell nothing of what was under it.
     """
     from scipy.special import ndtri  # slow to import, and most aggregators never need it

@@ -93,7 +93,7 @@ def forget(db: Connection, task: str, row: sa.Row) -> None:
 
 
 def apply_step(source: np.ndarray, step: bytes, layout: Layout) -> np.ndarray:
-    """Return the weights after a step. Every node adds the same float32s, so hashes agree."""
+    """Return the weights after a step. All nodes add the same float32s, so hashes agree."""
     codec = payload.read_header(payload.Encoded, step).codec
     target = payload.decode(codec, payload.read_tensors(step), layout)
     target[: layout.trained] += source[: layout.trained]
@@ -116,7 +116,7 @@ def add_step(db: Connection, state: TaskState, source: str, target: str, step: b
 
 
 def route(db: Connection, state: TaskState, held: Collection[str], target: str) -> dict[str, int]:
-    """Return the parts, with their sizes, that most cheaply bring a holder of `held` to `target`."""
+    """Return the parts and sizes that most cheaply bring a holder of `held` to `target`."""
     whole = 4 * state.layout.size
     into = {step.target: step for step in db.execute(_STEPS, {"of": state.name})}
     parts, at = {}, target

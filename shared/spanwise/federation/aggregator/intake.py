@@ -201,6 +201,6 @@ def check_first_model(state: TaskState, first: ModelFile) -> tuple[Layout, np.nd
         raise BadInput("the model has no float tensors to train")
     layout.checked_norm(weights)
     refuse_second_first_model(state)
-    if first.description.model != state.task.model and state.task.model.kind != "tensors":
+    if first.description.model != state.task.model and state.task.model.trained_by_gateways:
         raise BadInput("the file's model settings differ from the task's")
     return layout, weights

@@ -56,7 +56,7 @@ class LocalHolder:
 
 
 class Holders(Settings):
-    """The key holders that an aggregator calls for one scheme."""
+    """The key holders that an aggregator calls."""
 
     peers: tuple[Address, ...] = Field((), max_length=MOST_SERVERS - 1)
     """The other aggregators that hold Shamir shares."""

@@ -143,12 +143,12 @@ class Outbox:
             self._save()
 
     def was_sealed(self, slot: Receipt | None) -> bool:
-        """Return whether the parent has the waiting update: a power cut may undo a lossless seal."""
+        """Return whether the parent has the waiting update: a power cut can undo a sealing."""
         waiting = self.state.waiting
         return slot is not None and waiting is not None and slot.sequence == waiting.sequence
 
     def is_forgotten(self, slot: Receipt | None) -> bool:
-        """Return whether a restore, revocation or quarantine has emptied the slot or put it back."""
+        """Return whether a restore, revocation or quarantine emptied or rewound the slot."""
         is_behind = slot is None or slot.sequence < self.state.sequence
         return self.state.unmerged and is_behind and not self.unsent
 

@@ -22,7 +22,9 @@ _MODELS_NAMED = 16
 class Uplink:
     """A child's exchanges with its parent.
 
-    `adopted` runs in the transaction in which a new version from the parent becomes the head.
+    `adopted` runs in the transaction in which a new version from the parent becomes the head. It
+    is told the head that went before, and prunes what this node no longer needs. `allowance_below`
+    gives the largest step that this node's children want, if it has any.
     """
 
     def __init__(

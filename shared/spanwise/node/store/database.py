@@ -101,7 +101,11 @@ def sync(path: Path) -> None:
 
 
 class Database:
-    """A node's database: a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory."""
+    """A node's database, whose schema is brought up to date on opening.
+
+    `location` is a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory.
+    `migrations` adds a service's own folders.
+    """
 
     def __init__(self, location: Path | str | None, migrations: Sequence[Path] = ()) -> None:
         self.path = sqlite_path(location)

@@ -89,8 +89,8 @@ def load(db: Connection, task: str) -> CohortLog:
     return CohortLog.model_validate_json(stored.get(db, f"secure/book/{task}", "{}"))
 
 
-def save(db: Connection, task: str, cohort_log: CohortLog) -> None:
-    stored.put(db, f"secure/book/{task}", cohort_log.model_dump_json(exclude_defaults=True))
+def save(db: Connection, task: str, record: CohortLog) -> None:
+    stored.put(db, f"secure/book/{task}", record.model_dump_json(exclude_defaults=True))
 
 
 def step_s(state: TaskState) -> float:
@@ -109,11 +109,11 @@ def letters(db: Connection, blob: str) -> dict[str, bytes]:
     return _Post.model_validate_json(blobs.read(db, blob)).letters
 
 
-def dissolve(db: Connection, cohort_log: CohortLog) -> None:
+def dissolve(db: Connection, record: CohortLog) -> None:
     """Delete the cohort and its data, once it is merged or given up."""
-    if cohort := cohort_log.cohort:
+    if cohort := record.cohort:
         for name, member in cohort.seats.items():
             for part in ("deal", "reveal", *range(member.pieces)):
                 blobs.delete(db, cohort.blob(name, part))
         blobs.delete(db, cohort.mean_blob)
-    cohort_log.cohort = None
+    record.cohort = None

@@ -54,25 +54,22 @@ class Coordinator:
     def _tick(self, task: str) -> float:
         while True:
             with self._database.read() as db:
-                state, cohort_log, now = (
+                state, record, now = (
                     task_store.get(db, task),
                     cohorts.load(db, task),
                     self._clock(),
                 )
-                if (due := phases.due(db, state, cohort_log, now)) > now:
+                if (due := phases.due(db, state, record, now)) > now:
                     return due
             try:
-                self._step(state, cohort_log.cohort)
+                self._step(state, record.cohort)
             except Unavailable as error:
                 with self._database.write() as db:
                     task_store.lock(db, task)
-                    cohort_log = cohorts.load(db, task)
-                    cohort_log.problem, cohort_log.retry_at = (
-                        str(error)[:500],
-                        self._clock() + _RETRY_S,
-                    )
-                    cohorts.save(db, task, cohort_log)
-                return cohort_log.retry_at
+                    record = cohorts.load(db, task)
+                    record.problem, record.retry_at = (str(error)[:500], self._clock() + _RETRY_S)
+                    cohorts.save(db, task, record)
+                return record.retry_at
             self._moved()
 
     def _step(self, state: TaskState, cohort: Cohort | None) -> None:
@@ -82,15 +79,12 @@ class Coordinator:
         elif cohort.phase == "open" and cohort.epoch == state.head.epoch:
             change = self._open(state, cohort)
         with self._database.write() as db:
-            state, cohort_log = task_store.lock(db, state.name), cohorts.load(db, state.name)
+            state, record = task_store.lock(db, state.name), cohorts.load(db, state.name)
             now = self._clock()
             # Asked again under the lock: a member or a replica may have acted meanwhile.
-            if (
-                _stage(cohort_log.cohort) == _stage(cohort)
-                and due(db, state, cohort_log, now) <= now
-            ):
-                change(db, state, cohort_log, now)
-                cohorts.save(db, state.name, cohort_log)
+            if _stage(record.cohort) == _stage(cohort) and due(db, state, record, now) <= now:
+                change(db, state, record, now)
+                cohorts.save(db, state.name, record)
                 task_store.advance_revision(db)
 
     def _open(self, state: TaskState, cohort: Cohort) -> Change:

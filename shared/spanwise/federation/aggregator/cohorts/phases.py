@@ -6,13 +6,7 @@ import math
 import numpy as np
 
 from spanwise.federation.aggregator.cohorts import selection
-from spanwise.federation.aggregator.cohorts.cohort import (
-    Cohort,
-    CohortLog,
-    Phase,
-    dissolve,
-    step_s,
-)
+from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog, Phase, dissolve, step_s
 from spanwise.federation.task_store import TaskState
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection
@@ -20,17 +14,17 @@ from spanwise.node.store.database import Connection
 log = logging.getLogger(__name__)
 
 
-def due(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> float:
-    cohort = cohort_log.cohort
+def due(db: Connection, state: TaskState, record: CohortLog, now: float) -> float:
+    cohort = record.cohort
     if cohort is None:
-        return max(selection.due(db, state, cohort_log, now), cohort_log.retry_at)
+        return max(selection.due(db, state, record, now), record.retry_at)
     if cohort.epoch != state.head.epoch:
         return now
     match cohort.phase:
         case "merge":
             return math.inf
         case "open":
-            return cohort_log.retry_at
+            return record.retry_at
         case "reveal":
             # Shares are no longer asked for after the deadline, but those on their way are waited
             # for: they could open a sum whose updates had gone into another.
@@ -39,49 +33,47 @@ def due(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> 
     return cohort.deadline if cohort.awaited else now
 
 
-def advance(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> None:
+def advance(db: Connection, state: TaskState, record: CohortLog, now: float) -> None:
     """End the phase that is due, with those who have done their part."""
-    cohort = cohort_log.cohort
+    cohort = record.cohort
     assert cohort is not None
     if cohort.epoch != state.head.epoch:
-        dissolve(db, cohort_log)
+        dissolve(db, record)
         return
     allowed = selection.eligible(db) if cohort.phase != "reveal" else set(cohort.present)
     left = [name for name in cohort.present if cohort.seats[name].done and name in allowed]
     if len(left) < _needed(state, cohort):
         missing = ", ".join(sorted(cohort.seats.keys() - set(left)))
-        give_up(db, state, cohort_log, now, f"too many dropped out: {missing}")
+        give_up(db, state, record, now, f"too many dropped out: {missing}")
     elif cohort.phase == "deal":
         cohort.roster = cohort.roster.model_copy(update={"dealers": left})
         _begin(state, cohort, "upload", now)
     elif cohort.phase == "reveal":
-        _spend(cohort_log, cohort)
+        _spend(record, cohort)
     elif not _is_safe_to_open(state, cohort, left):
-        give_up(db, state, cohort_log, now, "too few of those with new statistics were left")
+        give_up(db, state, record, now, "too few of those with new statistics were left")
     else:
         cohort.roster = cohort.roster.model_copy(update={"survivors": left})
         if cohort.roster.holders:
-            _spend(cohort_log, cohort)
+            _spend(record, cohort)
         else:
             _begin(state, cohort, "reveal", now)
 
 
 def keep_mean(
-    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, mean: np.ndarray
+    db: Connection, state: TaskState, record: CohortLog, now: float, mean: np.ndarray
 ) -> None:
-    assert cohort_log.cohort is not None
-    blobs.put(db, cohort_log.cohort.mean_blob, mean)
-    cohort_log.cohort.phase, cohort_log.problem = "merge", ""
+    assert record.cohort is not None
+    blobs.put(db, record.cohort.mean_blob, mean)
+    record.cohort.phase, record.problem = "merge", ""
 
 
-def give_up(
-    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, reason: str
-) -> None:
+def give_up(db: Connection, state: TaskState, record: CohortLog, now: float, reason: str) -> None:
     """Abandon the cohort. Members whose updates are not spent offer them again, under new keys."""
     log.warning("a cohort of %s was given up: %s", state.name, reason)
-    dissolve(db, cohort_log)
-    cohort_log.problem = f"the last cohort was given up: {reason}"[:500]
-    cohort_log.deadline = now + step_s(state)
+    dissolve(db, record)
+    record.problem = f"the last cohort was given up: {reason}"[:500]
+    record.deadline = now + step_s(state)
 
 
 def _begin(state: TaskState, cohort: Cohort, phase: Phase, now: float) -> None:
@@ -90,11 +82,11 @@ def _begin(state: TaskState, cohort: Cohort, phase: Phase, now: float) -> None:
         member.done = False
 
 
-def _spend(cohort_log: CohortLog, cohort: Cohort) -> None:
+def _spend(record: CohortLog, cohort: Cohort) -> None:
     """From here the sum can be learned, so these updates must never be in another."""
     cohort.phase = "open"
     for name in cohort.roster.survivors:
-        entry, past = cohort.seats[name].entry, cohort_log.past[name]
+        entry, past = cohort.seats[name].entry, record.past[name]
         past.spent, past.sums = entry.ticket, past.sums + 1
         past.stamps |= {n: stamp for n, stamp in enumerate(entry.stamps) if cohort.units[n + 1]}
 

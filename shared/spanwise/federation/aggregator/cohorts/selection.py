@@ -23,12 +23,12 @@ def eligible(db: Connection) -> set[str]:
     return {a.name for a in accounts.every(db) if not a.revoked} - quarantine.held(db)
 
 
-def candidates(db: Connection, state: TaskState, cohort_log: CohortLog) -> dict[str, Entry]:
+def candidates(db: Connection, state: TaskState, record: CohortLog) -> dict[str, Entry]:
     """Return those who have trained or, if they are too few, those who bring only statistics."""
     allowed = eligible(db)
     usable = {
         name: entry
-        for name, entry in sorted(cohort_log.entries.items())
+        for name, entry in sorted(record.entries.items())
         if name in allowed and _has_usable_base(db, state, entry)
     }
     trained = {name: entry for name, entry in usable.items() if entry.update.rounds}
@@ -37,36 +37,35 @@ def candidates(db: Connection, state: TaskState, cohort_log: CohortLog) -> dict[
     return trained if enough else untrained
 
 
-def awaited(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> list[str]:
+def awaited(db: Connection, state: TaskState, record: CohortLog, now: float) -> list[str]:
     """Return the gateways to wait for. One with an outdated update is about to bring a newer."""
-    ready = {name for name, entry in cohort_log.entries.items() if entry.update.base == state.head}
+    ready = {name for name, entry in record.entries.items() if entry.update.base == state.head}
     return [name for name in rounds.current(db, state, now).awaited if name not in ready]
 
 
-def due(db: Connection, state: TaskState, cohort_log: CohortLog, now: float) -> float:
-    if state.progress.finished or cohort_log.deadline is None:
+def due(db: Connection, state: TaskState, record: CohortLog, now: float) -> float:
+    if state.progress.finished or record.deadline is None:
         return math.inf
-    if len(candidates(db, state, cohort_log)) < state.task.secure.least:
+    if len(candidates(db, state, record)) < state.task.secure.least:
         return math.inf
-    return cohort_log.deadline if awaited(db, state, cohort_log, now) else now
+    return record.deadline if awaited(db, state, record, now) else now
 
 
 def convene(
-    db: Connection, state: TaskState, cohort_log: CohortLog, now: float, holder_keys: list[bytes]
+    db: Connection, state: TaskState, record: CohortLog, now: float, holder_keys: list[bytes]
 ) -> None:
     holders = [schemes.keep_holder_key(db, key) for key in holder_keys]
-    entries = candidates(db, state, cohort_log)
-    members = _members(state, cohort_log, entries)
-    members = {name: entry.keys for name, entry in entries.items()}
+    entries = candidates(db, state, record)
+    members = _members(state, record, entries)
     deals = not holders
-    cohort_log.entries, cohort_log.deadline = {}, None
-    cohort_log.cohort = Cohort(
+    record.entries, record.deadline = {}, None
+    record.cohort = Cohort(
         task=state.name,
         roster=Roster(
             id=secrets.token_hex(16),
-            members=members,
+            members={name: entry.keys for name, entry in entries.items()},
             holders=holders,
-            dealers=[] if deals else list(members),
+            dealers=[] if deals else list(entries),
         ),
         seats=members,
         units=[_scale(state, members, span) for span in range(len(ring.spans(state.layout)))],
@@ -91,11 +90,11 @@ def weight_in(member: Member, span: int) -> float:
 
 
 def _members(
-    state: TaskState, cohort_log: CohortLog, entries: Mapping[str, Entry]
+    state: TaskState, record: CohortLog, entries: Mapping[str, Entry]
 ) -> dict[str, Member]:
     """Weights are capped and updates clipped as in a plain merge, from what the members state."""
     settings, members = state.task.merge, {}
-    pasts = {name: cohort_log.past.setdefault(name, MemberHistory()) for name in entries}
+    pasts = {name: record.past.setdefault(name, MemberHistory()) for name in entries}
     for name, entry in entries.items():
         pasts[name].peak_norm = max(pasts[name].peak_norm, entry.norm)
     updates = {name: entry.update for name, entry in entries.items()}

@@ -32,10 +32,10 @@ def confer(database: Database, child: Account, task: str, message: bytes, now: f
         if not state.task.secure.scheme:
             raise Conflict(f"task {task!r} takes plain updates")
         quarantine.refuse(db, child.name)
-        cohort_log = cohorts.load(db, task)
-        if cohort_log.past.get(child.name, MemberHistory()).spent == move.ticket:
+        record = cohorts.load(db, task)
+        if record.past.get(child.name, MemberHistory()).spent == move.ticket:
             return messages.pack(CohortView(wanted="nothing"))
-        before, cohort = cohort_log.model_dump_json(), cohort_log.cohort
+        before, cohort = record.model_dump_json(), record.cohort
         member = cohort.seats.get(child.name) if cohort else None
         if (
             cohort
@@ -45,29 +45,27 @@ def confer(database: Database, child: Account, task: str, message: bytes, now: f
         ):
             view = _in_cohort(db, state, cohort, child.name, move, parts, now)
         else:
-            view = _outside(db, state, cohort_log, child.name, move, now)
-        if cohort_log.model_dump_json() != before:
-            cohorts.save(db, task, cohort_log)
+            view = _outside(db, state, record, child.name, move, now)
+        if record.model_dump_json() != before:
+            cohorts.save(db, task, record)
     return messages.pack(view)
 
 
 def _outside(
-    db: Connection, state: TaskState, cohort_log: CohortLog, name: str, move: Move, now: float
+    db: Connection, state: TaskState, record: CohortLog, name: str, move: Move, now: float
 ) -> CohortView:
     if move.join:
         _check_entry(db, state, move.join)
-        if len(cohort_log.entries.keys() | {name}) > MOST_SITES:
+        if len(record.entries.keys() | {name}) > MOST_SITES:
             raise Conflict(f"a cohort holds {MOST_SITES} gateways at most: add a region")
-        cohort_log.entries[name] = move.join
-        if cohort_log.deadline is None:
-            cohort_log.deadline = now + state.task.merge.deadline_s
-    entry = cohort_log.entries.get(name)
+        record.entries[name] = move.join
+        if record.deadline is None:
+            record.deadline = now + state.task.merge.deadline_s
+    entry = record.entries.get(name)
     if entry and entry.ticket == move.ticket:
         if not move.withdraw and entry.update.base.epoch == state.head.epoch:
-            return CohortView(
-                wanted="patience", sums=cohort_log.past.get(name, MemberHistory()).sums
-            )
-        del cohort_log.entries[name]
+            return CohortView(wanted="patience", sums=record.past.get(name, MemberHistory()).sums)
+        del record.entries[name]
     return CohortView(wanted="join")
 
 

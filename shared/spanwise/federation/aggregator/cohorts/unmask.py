@@ -39,8 +39,8 @@ def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
 
     The caller holds the task's lock.
     """
-    cohort_log = cohorts.load(db, state.name)
-    cohort = cohort_log.cohort
+    record = cohorts.load(db, state.name)
+    cohort = record.cohort
     assert cohort is not None
     members = {name: cohort.seats[name] for name in cohort.roster.survivors}
     updates = [member.entry.update for member in members.values()]
@@ -62,8 +62,8 @@ def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
             | {"share": share, "clipped_to": member.clipped_to}
         )
     state.progress.merges += 1
-    cohorts.dissolve(db, cohort_log)
-    cohorts.save(db, state.name, cohort_log)
+    cohorts.dissolve(db, record)
+    cohorts.save(db, state.name, record)
     return merged
 
 
@@ -72,18 +72,18 @@ def waiting_for(db: Connection, state: TaskState, now: float) -> str | None:
     settings = state.task.secure
     if not settings.scheme or selection.merges_regions(db):
         return None
-    cohort_log = cohorts.load(db, state.name)
-    note = f" ({cohort_log.problem})" if cohort_log.problem else ""
-    if cohort := cohort_log.cohort:
+    record = cohorts.load(db, state.name)
+    note = f" ({record.problem})" if record.problem else ""
+    if cohort := record.cohort:
         if cohort.phase in ("open", "merge"):
             return f"a cohort's sum to {cohort.phase}{note}"
         return f"{_some(cohort.awaited)} to {cohort.phase}, in a cohort of {len(cohort.seats)}"
-    joined = len(selection.candidates(db, state, cohort_log))
+    joined = len(selection.candidates(db, state, record))
     wanted = f"a cohort of {settings.least} or more: {joined} have an update"
-    if not (awaited := selection.awaited(db, state, cohort_log, now)):
+    if not (awaited := selection.awaited(db, state, record, now)):
         return wanted + note
-    if joined >= settings.least and cohort_log.deadline:
-        note = f", or the deadline in {max(0, cohort_log.deadline - now):.0f} s{note}"
+    if joined >= settings.least and record.deadline:
+        note = f", or the deadline in {max(0, record.deadline - now):.0f} s{note}"
     return f"{wanted}; waiting for {_some(awaited)}{note}"
 
 

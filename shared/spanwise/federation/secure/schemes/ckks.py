@@ -30,7 +30,7 @@ _MOST_NOISE = 0.25
 
 
 class Ckks(HeldScheme):
-    """The scheme in which members encrypt to the key holder, and the aggregator adds ciphertexts."""
+    """The scheme in which members encrypt to the key holder, and ciphertexts are added."""
 
     window = 8 * _VALUES
 

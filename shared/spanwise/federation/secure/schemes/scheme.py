@@ -54,10 +54,7 @@ class HeldScheme(Scheme):
 
     @abstractmethod
     def opener(self, holders: Mapping[int, Holder]) -> Open:
-        """Return what opens the sum.
-
-        `holders` are those that answer, by their place in the roster.
-        """
+        """Return what opens the sum with the `holders` that answer, by place in the roster."""
 
     @staticmethod
     @abstractmethod
