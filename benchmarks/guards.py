@@ -13,7 +13,7 @@ import numpy as np
 from outages import Bench, cell
 
 from spanwise.federation import versions
-from spanwise.federation.reports import Vote
+from spanwise.federation.report_types import Vote
 from spanwise_edge.learning.training.sharing import Sharing
 from spanwise_lab.experiment.partition import partition
 

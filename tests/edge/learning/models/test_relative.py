@@ -1,4 +1,4 @@
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,8 +53,8 @@ def test_features_have_no_unit_of_time_or_amplitude():
 def test_a_record_is_never_measured_against_itself():
     records = healthy()
     reference = Reference.learn(records, 20)
-    rest = Measured(*(values[1:] for values in astuple(reference.healthy)))
-    first = Measured(*(values[0] for values in astuple(reference.healthy)))
+    rest = Measured(*(values[1:] for values in reference.healthy))
+    first = Measured(*(values[0] for values in reference.healthy))
     assert reference.features(records[0]) == pytest.approx(
         departures(first, rest, np.ones(3, bool))
     )
