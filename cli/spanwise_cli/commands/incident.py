@@ -163,7 +163,7 @@ def retire(
     reason: Annotated[str, typer.Option(help="Kept with your name.")],
     as_json: AsJson = False,
 ) -> None:
-    """Stop watching a structure at its gateway; or at the cloud, if the gateway is gone too."""
+    """Stop monitoring a structure at its gateway, or at the cloud if the gateway is gone too."""
     found = client.request("POST", "/v1/structures/{}/retire", name, json={"reason": reason})
     emit(found, as_json, f"{name} is retired, until it is heard from again.")
 

@@ -62,7 +62,7 @@ def experiment(
     source: Annotated[
         Path, typer.Argument(help="A data set's folder, or a TOML file.", exists=True)
     ],
-    sites: Annotated[int | None, _option("Deal the data out to this many sites.")] = None,
+    sites: Annotated[int | None, _option("Partition the data among this many sites.")] = None,
     regions: Annotated[int | None, _option("Regions between them and the cloud (2).")] = None,
     skew: Annotated[float | None, _option("Dirichlet label skew; smaller is more.")] = None,
     rounds: Annotated[int | None, _option("Rounds of training (30 for most models).")] = None,

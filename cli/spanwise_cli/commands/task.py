@@ -175,7 +175,7 @@ def first_model_bytes(task: "Task") -> bytes | None:
 
     Torch, the weights or a plug-in may be only on gateways.
     """
-    if task.model.kind == "tensors" or not find_spec("torch"):
+    if not task.model.trained_by_gateways or not find_spec("torch"):
         return None
     from spanwise_edge.learning.training.first_model import first_model
 
