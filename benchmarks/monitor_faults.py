@@ -13,7 +13,6 @@ from scipy import signal
 
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import MonitorSettings
-from spanwise_edge.monitoring.replay import watch_in_memory
 from spanwise_sim.fleets.seasons import bridge_years
 from spanwise_sim.physics.weather import DAY_S, YEAR_S, Climate
 
@@ -31,7 +30,7 @@ WRONG = {
 
 
 def new_watch():
-    return watch_in_memory("bridge", MonitorSettings())
+    return Monitor("bridge", MonitorSettings())
 
 
 def fork(watch):

@@ -15,7 +15,6 @@ from spanwise.monitoring.findings import Finding
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise_cloud.climate import pool
-from spanwise_edge.monitoring.replay import watch_in_memory
 from spanwise_sim.fleets.seasons import bridge_years
 
 HOURS, MONTH_H = 8760, 730
@@ -36,7 +35,7 @@ def feed(watch, bridge, hour, factor=1.0, seen_c=None):
 
 
 def learned(bridge, hours):
-    watch = watch_in_memory(bridge.name, MonitorSettings())
+    watch = Monitor(bridge.name, MonitorSettings())
     for hour in hours:
         feed(watch, bridge, hour)
     return watch

@@ -73,8 +73,8 @@ class Rig:
         assert self.monitor.errors == 0
 
     def deliver(self):
-        for courier in self.incidents.couriers.values():
-            while courier.step() == 0:
+        for notifier in self.incidents.notifiers.values():
+            while notifier.step() == 0:
                 pass
 
     def status(self):

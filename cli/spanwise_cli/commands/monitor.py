@@ -41,7 +41,6 @@ def monitor(
     from spanwise.monitoring.settings import MonitorSettings
     from spanwise.settings import parse, read_toml
     from spanwise_edge.monitoring.replay import replay
-    from spanwise_edge.monitoring.status import worst
 
     values = read_toml(config).get("monitoring", {}) if config else {}
     settings = parse(MonitorSettings, values, str(config))
@@ -61,9 +60,9 @@ def monitor(
     ]
     result: dict[str, Any] = {
         "incidents": incidents,
-        "state": worst(replayed.watch.states().values()),
+        "state": replayed.monitor.state,
         "baseline_s": round(replayed.baseline_end - replayed.start, 3),
-        "modes_hz": [track.hz for track in replayed.watch.memory.vibration.tracks],
+        "modes_hz": [track.hz for track in replayed.monitor.memory.vibration.tracks],
     }
     lines = [f"Learned from the first {result['baseline_s']:.0f} s."]
     if result["modes_hz"]:

@@ -1,12 +1,16 @@
 """What a detector says: that a cause is present, with its evidence, or that it has cleared."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, Field
 
 IncidentKind = Literal["structure", "sensor", "system"]
 IncidentStatus = Literal["open", "acknowledged", "closed"]
+State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
+STATES: tuple[State, ...] = get_args(State)
+"""The states of a structure or a part of it, from the worst to the best."""
 
 CLIMATE = "climate"
 """The kind of the reports that go up, and the key of the bulletin that comes down."""
@@ -14,7 +18,7 @@ CLIMATE = "climate"
 
 @dataclass(frozen=True)
 class Evidence:
-    """Expected against observed, in `unit`. These are summaries, and they leave the gateway."""
+    """An expected and an observed value, in `unit`. These summaries leave the gateway."""
 
     channel: str
     expected: float | None = None
@@ -25,7 +29,7 @@ class Evidence:
 
 
 class IncidentQuery(BaseModel):
-    """A page of incidents, at a gateway or at the cloud."""
+    """A request for a page of incidents, at a gateway or at the cloud."""
 
     structure: str | None = None
     kind: IncidentKind | None = None
@@ -39,12 +43,28 @@ class IncidentQuery(BaseModel):
         return self.model_dump(exclude={"limit", "offset"})
 
 
-__all__ = ["Change", "Cleared", "Evidence", "Finding", "IncidentKind"]
+class Cause(str):
+    """What is wrong on a structure: a type, and the subject that it concerns.
+
+    It is stored and sent as the text `type:subject`. `Cause("sensor", "a1")` builds one, and
+    `Cause("sensor:a1")` reads one.
+    """
+
+    def __new__(cls, *parts: str) -> Self:
+        return super().__new__(cls, ":".join(parts))
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def subject(self) -> str:
+        return self.partition(":")[2]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`cause` names what is wrong on this structure, the same way each time it is found."""
+    """A report that a cause is present. `cause` is a Cause or its text, the same each time."""
 
     structure: str
     cause: str
@@ -72,7 +92,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Cleared:
-    """The cause was measured again, and is gone. Silence clears nothing."""
+    """A report that a cause was measured again and is gone. Silence clears nothing."""
 
     structure: str
     cause: str
@@ -80,3 +100,8 @@ class Cleared:
 
 
 Change = Finding | Cleared
+
+
+def worst(states: Iterable[State]) -> State:
+    """Return the worst of these states, or "learning" if there are none."""
+    return min(states, key=STATES.index, default="learning")

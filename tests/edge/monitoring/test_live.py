@@ -123,7 +123,7 @@ def test_sensors_that_arrive_apart_are_assessed_together():
     for minute, item in enumerate(shaking(range(16))):
         rig.send(item)
         rig.send(Measurement("bridge", "pier", record(60 * minute, item.value.samples[:1] / 2)))
-    [track, _] = rig.monitor._sites["bridge"].watch.memory.vibration.tracks
+    [track, _] = rig.monitor._runners["bridge"].monitor.memory.vibration.tracks
     assert "pier/a1" in track.weights and causes(rig) == [] and shown(rig) == ("normal", "good")
 
 

@@ -4,7 +4,8 @@ import statistics
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 
-from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
 from spanwise.signals.frames import DARK_LEVEL, GLARE_LEVEL, FrameQuality
 from spanwise_edge.cameras.settings import CameraSettings, Fault
 
@@ -13,7 +14,7 @@ TO_RAISE: dict[Fault, int] = {"dark": 3, "glare": 3, "blurred": 5, "frozen": 5}
 _TO_CLEAR = 3
 _BLURRED_SHARE = 0.4
 _FIRST_FRAMES = 5
-_USUAL_FRAMES = 200
+_KEPT_FRAMES = 200
 _SUMMARIES: dict[Fault, str] = {
     "dark": "is dark: check its light and its lens",
     "glare": "is washed out by light",
@@ -23,11 +24,11 @@ _SUMMARIES: dict[Fault, str] = {
 
 
 class CameraHealth:
-    """One camera. `usual` is the sharpness of its latest sound frames."""
+    """The health of one camera. `sharpness` is the sharpness of its latest sound frames."""
 
-    def __init__(self, camera: CameraSettings, usual: Iterable[float] = ()) -> None:
+    def __init__(self, camera: CameraSettings, sharpness: Iterable[float] = ()) -> None:
         self.camera = camera
-        self.usual = deque(usual, _USUAL_FRAMES)
+        self.sharpness = deque(sharpness, _KEPT_FRAMES)
         self._last: FrameQuality | None = None
         self._runs: Counter[Fault] = Counter()
         """Frames in a row with the fault, or if negative, without it."""
@@ -37,14 +38,17 @@ class CameraHealth:
         found = self._faults(quality)
         self._last = quality
         if not any(found.values()):
-            self.usual.append(quality.sharpness)
+            self.sharpness.append(quality.sharpness)
         for fault, evidence in found.items():
             before = self._runs[fault]
             run = self._runs[fault] = max(before, 0) + 1 if evidence else min(before, 0) - 1
-            cause = f"camera-{fault}:{self.camera.sensor}"
+            cause = Cause(f"camera-{fault}", self.camera.sensor)
             if run == 1:
                 self._since[fault] = t
-            if evidence and run >= TO_RAISE[fault] and fault in self.camera.faults:
+            # The cause may have been raised before a restart, so every sound run clears it once.
+            debounce = Debounce(TO_RAISE[fault], _TO_CLEAR)
+            outcome = debounce.step(before > -_TO_CLEAR, max(run, 0), -run)
+            if evidence and outcome and fault in self.camera.faults:
                 yield Finding(
                     self.camera.structure,
                     cause,
@@ -54,7 +58,7 @@ class CameraHealth:
                     (evidence,),
                     since=self._since[fault],
                 )
-            elif run == -_TO_CLEAR:
+            elif outcome == "cleared":
                 yield Cleared(self.camera.structure, cause, t)
 
     def _faults(self, quality: FrameQuality) -> dict[Fault, Evidence | None]:
@@ -70,8 +74,8 @@ class CameraHealth:
             return found
         if self._last:
             found["frozen"] = Evidence(sensor) if quality.repeats(self._last) else None
-        if len(self.usual) >= _FIRST_FRAMES:
-            usual = statistics.median(self.usual)
-            blurred = Evidence(sensor, usual, quality.sharpness, "sharpness")
-            found["blurred"] = blurred if quality.sharpness < _BLURRED_SHARE * usual else None
+        if len(self.sharpness) >= _FIRST_FRAMES:
+            sharpness = statistics.median(self.sharpness)
+            blurred = Evidence(sensor, sharpness, quality.sharpness, "sharpness")
+            found["blurred"] = blurred if quality.sharpness < _BLURRED_SHARE * sharpness else None
         return found

@@ -37,7 +37,7 @@ _MEASURED_KEPT = 256
 
 
 class Cameras:
-    """`listen` hears ingest, of new and repeated frames alike. The assessor calls `review`."""
+    """A gateway's cameras. Ingest calls `listen` with every frame, and the assessor `review`."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Cameras:
 
     @contextmanager
     def watching(self, ingest: Ingest) -> Iterator[None]:
-        """The folders are read while this is entered."""
+        """Read the cameras' folders while this is entered."""
         with ExitStack() as stack:
             for camera in self._cameras.values():
                 if not ingest.settings.takes(camera.structure):
@@ -89,12 +89,12 @@ class Cameras:
                 with self._incidents.writing() as db:
                     self._incidents.apply(db, changes)
                     for key, health in heard.items():
-                        state.put(db, key, [round(value, 4) for value in health.usual])
+                        state.put(db, key, [round(value, 4) for value in health.sharpness])
 
     def review(
         self, said: Assessment, subject: "Subject", answer: Any, predictor: "Predictor"
     ) -> Assessment | None:
-        """None for a blank frame, which must neither raise an alarm nor clear one."""
+        """Return the assessment at the alarm threshold, or None for a blank frame."""
         model = predictor.description.model
         if not isinstance(model, ImageModel):
             return said
@@ -124,7 +124,7 @@ class Cameras:
         return said
 
     def thresholds(self) -> list[dict[str, Any]]:
-        """Of each served image model: for the task, then for each camera with its own recall."""
+        """Return each image task's threshold, and that of each camera with its own recall."""
         found = []
         own = [camera for camera in self._cameras.values() if camera.recall]
         for task in self._tasks():
@@ -142,7 +142,7 @@ class Cameras:
         return found
 
     def picture(self, sha256: str, task: str | None = None, side_px: int = 1280) -> bytes:
-        """An upright JPEG, under the heat map of `task` if one is named."""
+        """Return an upright JPEG, under the heat map of `task` if one is named."""
         found = self._archive.frame(sha256)
         if found is None or not isinstance(found.value, Frame):
             raise NotFound("no such frame is stored")

@@ -11,18 +11,19 @@ import sqlalchemy as sa
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import reports
 from spanwise.federation.tasks.task import Task
-from spanwise.monitoring.findings import Change, Cleared, Finding
+from spanwise.monitoring.findings import Cause, Change, Cleared, Finding
 from spanwise.mqtt import Broker
 from spanwise.node.store.database import Connection
 from spanwise_edge.archive import Archive
 from spanwise_edge.incidents import store
+from spanwise_edge.incidents.finding import apply_finding
 from spanwise_edge.incidents.incident import Incident, Step, Verdict, label_for
 from spanwise_edge.incidents.notifier import IncidentSettings, Notifier, to_broker, to_webhook
 from spanwise_edge.incidents.store import deliveries
 
 
 class Incidents:
-    """Any part of the gateway calls `raise_cause` and `clear_cause`, from any thread.
+    """A gateway's incidents. Any thread may call `raise_cause` and `clear_cause`.
 
     Events are delivered while it is entered. `tasks` lets a verdict become a label.
     """
@@ -43,24 +44,24 @@ class Incidents:
         senders = {f"webhook {hook.name}": to_webhook(hook) for hook in settings.webhooks}
         if broker is not None and settings.topic:
             senders["mqtt"] = to_broker(broker, settings.topic)
-        self.couriers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
+        self.notifiers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        for courier in self.couriers.values():
-            self._stack.enter_context(courier.loop)
+        for notifier in self.notifiers.values():
+            self._stack.enter_context(notifier.loop)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
     def raise_cause(self, finding: Finding) -> None:
-        """Opens an incident, unless this cause has one. Raising it again tells nobody."""
+        """Open an incident, unless this cause has one. Raising it again tells nobody."""
         with self.writing() as db:
             self.apply(db, [finding])
 
     def clear_cause(self, structure: str, cause: str, t: float | None = None) -> None:
-        """Only a read where the cause is not raised, so call it whenever all is well."""
+        """Clear a cause. This only reads if it is not raised, so call it whenever all is well."""
         with self._database.read() as db:
             incident = store.latest(db, structure, cause)
         if incident and incident.active:
@@ -71,18 +72,22 @@ class Incidents:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """A write transaction, after which events go out."""
+        """Yield a write transaction, after which events go out."""
         with self._database.write() as db:
             yield db
-            told = [each for each in self.couriers.values() if db.info.pop(each, False)]
-        for courier in told:
-            courier.loop.wake()
+            told = [each for each in self.notifiers.values() if db.info.pop(each, False)]
+        for notifier in told:
+            notifier.loop.wake()
 
     def apply(self, db: Connection, changes: Iterable[Change]) -> None:
         for change in changes:
             incident = store.latest(db, change.structure, change.cause)
             if isinstance(change, Finding):
-                self._raise(db, change, incident)
+                for changed, event in apply_finding(change, incident):
+                    if event or not changed.active:
+                        self._save(db, changed, event)
+                    else:
+                        store.store(db, changed)
             elif incident and incident.active:
                 incident.active = False
                 self._save(db, incident, "cleared")
@@ -127,41 +132,23 @@ class Incidents:
             return store.get(db, incident_id)
 
     def listed(self, limit: int | None = None, offset: int = 0, **where: Any) -> list[Incident]:
-        """Newest first, by `structure`, `kind`, `status` or `current` (not closed, or active)."""
+        """Return incidents, newest first, by `structure`, `kind`, `status` or `current`."""
         with self._database.read() as db:
             return store.listed(db, limit, offset, **where)
 
-    def raised(self, structure: str) -> set[str]:
+    def raised(self, structure: str) -> set[Cause]:
+        """Return the causes that are present on a structure."""
         return {
-            each.cause for each in self.listed(structure=structure, current=True) if each.active
+            Cause(each.cause)
+            for each in self.listed(structure=structure, current=True)
+            if each.active
         }
 
     def waiting(self) -> dict[str, int]:
-        """The events not yet taken, by target."""
+        """Return the number of events not yet delivered, by target."""
         query = sa.select(deliveries.c.target, sa.func.count()).group_by("target")
         with self._database.read() as db:
-            return dict.fromkeys(self.couriers, 0) | {row[0]: row[1] for row in db.execute(query)}
-
-    def _raise(self, db: Connection, finding: Finding, old: Incident | None) -> None:
-        # Closing an incident whose cause is still there must not page everyone again. A camera
-        # may send only when something moves, though, so there each new frame is news.
-        news = finding.worse or (old and old.status == "closed" and finding.frame != old.frame)
-        if old and old.active and not news:
-            if old.status != "closed" and finding.t > old.latest:
-                old.latest = finding.t
-                store.store(db, old)
-            return
-        incident = Incident.of(finding)
-        if old and old.status != "closed":
-            incident.id, incident.opened, incident.history = old.id, old.opened, old.history
-            if old.active:
-                incident.since = old.since
-            self._save(db, incident, "worsened" if old.active else "recurred")
-            return
-        if old and old.active:
-            old.active = False
-            self._save(db, old, None)
-        self._save(db, incident, "opened")
+            return dict.fromkeys(self.notifiers, 0) | {row[0]: row[1] for row in db.execute(query)}
 
     def _save(
         self,
@@ -182,8 +169,8 @@ class Incidents:
         shown = incident.model_dump(mode="json", exclude={"history"})
         body = {"id": event_id, "event": event, "at": now, "gateway": self.gateway, "by": by}
         row = {"event_id": event_id, "structure": incident.structure}
-        for target, courier in self.couriers.items():
+        for target, notifier in self.notifiers.items():
             if incident.kind in self._kinds.get(target, (incident.kind,)):
                 text = json.dumps(body | {"incident": shown}, ensure_ascii=False)
                 db.execute(deliveries.insert(), row | {"target": target, "body": text})
-                db.info[courier] = True
+                db.info[notifier] = True

@@ -1,11 +1,5 @@
-"""Watching a structure with no damage labels.
+"""Runs `spanwise.monitoring` on a gateway.
 
-`limits` and `silence` judge a message as it arrives. The rest make up a `watch`, which is pure:
-
-    can it be believed?    quality, gauges, thermometer, faults
-    what does it show?     vibration, periodogram, tracking, weather
-    what was usual?        baseline, thermal, fleet
-    has that changed?      novelty
-
-`feed` gives it an archive's data in order: `replay` from files, and `live` on a gateway.
+`arrivals` runs the detectors that judge each message at once. `feed` reads the archive in order of
+time, for `runner` on a gateway and for `replay` on files. `service` does both for every structure.
 """

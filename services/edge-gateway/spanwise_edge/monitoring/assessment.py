@@ -1,10 +1,23 @@
-"""What a task's model made of one frame or record."""
+"""What a task's model made of a frame or record, and the alarms that follow from it."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
+
+WINDOW, TO_RAISE = 5, 3
+"""A model raises a cause when this many of its latest assessments agree."""
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """A model's label and scores for one frame or record."""
+
     structure: str
     sensor: str
     t: float
@@ -21,3 +34,72 @@ class Assessment:
     """The modalities that a fused model had to do without."""
     heard: tuple[str, ...] = ()
     """Each channel, gauge and camera that a fused model did use, as `modality:name`."""
+
+
+class ModelAlarm(BaseModel):
+    """The saved state of one task's alarm on one sensor."""
+
+    state: State = "learning"
+    recent: list[tuple[float, bool]] = []
+    raised: bool = False
+
+    def add(self, cause: str, said: Assessment) -> list[Change]:
+        if not said.scores or not all(map(math.isfinite, said.scores.values())):
+            self.state = "outside learned conditions"
+            return []
+        self.state = "normal"
+        self.recent = [*self.recent, (said.t, said.normal)][-WINDOW:]
+        odd = [t for t, normal in self.recent if not normal]
+        debounce = Debounce(TO_RAISE if said.frame is None else 1, to_clear=len(self.recent))
+        outcome = debounce.vote(self.raised, [not normal for _, normal in self.recent])
+        if outcome is None:
+            return []
+        self.raised = outcome != "cleared"
+        if not self.raised:
+            return [Cleared(said.structure, cause, said.t)]
+        score = said.scores.get(said.label)
+        model = f"{said.task} version {said.version}"
+        return [
+            Finding(
+                said.structure,
+                cause,
+                "structure",
+                said.t if said.end is None else said.end,
+                f"{said.sensor} shows {said.label}, says {model}",
+                (Evidence(said.sensor, None, score, f"score of {said.label}", model=model),),
+                source="vibration" if said.frame is None else "camera",
+                since=min(odd) if said.frame is None else said.t,
+                task=said.task,
+                frame=said.frame,
+                label=said.label,
+            )
+        ]
+
+
+class ModelAlarms(Detector):
+    """The detector of learned models' alarms. Only a gateway has models, so it adds this itself."""
+
+    stage = "arrival"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._alarms = context.saved.part("alarms", dict[str, ModelAlarm])
+        self._raised_at_start: Collection[Cause] = ()
+
+    def assessed(self, said: Assessment) -> list[Change]:
+        cause = Cause("model", said.task, said.sensor)
+        new = ModelAlarm(raised=cause in self._raised_at_start)
+        return self._alarms.setdefault(cause, new).add(cause, said)
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        self._raised_at_start = raised
+        for cause, alarm in self._alarms.items():
+            alarm.raised = cause in raised
+
+    def stop_waiting(self, now: float) -> list[Change]:
+        for cause in [cause for cause, alarm in self._alarms.items() if not alarm.raised]:
+            del self._alarms[cause]
+        return []
+
+    def states(self) -> dict[str, State]:
+        return {Cause(cause).subject: alarm.state for cause, alarm in self._alarms.items()}

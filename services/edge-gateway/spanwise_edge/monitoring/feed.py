@@ -20,7 +20,7 @@ _TICK_S = 1e-3
 
 
 class Cursors(BaseModel):
-    """Where to go on from. Each slow sensor has its own, since each may lag the others."""
+    """The times up to which data has been read. Each slow sensor has its own, since each may lag the others."""
 
     floor: float | None = None
     vibration: float | None = None
@@ -40,12 +40,12 @@ class FeedItem(NamedTuple):
     record: Record | None
     readings: dict[str, tuple[float, str]]
 
-    def apply(self, watch: Monitor, cursors: Cursors, record_s: float) -> list[Change]:
+    def apply(self, monitor: Monitor, cursors: Cursors, record_s: float) -> list[Change]:
         if self.readings:
             cursors.readings.update(dict.fromkeys(self.readings, _next_slot(self.t, record_s)))
-            return watch.readings(self.t, self.readings)
+            return monitor.readings(self.t, self.readings)
         cursors.vibration = self.t
-        return watch.record(self.record) if self.record else []
+        return monitor.record(self.record) if self.record else []
 
 
 def items(
@@ -56,7 +56,7 @@ def items(
     until: float = math.inf,
     complete_until: float = math.inf,
 ) -> Iterator[FeedItem]:
-    """What follows `cursors`. No record passes `complete_until`, as more of it may yet come."""
+    """Yield what follows `cursors`. No record passes `complete_until`, as more may yet come."""
     floor = -math.inf if cursors.floor is None else cursors.floor
     slow = {s.sensor: s for s in sorted(sensors, key=lambda s: s.last) if s.kind == "reading"}
     points = heapq.merge(

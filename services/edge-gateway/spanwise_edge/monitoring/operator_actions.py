@@ -1,4 +1,4 @@
-"""What people say of a structure. Each act is kept, with the name of who did it."""
+"""Operators' actions on a structure. Each is stored with the name of who did it."""
 
 import math
 from typing import Annotated, Any, Self
@@ -18,7 +18,7 @@ class Reasoned(Settings):
 
 
 class Rebaseline(Reasoned):
-    """With no `from`, learning starts now. With no `to`, it ends as the first baseline's did."""
+    """A request for a new baseline. By default learning starts now, and lasts `learn_s`."""
 
     start: Time | None = Field(None, alias="from")
     end: Time | None = Field(None, alias="to")
@@ -45,23 +45,23 @@ def rebaseline(
     last = max((sensor.last for sensor in sensors), default=-math.inf)
     if sensors and asked.start is not None and asked.start >= last:
         raise BadInput("nothing is stored after `from`: leave it out to learn from now on")
-    with monitor.site(structure) as site:
-        site.rebaseline(asked.start, asked.end, monitor.incidents.raised(structure))
-        act = {"version": site.watch.memory.version, "by": by, "at": monitor.archive.clock()}
-        act |= asked.model_dump(by_alias=True)
-        monitor.save(site, store.OperatorAction("baseline", act))
+    with monitor.runner(structure) as runner:
+        runner.rebaseline(asked.start, asked.end, monitor.incidents.raised(structure))
+        action = {"version": runner.monitor.memory.version, "by": by, "at": monitor.archive.clock()}
+        action |= asked.model_dump(by_alias=True)
+        monitor.save(runner, store.OperatorAction("baseline", action))
     monitor.arrivals.stop_waiting(structure)
-    return act
+    return action
 
 
 def set_condition(
     monitor: MonitoringService, structure: str, by: str, given: Condition
 ) -> dict[str, Any]:
     monitor.require(structure)
-    act = given.model_dump() | {"by": by, "at": monitor.archive.clock()}
+    action = given.model_dump() | {"by": by, "at": monitor.archive.clock()}
     with monitor.archive.database.write() as db:
-        store.add_action(db, structure, store.OperatorAction("condition", act))
-    return act
+        store.add_action(db, structure, store.OperatorAction("condition", action))
+    return action
 
 
 def listed(monitor: MonitoringService, structure: str, kind: str) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
-"""The gateway's pipeline on logger files: they go into an archive, and are watched from there."""
+"""The gateway's pipeline on logger files: they go into an archive, and are judged from there."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +9,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from spanwise.errors import BadInput
-from spanwise.monitoring.baseline import FEWEST, Observation
-from spanwise.monitoring.detectors.limits import Limits
+from spanwise.monitoring import detectors
+from spanwise.monitoring.baseline import FEWEST
+from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
-from spanwise.monitoring.detectors.silence import Silence
+from spanwise.monitoring.detectors.silence import SilenceDetector
 from spanwise.monitoring.findings import Change, Finding
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import MonitorSettings
@@ -36,24 +36,15 @@ class Replayed:
     start: float
     baseline_end: float
     changes: list[Change]
-    watch: Monitor
+    monitor: Monitor
 
     def incidents(self) -> list[Finding]:
-        """One for each cause, as on a gateway where nobody closes any."""
+        """Return the first finding of each cause, as on a gateway where nobody closes any."""
         first: dict[str, Finding] = {}
         for change in sorted(self.changes, key=lambda change: change.t):
             if isinstance(change, Finding):
                 first.setdefault(change.cause, change)
         return list(first.values())
-
-
-def watch_in_memory(structure: str, settings: MonitorSettings) -> Monitor:
-    kept: dict[str, list[Observation]] = defaultdict(list)
-
-    def history(group: str, start: float, end: float) -> list[Observation]:
-        return sorted((row for row in kept[group] if start <= row.t <= end), key=lambda row: row.t)
-
-    return Monitor(structure, settings, lambda row: kept[row.group].append(row), history)
 
 
 def replay(
@@ -64,19 +55,22 @@ def replay(
     notify: Notify,
     structure: str = "structure",
 ) -> Replayed:
-    """Learn from the first `fraction` of the time that the files cover, and watch the rest."""
+    """Learn from the first `fraction` of the time that the files cover, and judge the rest."""
     if not 0 < fraction < 1:
         raise BadInput("--baseline is the share of the time to learn from, between 0 and 1")
     small = sum(path.stat().st_size for path in paths) < _IN_MEMORY_BYTES
     with TemporaryDirectory(prefix="spanwise-") as folder:
         database = open_database(None if small else Path(folder) / "replay.db")
         try:
-            archive, limits = Archive(database), Limits(structure, settings)
+            archive = Archive(database)
+            stale_s = max(settings.stale_s, 3 * settings.record_s)
+            context = Context(structure, settings.model_copy(update={"stale_s": stale_s}))
+            arrival = detectors.start("arrival", context)
             changes: list[Change] = []
             start, end = math.inf, -math.inf
             for block in _on_one_clock(paths, options, notify):
                 start, end = min(start, block.t[0]), max(end, _end(block))
-                changes += _store(archive, structure, block, limits, settings.record_s)
+                changes += _store(archive, structure, block, arrival, settings.record_s)
             for each in limit_coverage(settings, archive.sensors()):
                 if not each["channels"]:
                     notify(f"the limit {each['limit']} applies to no column")
@@ -87,17 +81,17 @@ def replay(
                         "give it a title such as `f1 (Hz)`, `air (degC)` or `tilt (mrad)`"
                     )
             split = float(start + fraction * (end - start))
-            watch = watch_in_memory(structure, settings)
-            changes += _watch(archive, watch, split, settings)
+            monitor = Monitor(structure, settings)
+            changes += _judge(archive, monitor, arrival, split, settings)
         finally:
             database.close()
-    if not watch.baselines:
+    if not monitor.baselines:
         notify(
             "no baseline was learned, so no change can be found: it takes "
             f"{FEWEST} records or more that show a mode, a frequency in Hz, or a slow channel "
             "with its unit, such as `tilt (mrad)`"
         )
-    return Replayed(float(start), split, changes, watch)
+    return Replayed(float(start), split, changes, monitor)
 
 
 def _end(block: Block) -> float:
@@ -123,9 +117,9 @@ def _on_one_clock(paths: Sequence[Path], options: Options, notify: Notify) -> It
 
 
 def _store(
-    archive: Archive, structure: str, block: Block, limits: Limits, record_s: float
+    archive: Archive, structure: str, block: Block, arrival: list[Detector], record_s: float
 ) -> list[Change]:
-    """Limits are checked on the way in, as they are when a message arrives."""
+    """Store a block, and show it to the arrival detectors on the way in, as a gateway does."""
     changes: list[Change] = []
     chunks, fast = [], []
     for index, (name, unit) in enumerate(zip(block.channels, block.units, strict=True)):
@@ -134,9 +128,11 @@ def _store(
         elif (present := np.isfinite(block.samples[index])).any():
             t, values = block.t[present], block.samples[index, present]
             chunks.append(series_chunk(structure, name, unit, t, values))
-            if limits.applying(name, unit):
+            for detector in (each for each in arrival if each.wants(name, unit)):
                 for at, value in zip(t.tolist(), values.tolist(), strict=True):
-                    changes += limits.reading(name, Reading(at, value, unit))
+                    changes += detector.arrive(
+                        Measurement(structure, name, Reading(at, value, unit))
+                    )
     with archive.database.write() as db:
         archive.add_chunks(db, chunks)
     if fast and block.rate_hz * record_s < FEWEST_SAMPLES:
@@ -147,8 +143,8 @@ def _store(
         for i in fast:
             own = replace(record, channels=("",), units=(block.units[i],))
             own = replace(own, samples=record.samples[i : i + 1])
-            changes += limits.record(own, block.channels[i])
             items.append(Measurement(structure, block.channels[i], own))
+            changes += [change for each in arrival for change in each.arrive(items[-1])]
     archive.add(items)
     return changes
 
@@ -161,27 +157,30 @@ def _pieces(records: Iterable[Record], record_s: float) -> Iterator[Record]:
             yield replace(record, start=start, samples=record.samples[:, first : first + size])
 
 
-def _watch(
-    archive: Archive, watch: Monitor, split: float, settings: MonitorSettings
+def _judge(
+    archive: Archive,
+    monitor: Monitor,
+    arrival: list[Detector],
+    split: float,
+    settings: MonitorSettings,
 ) -> list[Change]:
     changes: list[Change] = []
-    structure, cursors, silence, learning = watch.structure, feed.Cursors(), Silence(), True
-    stale_s, last = max(settings.stale_s, 3 * settings.record_s), -math.inf
+    cursors, learning, last = feed.Cursors(), True, -math.inf
+    silence = next(each for each in arrival if isinstance(each, SilenceDetector))
     for event in feed.items(archive, archive.sensors(), cursors, settings.record_s):
         if learning and event.t - (0 if event.readings else settings.record_s / 2) >= split:
             learning = False
-            for group in list(watch.memory.recent):
-                watch.freeze(group, event.t)
+            for group in list(monitor.memory.recent):
+                monitor.freeze(group, event.t)
         # A gateway would have noticed a gap while it lasted, and not at its end.
-        moments = [due + 1 for due in silence.due(stale_s).values() if last < due + 1 < event.t]
-        quiet = [
-            c for t in (*sorted(moments), event.t) for c in silence.check(structure, t, stale_s)
-        ]
+        moments = [due + 1 for due in silence.due().values() if last < due + 1 < event.t]
+        quiet = [c for t in (*sorted(moments), event.t) for each in arrival for c in each.tick(t)]
         last = event.t
         changes += [] if learning else quiet  # the baseline shows how often each sensor speaks
         for name in event.record.channels if event.record else event.readings:
             # A mode that is not identified for a while is not a sensor that has failed.
             is_mode = name in event.readings and units.si_unit(event.readings[name][1]) == "Hz"
-            changes += silence.hear(structure, "frequencies" if is_mode else name, event.t, stale_s)
-        changes += event.apply(watch, cursors, settings.record_s)
+            sensor = "frequencies" if is_mode else name
+            changes += [change for each in arrival for change in each.hear(sensor, event.t)]
+        changes += event.apply(monitor, cursors, settings.record_s)
     return changes

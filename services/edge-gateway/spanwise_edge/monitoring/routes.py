@@ -10,24 +10,23 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from spanwise.monitoring.baseline import MODES
-from spanwise.monitoring.findings import IncidentKind
+from spanwise.monitoring.findings import STATES, IncidentKind
 from spanwise.node.web.auth import Admin, Reader
 from spanwise_edge.archive import export
 from spanwise_edge.monitoring import operator_actions
 from spanwise_edge.monitoring.service import MonitoringService, limit_coverage
-from spanwise_edge.monitoring.status import STATES
 
 
 def tracked(
     monitor: MonitoringService, structure: str, group: str, start: float, end: float, most: int
 ) -> list[dict[str, Any]]:
-    """Each series with its temperatures, and the envelope that its baseline expects."""
-    with monitor.site(structure) as site:
+    """Return each series with its temperatures, and the envelope that its baseline expects."""
+    with monitor.runner(structure) as runner:
         rows, baseline = (
-            site.observations.between(group, start, end),
-            site.watch.baselines.get(group),
+            runner.observations.between(group, start, end),
+            runner.monitor.baselines.get(group),
         )
-        novelty = site.watch.novelty(group) if baseline else None
+        novelty = runner.monitor.novelty(group) if baseline else None
     result = []
     for name in sorted({name for row in rows for name in row.values}):
         own = [row for row in rows if name in row.values]
@@ -104,10 +103,10 @@ def router(monitor: MonitoringService) -> APIRouter:
 
     @routes.post("/structures/{structure}/retire")
     def retire(who: Admin, structure: str, given: operator_actions.Reasoned) -> dict[str, Any]:
-        """Stop watching and listing it, until one of its sensors is heard again."""
-        act = {"reason": given.reason, "by": who.name, "at": monitor.archive.clock()}
-        monitor.retire(structure, act)
-        return act
+        """Stop monitoring and listing it, until one of its sensors is heard again."""
+        action = {"reason": given.reason, "by": who.name, "at": monitor.archive.clock()}
+        monitor.retire(structure, action)
+        return action
 
     return routes
 

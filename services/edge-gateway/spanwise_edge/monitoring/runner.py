@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from spanwise.monitoring.findings import Change, Cleared
+from spanwise.monitoring import detectors
+from spanwise.monitoring.findings import Cause, Change, Cleared
 from spanwise.monitoring.monitor import Monitor, MonitorState
 from spanwise.monitoring.settings import DAY_S, MonitorSettings
 from spanwise.node.store.database import Connection
@@ -44,9 +45,9 @@ class RunnerState(BaseModel):
 
 
 class MonitorRunner:
-    """Nothing here is durable until `save`; after a failure, make a new one from the database."""
+    """The runner of one structure's monitor. Nothing in it is durable until `save`."""
 
-    watch: Monitor
+    monitor: Monitor
 
     def __init__(
         self, structure: str, settings: MonitorSettings, archive: Archive, progress: RunnerState
@@ -62,10 +63,10 @@ class MonitorRunner:
         self._retry_at: dict[str, float] = {}
         self._begin(progress.memory)
         with archive.database.read() as db:
-            self.watch.baselines = store.frozen(db, structure, progress.memory.version)
-        self._stored = set(self.watch.baselines)
+            self.monitor.baselines.update(store.frozen(db, structure, progress.memory.version))
+        self._stored = set(self.monitor.baselines)
 
-    def advance(self, sensors: Sequence[Sensor], horizon: Horizon, raised: set[str]) -> bool:
+    def advance(self, sensors: Sequence[Sensor], horizon: Horizon, raised: set[Cause]) -> bool:
         """Assess what is new for one turn, and say whether there is more."""
         progress, record_s = self.progress, self.settings.record_s
         until = horizon.stored
@@ -86,7 +87,7 @@ class MonitorRunner:
             quiet = self._is_history(event.t - (0 if event.readings else record_s / 2))
             if progress.muted and not quiet:  # what is still wrong in live data is news
                 progress.muted = False
-                self.watch.memory.forget(raised)
+                self.monitor.resume(raised, event.t)
             changes = self._assess(event, quiet)
             progress.muted |= quiet and bool(changes)
             self.changes += [] if quiet else changes
@@ -94,11 +95,11 @@ class MonitorRunner:
                 return True
         return False
 
-    def rebaseline(self, start: float | None, end: float | None, raised: set[str]) -> None:
+    def rebaseline(self, start: float | None, end: float | None, raised: set[Cause]) -> None:
         """Learn anew: from now on, or from what is stored between `start` and `end`."""
-        progress, old = self.progress, self.watch.memory
+        progress, old = self.progress, self.monitor.memory
         now = progress.cursors.furthest()
-        stale = [cause for cause in raised if cause.startswith(("change:", "sensor:"))]
+        stale = [cause for cause in raised if detectors.ends_with_baseline(cause)]
         self.changes += [Cleared(self.structure, cause, now) for cause in stale]
         progress.learn_until, version = end, old.version + 1
         if start is None:
@@ -107,8 +108,8 @@ class MonitorRunner:
             self._start_over(version, start)
         else:  # the tracked values outlive the raw data, which the quota may have taken
             recent = {group: each.from_start(start) for group, each in old.recent.items()}
-            usual = {n: u for n, u in old.vibration.usual.items() if n not in old.faults.raised}
-            vibration = old.vibration.model_copy(update={"usual": usual, "frozen": False})
+            sound = {n: u for n, u in old.vibration.usual.items() if n not in old.faults.raised}
+            vibration = old.vibration.model_copy(update={"usual": sound, "frozen": False})
             self._begin(
                 MonitorState(
                     version=version, weather=old.weather, recent=recent, vibration=vibration
@@ -119,8 +120,8 @@ class MonitorRunner:
     def save(self, db: Connection) -> list[Change]:
         """Store all but `progress`, and hand over what was found."""
         self.observations.save(db)
-        new = {g: each for g, each in self.watch.baselines.items() if g not in self._stored}
-        store.add_baselines(db, self.structure, self.watch.memory.version, new)
+        new = {g: each for g, each in self.monitor.baselines.items() if g not in self._stored}
+        store.add_baselines(db, self.structure, self.monitor.memory.version, new)
         self._stored |= set(new)
         changes, self.changes = self.changes, []
         return changes
@@ -128,7 +129,7 @@ class MonitorRunner:
     def _assess(self, event: feed.FeedItem, quiet: bool) -> list[Change]:
         self._end_learning(event.t, quiet)
         try:
-            return event.apply(self.watch, self.progress.cursors, self.settings.record_s)
+            return event.apply(self.monitor, self.progress.cursors, self.settings.record_s)
         except (ArithmeticError, ValueError):  # numbers that nothing can be made of must not stall
             log.exception("%s: the data at %.0f is skipped", self.structure, event.t)
             self.skipped += 1
@@ -137,7 +138,7 @@ class MonitorRunner:
     def _begin(self, memory: MonitorState) -> None:
         self.progress.memory, self._stored, self._retry_at = memory, set(), {}
         rows = self.observations
-        self.watch = Monitor(self.structure, self.settings, rows.add, rows.between, memory)
+        self.monitor = Monitor(self.structure, self.settings, rows.add, rows.between, memory)
 
     def _start_over(self, version: int, start: float | None) -> None:
         progress = self.progress
@@ -152,7 +153,7 @@ class MonitorRunner:
         imports = self._archive.imports(self.structure)
         new, progress.imports = imports[len(progress.imports) :], imports
         if any(start < progress.cursors.furthest() for start, _ in new):
-            if self.watch.baselines or self.watch.memory.version > 1:
+            if self.monitor.baselines or self.monitor.memory.version > 1:
                 progress.unread_import = True
             else:
                 self._start_over(1, None)
@@ -166,12 +167,12 @@ class MonitorRunner:
     def _end_learning(self, t: float, quiet: bool) -> None:
         """Left to itself it learns all of an imported history, which may hold the only winter."""
         chosen, learn_s = self.progress.learn_until, self.settings.learn_s
-        for group, recent in self.watch.memory.recent.items():
-            if group in self.watch.baselines or t < self._retry_at.get(group, -math.inf):
+        for group, recent in self.monitor.memory.recent.items():
+            if group in self.monitor.baselines or t < self._retry_at.get(group, -math.inf):
                 continue
             if chosen is not None and recent.start < chosen and group not in self._retry_at:
                 due, end = t >= chosen, chosen
             else:
                 due, end = not quiet and recent.covered_s >= learn_s, t
-            if due and not self.watch.freeze(group, end):
+            if due and not self.monitor.freeze(group, end):
                 self._retry_at[group] = t + learn_s / 10

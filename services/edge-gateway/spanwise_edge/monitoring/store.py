@@ -10,7 +10,7 @@ from spanwise.monitoring.baseline import Baseline, Observation
 from spanwise.node.store.database import Connection, Database, insert_new
 from spanwise_edge.schema import metadata
 
-sites = sa.Table(
+structures = sa.Table(
     "watched_structures",
     metadata,
     sa.Column("structure", sa.Text, primary_key=True),
@@ -39,7 +39,7 @@ baselines = sa.Table(
 )
 
 # What people have said of a structure: a new baseline, a condition class, or its retirement.
-acts = sa.Table(
+actions = sa.Table(
     "structure_acts",
     metadata,
     sa.Column("number", sa.Integer, primary_key=True),
@@ -59,7 +59,7 @@ class OperatorAction(NamedTuple):
 
 
 class Observations:
-    """One structure's, stored or still waiting for the next `save`."""
+    """One structure's observations, stored or still waiting for the next `save`."""
 
     def __init__(self, database: Database, structure: str) -> None:
         self._database = database
@@ -97,7 +97,7 @@ def drop_observations(db: Connection, structure: str, start: float, end: float) 
 def add_baselines(
     db: Connection, structure: str, version: int, frozen: Mapping[str, Baseline]
 ) -> None:
-    """Once stored, a baseline never changes."""
+    """Store baselines that are new. Once stored, a baseline never changes."""
     for group, baseline in frozen.items():
         key = {"structure": structure, "version": version, "group": group}
         insert_new(db, baselines, key | {"model": baseline.model_dump_json()})
@@ -108,11 +108,15 @@ def frozen(db: Connection, structure: str, version: int) -> dict[str, Baseline]:
     return {row.group: Baseline.model_validate_json(row.model) for row in rows}
 
 
-def add_action(db: Connection, structure: str, act: OperatorAction) -> None:
-    db.execute(acts.insert(), {"structure": structure} | act._asdict())
+def add_action(db: Connection, structure: str, action: OperatorAction) -> None:
+    db.execute(actions.insert(), {"structure": structure} | action._asdict())
 
 
 def actions_of(db: Connection, structure: str, kind: str) -> list[dict[str, Any]]:
-    """Oldest first."""
-    query = sa.select(acts.c.body).filter_by(structure=structure, kind=kind).order_by(acts.c.number)
+    """Return the actions of one kind, oldest first."""
+    query = (
+        sa.select(actions.c.body)
+        .filter_by(structure=structure, kind=kind)
+        .order_by(actions.c.number)
+    )
     return list(db.scalars(query))

@@ -1,15 +1,17 @@
 """The engineer's fixed limits. They need no baseline, and nothing overrides them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
-from spanwise.monitoring.settings import Limit, MonitorSettings
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
+from spanwise.monitoring.settings import Limit
 from spanwise.signals import units
-from spanwise.signals.types import Reading, Record
+from spanwise.signals.types import Measurement, Reading, Record
 
 _BINS = 100
 
@@ -20,7 +22,7 @@ class Swing(BaseModel):
     bins: list[tuple[float, float, float]] = []
 
     def change(self, t: float, value: float, span_s: float) -> float:
-        """How far `value` is from the furthest value in the span before it."""
+        """Return how far `value` is from the furthest value in the span before it."""
         first, low, high = t, value, value
         if self.bins and 0 <= t - self.bins[-1][0] < span_s / _BINS:
             first, low, high = self.bins.pop()
@@ -30,22 +32,31 @@ class Swing(BaseModel):
         return max(max(value - low, high - value) for _, low, high in near)
 
 
-class Limits:
-    """One structure's limits. After a restart, give the causes that are `broken`, and `swings`."""
+class Limits(Detector):
+    """The detector of broken limits. One value raises a cause, and `clear_s` within clears it."""
 
-    def __init__(
-        self,
-        structure: str,
-        settings: MonitorSettings,
-        broken: Iterable[str] = (),
-        swings: dict[str, Swing] | None = None,
-    ) -> None:
-        self._structure = structure
-        self._clear_s = settings.clear_s
-        self._limits = settings.limits
+    stage = "arrival"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._structure = context.structure
+        self._limits = context.settings.limits
+        self._debounce = Debounce(to_clear=context.settings.clear_s)
         self._applying: dict[tuple[str, str], list[Limit]] = {}
-        self._swings = {} if swings is None else swings
-        self._within_since: dict[str, float | None] = dict.fromkeys(broken)
+        self._swings = context.saved.part("swings", dict[str, Swing])
+        self._within_since: dict[Cause, float | None] = {}
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        self._within_since = dict.fromkeys(raised)
+
+    def wants(self, channel: str, unit: str) -> bool:
+        return bool(self.applying(channel, unit))
+
+    def arrive(self, item: Measurement) -> list[Change]:
+        sensor, value = item.sensor, item.value
+        if isinstance(value, Record):
+            return self.record(value, f"{sensor}/" if any(value.channels) else sensor)
+        return self.reading(sensor, value) if isinstance(value, Reading) else []
 
     def reading(self, sensor: str, reading: Reading) -> list[Change]:
         return self._check(sensor, reading.unit, reading.t, np.array([reading.value]))
@@ -97,34 +108,25 @@ class Limits:
         self, channel: str, limit: Limit, t: float, rule: str, bound: float, observed: float
     ) -> Change | None:
         span = f" in {limit.within_s:g} s" if rule == "change" else ""
-        cause = f"limit:{channel}:{rule} {bound:g} {limit.unit}{span}"
+        text = f"{rule} {bound:g} {limit.unit}{span}"
+        cause = Cause("limit", channel, text)
         over = bound - observed if rule == "below" else observed - bound
-        if over > 1e-9 * abs(bound):  # a value on the limit survives its change of unit
-            known = cause in self._within_since
-            self._within_since[cause] = None
-            if known:
-                return None
-            summary = f"{channel} broke its limit ({rule} {bound:g} {limit.unit}{span})"
-            evidence = Evidence(channel, bound, observed, limit.unit, model="fixed limit")
-            return Finding(
-                self._structure,
-                cause,
-                "structure",
-                t,
-                f"{summary}: {observed:.4g} {limit.unit}",
-                (evidence,),
-                source="limit",
-                level=limit.level,
-            )
-        if cause not in self._within_since:
+        broken = over > 1e-9 * abs(bound)  # a value on the limit survives its change of unit
+        raised, since = cause in self._within_since, self._within_since.get(cause)
+        since = t if since is None else since
+        if broken or raised:
+            self._within_since[cause] = None if broken else since
+        outcome = self._debounce.step(raised, broken, t - since)
+        if outcome == "cleared":
+            del self._within_since[cause]
+            return Cleared(self._structure, cause, t)
+        if outcome != "raised":
             return None
-        since = self._within_since[cause]
-        if since is None:
-            since = self._within_since[cause] = t
-        if t - since < self._clear_s:
-            return None
-        del self._within_since[cause]
-        return Cleared(self._structure, cause, t)
+        summary = f"{channel} broke its limit ({text}): {observed:.4g} {limit.unit}"
+        evidence = (Evidence(channel, bound, observed, limit.unit, model="fixed limit"),)
+        return Finding(
+            self._structure, cause, "structure", t, summary, evidence, "limit", limit.level
+        )
 
 
 def applies(limit: Limit, structure: str, channel: str, unit: str) -> bool:
@@ -136,5 +138,5 @@ def applies(limit: Limit, structure: str, channel: str, unit: str) -> bool:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Only * and ? are wildcards: loggers put brackets in channel names."""
+    """Match with only * and ? as wildcards, since loggers put brackets in channel names."""
     return fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -1,20 +1,19 @@
-"""Whether a group of series has left its baseline, and stayed away."""
+"""Finds a group of series that has left its baseline and stayed away."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from spanwise.monitoring.baseline import MODES, QUICK, Baseline, Observation
-from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.monitoring.settings import DAY_S, MonitorSettings
-from spanwise.monitoring.temperature import COLDEST_C, GRID_C, STEP_C, Prior
-
-State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
-"""From the worst to the best."""
+from spanwise.monitoring.temperature import COLDEST_C, GRID_C, STEP_C, Prior, Weather
 
 
 class ScoredPoint(NamedTuple):
@@ -28,6 +27,8 @@ class ScoredPoint(NamedTuple):
 
 
 class Recent(BaseModel):
+    """The saved state of one group: its latest values, and its sliding windows."""
+
     start: float
     latest: float
     covered_s: float = 0
@@ -43,7 +44,7 @@ class Recent(BaseModel):
     state: State = "learning"
 
     def from_start(self, start: float) -> "Recent":
-        """As if it had been learning since `start`."""
+        """Return the state of a group that has been learning since `start`."""
         covered_s = min(self.covered_s, max(self.latest - start, 0))
         return Recent(start=start, latest=self.latest, covered_s=covered_s)
 
@@ -61,6 +62,8 @@ _ANY_WEATHER = slice(_place(-10), _place(45))
 
 
 class Novelty:
+    """The scores of one group's observations against its frozen baseline."""
+
     def __init__(
         self, group: str, baseline: Baseline, settings: MonitorSettings, fleet: Prior
     ) -> None:
@@ -91,7 +94,7 @@ class Novelty:
         }
 
     def score(self, recent: Recent, seen: Observation, may_be_frozen: bool) -> float | None:
-        """The size of the change in thresholds; None if nothing in `seen` can be judged."""
+        """Return the size of the change in thresholds, or None if nothing can be judged."""
         known = []
         for name, value in seen.values.items():
             if name in self._envelopes:
@@ -106,22 +109,29 @@ class Novelty:
     def changes(
         self, structure: str, model: str, recent: Recent, t: float, size: float, may_be_frozen: bool
     ) -> list[Change]:
-        """What a score of `size` raises or clears. `model` names the baseline."""
-        cause = f"change:{self._group}"
-        if self._is_news(recent, t, size):
+        """Return what a score of `size` raises or clears. `model` names the baseline."""
+        cause = Cause("change", self._group)
+        news = self._is_news(recent, t, size)
+        if recent.raised and not news:
+            # Only a full window of conditions that are well known can show that a change has gone.
+            clear_sight = recent.state == "normal" and not (may_be_frozen and self._relative)
+            recent.calm = recent.calm + 1 if size < _CLEAR and clear_sight else 0
+        debounce = Debounce(to_clear=2 * self._baseline.steady)
+        outcome = debounce.step(bool(recent.raised), news, recent.calm)
+        if outcome in ("raised", "held"):
             model += " with the fleet's temperature behaviour" if self._uses_fleet else ""
             since, evidence = self._explain(recent, t, model)
             worse, recent.raised, recent.raised_t, recent.calm = bool(recent.raised), size, t, 0
             finding = Finding(structure, cause, "structure", t, _describe(evidence), evidence)
             source = "vibration" if self._relative else "slow"
             return [replace(finding, source=source, since=since, worse=worse)]
-        if recent.raised and self._has_calmed(recent, size, may_be_frozen):
+        if outcome == "cleared":
             recent.raised = 0
             return [Cleared(structure, cause, t)]
         return []
 
     def curve(self, name: str) -> dict[str, list[float]]:
-        """The envelope of one series for each whole degree, for a plot."""
+        """Return the envelope of one series for each whole degree, for a plot."""
         each = slice(_ANY_WEATHER.start, _ANY_WEATHER.stop, round(1 / STEP_C))
         physical = math.exp if self._relative else float
         rows = zip(("expected", "low", "high"), self._envelopes[name], strict=True)
@@ -137,12 +147,6 @@ class Novelty:
         ):
             recent.raised = max(recent.raised, size)
         return size > max(1, _WORSE * recent.raised)
-
-    def _has_calmed(self, recent: Recent, size: float, may_be_frozen: bool) -> bool:
-        """Only a full window of conditions that are well known can show that a change has gone."""
-        clear_sight = recent.state == "normal" and not (may_be_frozen and self._relative)
-        recent.calm = recent.calm + 1 if size < _CLEAR and clear_sight else 0
-        return recent.calm >= 2 * self._baseline.steady
 
     def _explain(self, recent: Recent, t: float, model: str) -> tuple[float, tuple[Evidence, ...]]:
         """When the change began, and the series that show it."""
@@ -210,6 +214,47 @@ class Novelty:
         if joint > 0 and 2 * sum(size > 0.4 for size in sizes) <= len(sizes):
             together = 0
         return max(together, -min(sizes, default=0))
+
+
+class NoveltyDetector(Detector):
+    """The detector of changes in the modes, and in each gauge."""
+
+    causes = ("change",)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._recent = context.saved.part("recent", dict[str, Recent])
+        self._weather = context.saved.part("weather", Weather)
+        self._version = context.saved.part("version", int)
+        self._scorers: dict[str, tuple[Baseline, Prior, Novelty]] = {}
+
+    def scorer(self, group: str) -> Novelty:
+        """Return the scorer for a group's present baseline and the fleet's present prior."""
+        context, cached = self.context, self._scorers.get(group)
+        baseline, fleet = context.baselines[group], context.fleet
+        if cached is None or cached[0] is not baseline or cached[1] != fleet:
+            novelty = Novelty(group, baseline, context.settings, fleet)
+            cached = self._scorers[group] = baseline, fleet, novelty
+        return cached[2]
+
+    def observe(self, seen: Observation) -> list[Change]:
+        recent, weather = self._recent[seen.group], self._weather.at(seen.t)
+        if seen.group not in self.context.baselines:
+            recent.state = "learning"
+            return []
+        novelty, frozen = self.scorer(seen.group), bool(weather and weather.may_be_frozen)
+        if (size := novelty.score(recent, seen, frozen)) is None:
+            return []
+        model = f"baseline {self._version}"
+        return novelty.changes(self.context.structure, model, recent, seen.t, size, frozen)
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        for group, recent in self._recent.items():
+            if Cause("change", group) not in raised:
+                recent.raised = 0
+
+    def states(self) -> dict[str, State]:
+        return {g: "changed" if each.raised else each.state for g, each in self._recent.items()}
 
 
 def _describe(evidence: Sequence[Evidence]) -> str:

@@ -1,12 +1,15 @@
-"""Whether each channel of a record can be believed. The thresholds are engineering judgement."""
+"""Finds faults in the channels of a record. The thresholds are engineering judgement."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
 from spanwise.signals.types import Record
 
 _BLOCKS = 20
@@ -15,6 +18,10 @@ _AROUND = 12
 _GAIN = math.log(4)
 _FAINT = 1000
 _WANDER = 10
+_MODEL = "quality check"
+_STRONG_MOTION = Cause("strong motion")
+_DEBOUNCE = Debounce(to_raise=3, to_clear=10)
+_SPIKES = _DEBOUNCE._replace(to_raise=5)  # a real knock on a sensor can pass for a spike
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class SensorFault:
 
 @dataclass(frozen=True)
 class ChannelStats:
-    """One channel in one record. `level` is its sample-to-sample noise, which ignores drift."""
+    """The statistics of one channel in one record. `level` is its sample-to-sample noise."""
 
     fault: SensorFault | None
     level: float = math.nan
@@ -40,7 +47,7 @@ class ChannelStats:
 
 
 class ChannelBaseline(BaseModel):
-    """A channel during the baseline. `log_mean`, `log_low` and `log_high` are of its level."""
+    """A channel's statistics over the baseline. `log_mean`, `_low` and `_high` are of its level."""
 
     records: int = 0
     log_mean: float = 0
@@ -52,20 +59,20 @@ class ChannelBaseline(BaseModel):
     leeway: float = 0
     """The furthest that its level strayed from the other channels'."""
 
-    def learn(self, vitals: ChannelStats, strayed: float) -> None:
+    def learn(self, stats: ChannelStats, residual: float) -> None:
         self.records += 1
-        share, log_level = 1 / self.records, math.log(vitals.level)
+        share, log_level = 1 / self.records, math.log(stats.level)
         self.log_mean += share * (log_level - self.log_mean)
         self.log_low, self.log_high = min(self.log_low, log_level), max(self.log_high, log_level)
-        self.log_floor += share * (vitals.log_floor - self.log_floor)
-        step = vitals.mean - self.mean
+        self.log_floor += share * (stats.log_floor - self.log_floor)
+        step = stats.mean - self.mean
         self.mean += share * step
-        self.variance += share * (vitals.spread**2 + (1 - share) * step**2 - self.variance)
-        self.leeway = max(self.leeway, abs(strayed))
+        self.variance += share * (stats.spread**2 + (1 - share) * step**2 - self.variance)
+        self.leeway = max(self.leeway, abs(residual))
 
 
 def examine(samples: np.ndarray) -> ChannelStats:
-    """The faults that show without a baseline."""
+    """Return a channel's statistics, with any fault that shows without a baseline."""
     present = np.isfinite(samples)
     if present.mean() < 0.5 or present.sum() < FEWEST_SAMPLES:
         return ChannelStats(SensorFault("missing", 0, float(1 - present.mean()), "of samples"))
@@ -117,15 +124,15 @@ def _spikes(steps: np.ndarray, level: float) -> SensorFault | None:
 
 
 def residuals(
-    vitals: dict[str, ChannelStats], usual: dict[str, ChannelBaseline]
+    stats: dict[str, ChannelStats], learned: dict[str, ChannelBaseline]
 ) -> dict[str, float]:
-    """The log of each channel's change in level that the loading does not explain.
+    """Return the log of each channel's change in level that the loading does not explain.
 
     Wind and traffic move every channel together, or leave one on its noise floor: anything
     from no change to the other channels' change is explained.
     """
-    names = [name for name in vitals if name in usual]
-    changes = np.array([math.log(vitals[name].level) - usual[name].log_mean for name in names])
+    names = [name for name in stats if name in learned]
+    changes = np.array([math.log(stats[name].level) - learned[name].log_mean for name in names])
     result = {}
     for index, name in enumerate(names):
         if len(names) > 1:
@@ -133,93 +140,99 @@ def residuals(
             low, high = min(0, common), max(0, common)
         else:
             low, high = (
-                x - usual[name].log_mean for x in (usual[name].log_low, usual[name].log_high)
+                x - learned[name].log_mean for x in (learned[name].log_low, learned[name].log_high)
             )
         result[name] = float(changes[index] - min(max(changes[index], low), high))
     return result
 
 
-def faint(vitals: ChannelStats, typical_level: float) -> SensorFault | None:
-    """Far quieter than its peers, as an unplugged input is."""
-    if vitals.level * _FAINT < typical_level:
-        return SensorFault("too small", typical_level, vitals.level)
+def faint(stats: ChannelStats, typical_level: float) -> SensorFault | None:
+    """Return a fault if the channel is far quieter than its peers, as an unplugged input is."""
+    if stats.level * _FAINT < typical_level:
+        return SensorFault("too small", typical_level, stats.level)
     return None
 
 
 def gain(
-    vitals: ChannelStats, usual: ChannelBaseline, strayed: float, learning: bool = False
+    stats: ChannelStats, learned: ChannelBaseline, residual: float, learning: bool = False
 ) -> SensorFault | None:
-    """While learning it takes more, since the channel's usual leeway is not known yet."""
-    leeway = min(max(1.2 * usual.leeway, 1.3 * _GAIN * learning, _GAIN), 1.5 * _GAIN)
-    if abs(strayed) <= leeway:
+    """Return a fault if the level has moved too far. The margin is wider while learning."""
+    leeway = min(max(1.2 * learned.leeway, 1.3 * _GAIN * learning, _GAIN), 1.5 * _GAIN)
+    if abs(residual) <= leeway:
         return None
-    name = "too small" if strayed < -math.log(30) else "gain change"
-    if name == "gain change" and abs(vitals.log_floor - usual.log_floor) < _GAIN / 2:
+    name = "too small" if residual < -math.log(30) else "gain change"
+    if name == "gain change" and abs(stats.log_floor - learned.log_floor) < _GAIN / 2:
         return None
-    return SensorFault(name, vitals.level / math.exp(strayed), vitals.level)
+    return SensorFault(name, stats.level / math.exp(residual), stats.level)
 
 
-def offset(vitals: ChannelStats, usual: ChannelBaseline) -> SensorFault | None:
-    wander = _WANDER * math.sqrt(usual.variance)
-    if abs(vitals.trend) > max(wander, 2 * vitals.spread):
-        return SensorFault("trend", 0, vitals.trend)
-    if abs(vitals.mean - usual.mean) > max(wander, vitals.spread):
-        return SensorFault("drift", usual.mean, vitals.mean)
+def offset(stats: ChannelStats, learned: ChannelBaseline) -> SensorFault | None:
+    wander = _WANDER * math.sqrt(learned.variance)
+    if abs(stats.trend) > max(wander, 2 * stats.spread):
+        return SensorFault("trend", 0, stats.trend)
+    if abs(stats.mean - learned.mean) > max(wander, stats.spread):
+        return SensorFault("drift", learned.mean, stats.mean)
     return None
 
 
-_MODEL = "quality check"
-_STRONG_MOTION = "strong motion"
-_TO_RAISE = 3
-_TO_CLEAR = 10
-
-
 class Faults(BaseModel):
+    """The saved state of the sensor fault detector."""
+
     counts: dict[str, int] = {}
+    """Each channel's faulty records less its sound ones, or once raised, the sound ones needed."""
     raised: dict[str, str] = {}
     shaken: bool = False
 
-    def note(
-        self, structure: str, channel: str, unit: str, t: float, fault: SensorFault | None
-    ) -> list[Change]:
-        cause = f"sensor:{channel}"
-        if fault is None:
-            if channel in self.counts:
-                self.counts[channel] -= 1
-            if self.counts.get(channel) == 0:
-                del self.counts[channel]
-                if self.raised.pop(channel, None):
-                    return [Cleared(structure, cause, t)]
+
+class SensorFaults(Detector):
+    """The detector of lasting faults. The monitor tells it what each check of a channel found."""
+
+    causes = ("sensor",)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.saved = context.saved.part("faults", Faults)
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        saved = self.saved
+        saved.raised = {n: each for n, each in saved.raised.items() if Cause("sensor", n) in raised}
+        saved.counts = {n: count for n, count in saved.counts.items() if n in saved.raised}
+
+    def note(self, channel: str, unit: str, t: float, fault: SensorFault | None) -> list[Change]:
+        """Count one check of a channel, and return what that raises or clears."""
+        saved, structure, cause = self.saved, self.context.structure, Cause("sensor", channel)
+        count = saved.counts.get(channel, 0) + (1 if fault else -1)
+        debounce = _SPIKES if fault and fault.name == "spikes" else _DEBOUNCE
+        present, absent = (count, 0) if fault else (0, debounce.to_clear - count)
+        outcome = debounce.step(channel in saved.raised, present, absent)
+        if fault and (outcome or channel in saved.raised):
+            count = int(debounce.to_clear)
+        saved.counts[channel] = count
+        if count <= 0:
+            del saved.counts[channel]
+        if outcome == "cleared":
+            del saved.raised[channel]
+            return [Cleared(structure, cause, t)]
+        if fault is None or outcome != "raised":
             return []
-        self.counts[channel] = self.counts.get(channel, 0) + 1
-        # A real knock on a sensor can pass for a spike, so spikes must last longer.
-        needed = _TO_RAISE + 2 * (fault.name == "spikes")
-        if channel not in self.raised and self.counts[channel] < needed:
-            return []
-        self.counts[channel] = _TO_CLEAR
-        if channel in self.raised:
-            return []
-        self.raised[channel] = fault.name
+        saved.raised[channel] = fault.name
         evidence = Evidence(
             channel, fault.expected, fault.observed, fault.unit or unit, None, _MODEL
         )
         return [Finding(structure, cause, "sensor", t, f"{channel}: {fault.name}", (evidence,))]
 
-    def strong_motion(
-        self, structure: str, record: Record, faults: dict[str, SensorFault]
-    ) -> list[Change]:
-        """Many channels that begin to clip together are being shaken, not failing."""
+    def strong_motion(self, record: Record, faults: dict[str, SensorFault]) -> list[Change]:
+        """Report many channels that begin to clip together as shaking, and not as faults."""
+        saved, structure = self.saved, self.context.structure
         clipped = tuple(
             Evidence(name, None, faults[name].observed, unit, model=_MODEL)
             for name, unit in zip(record.channels, record.units, strict=True)
-            if name in faults and faults[name].name == "clipping" and name not in self.raised
+            if name in faults and faults[name].name == "clipping" and name not in saved.raised
         )
-        was_shaken = self.shaken
-        self.shaken = len(clipped) >= max(2, min(len(record.channels) / 2, 6))
-        if self.shaken == was_shaken:
-            return []
-        if was_shaken:
-            return [Cleared(structure, _STRONG_MOTION, record.end)]
+        shaken = len(clipped) >= max(2, min(len(record.channels) / 2, 6))
+        outcome, saved.shaken = Debounce().step(saved.shaken, shaken, not shaken), shaken
+        if outcome != "raised":
+            return [Cleared(structure, _STRONG_MOTION, record.end)] if outcome == "cleared" else []
         summary = f"{len(clipped)} channels clipped together: an earthquake or an impact?"
         finding = Finding(structure, _STRONG_MOTION, "structure", record.end, summary, clipped)
         return [replace(finding, source="limit", since=record.start)]

@@ -1,15 +1,20 @@
-"""Sensors and sites that have stopped sending, judged by how often they used to."""
+"""Finds sensors and structures that have stopped sending, by how often they used to send."""
+
+from collections.abc import Collection
 
 from pydantic import BaseModel
 
-from spanwise.monitoring.findings import Change, Cleared, Evidence, Finding
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 
-SITE = "no data"
+_ALL_SILENT = Cause("no data")
 _FIRST_WAIT = 13
 """Times `stale_s`, for a sensor heard only once: by default it may then be hourly."""
 
 
 class Heard(BaseModel):
+    """When a sensor last sent something, and the gaps between its messages."""
+
     at: float
     last_gap_s: float = 0
     usual_gap_s: float | None = None
@@ -17,23 +22,51 @@ class Heard(BaseModel):
 
 
 class Silence(BaseModel):
+    """The saved state of the silence detector. It is `dark` while every sensor is silent."""
+
     sensors: dict[str, Heard] = {}
     silent: set[str] = set()
     dark: bool = False
     resumed: float | None = None
     """When listening last began again. Nobody is blamed for the time before."""
 
-    def hear(self, structure: str, sensor: str, now: float, stale_s: float) -> list[Change]:
+
+class SilenceDetector(Detector):
+    """The detector of one silent sensor, and of a structure whose sensors are all silent."""
+
+    stage = "arrival"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.saved = context.saved.part("silence", Silence)
+
+    def wants(self, channel: str, unit: str) -> bool:
+        return False
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        self.saved.dark, self.saved.resumed = _ALL_SILENT in raised, now
+        self.saved.silent = {cause.subject for cause in raised if cause.type == "silent"}
+
+    def stop_waiting(self, now: float) -> list[Change]:
+        gone, self.saved.silent = self.saved.silent, set()
+        for sensor in gone:
+            self.saved.sensors.pop(sensor, None)
+        return [Cleared(self.context.structure, Cause("silent", sensor), now) for sensor in gone]
+
+    def states(self) -> dict[str, State]:
+        return dict.fromkeys(["every sensor"] if self.saved.dark else self.saved.silent, "no data")
+
+    def hear(self, sensor: str, now: float) -> list[Change]:
         changes: list[Change] = []
-        if self.dark:
-            self.dark, self.resumed = False, now
-            changes.append(Cleared(structure, SITE, now))
-        if sensor in self.silent:
-            self.silent.remove(sensor)
-            changes.append(Cleared(structure, f"silent:{sensor}", now))
-        heard = self.sensors.setdefault(sensor, Heard(at=now))
+        if self.saved.dark:
+            self.saved.dark, self.saved.resumed = False, now
+            changes.append(Cleared(self.context.structure, _ALL_SILENT, now))
+        if sensor in self.saved.silent:
+            self.saved.silent.remove(sensor)
+            changes.append(Cleared(self.context.structure, Cause("silent", sensor), now))
+        heard = self.saved.sensors.setdefault(sensor, Heard(at=now))
         if (gap_s := now - heard.at) > 0:
-            if gap_s <= self._patience_s(heard, stale_s):
+            if gap_s <= self._patience_s(heard):
                 heard.usual_gap_s = max(gap_s, heard.usual_gap_s or 0)
             elif heard.outage_s / 1.2 < gap_s < heard.outage_s * 1.2:  # a logger's schedule
                 heard.usual_gap_s = gap_s
@@ -43,37 +76,41 @@ class Silence(BaseModel):
         heard.at = now
         return changes
 
-    def due(self, stale_s: float) -> dict[str, float]:
-        """By when each sensor should be heard again."""
+    def due(self) -> dict[str, float]:
+        """Return the time by which each sensor should be heard again."""
         return {
-            sensor: max(heard.at, self.resumed or heard.at) + self._patience_s(heard, stale_s)
-            for sensor, heard in self.sensors.items()
+            sensor: max(heard.at, self.saved.resumed or heard.at) + self._patience_s(heard)
+            for sensor, heard in self.saved.sensors.items()
         }
 
-    def check(self, structure: str, now: float, stale_s: float) -> list[Change]:
-        due = self.due(stale_s)
-        late = [sensor for sensor in due if due[sensor] < now and sensor not in self.silent]
-        if self.dark or not late:
+    def tick(self, now: float) -> list[Change]:
+        due = self.due()
+        late = [sensor for sensor in due if due[sensor] < now and sensor not in self.saved.silent]
+        if self.saved.dark or not late:
             return []
-        last = max(heard.at for heard in self.sensors.values())
+        last = max(heard.at for heard in self.saved.sensors.values())
         changes: list[Change] = []
         for sensor in late:
-            quiet_s = now - self.sensors[sensor].at
-            patience_s = self._patience_s(self.sensors[sensor], stale_s)
+            quiet_s = now - self.saved.sensors[sensor].at
+            patience_s = self._patience_s(self.saved.sensors[sensor])
             evidence = (Evidence(sensor, patience_s, quiet_s, "s of silence"),)
             if last > due[sensor]:  # the others still speak
-                self.silent.add(sensor)
+                self.saved.silent.add(sensor)
                 summary = f"{sensor} has sent nothing for {quiet_s / 60:.0f} min"
-                cause = f"silent:{sensor}"
-                changes.append(Finding(structure, cause, "sensor", now, summary, evidence))
-            elif now - last > patience_s and not self.dark:
-                self.dark = True
+                cause = Cause("silent", sensor)
+                changes.append(
+                    Finding(self.context.structure, cause, "sensor", now, summary, evidence)
+                )
+            elif now - last > patience_s and not self.saved.dark:
+                self.saved.dark = True
                 summary = f"no sensor has sent anything for {(now - last) / 60:.0f} min"
-                changes.append(Finding(structure, SITE, "system", now, summary, evidence))
+                changes.append(
+                    Finding(self.context.structure, _ALL_SILENT, "system", now, summary, evidence)
+                )
         return changes
 
-    @staticmethod
-    def _patience_s(heard: Heard, stale_s: float) -> float:
+    def _patience_s(self, heard: Heard) -> float:
+        stale_s = self.context.settings.stale_s
         if heard.usual_gap_s is None:
             return _FIRST_WAIT * stale_s
         return max(stale_s, 3.5 * heard.usual_gap_s)

@@ -5,23 +5,24 @@ from collections import defaultdict, deque
 from functools import partial
 
 from spanwise.federation.tasks.fusion import FusedModel
-from spanwise.monitoring.findings import Evidence, Finding
+from spanwise.monitoring.debounce import Debounce
+from spanwise.monitoring.findings import Cause, Evidence, Finding
 from spanwise.monitoring.settings import Grades
 from spanwise.node.store import state
 from spanwise.node.store.database import Database
 from spanwise_edge.incidents import store
 from spanwise_edge.incidents.incident import Incident
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.monitoring.assessment import Assessment
+from spanwise_edge.monitoring.assessment import TO_RAISE, WINDOW, Assessment
 from spanwise_edge.monitoring.store import actions_of
 
 log = logging.getLogger(__name__)
-_KEPT, _TO_RAISE = 5, 3
+_DEBOUNCE = Debounce(TO_RAISE, to_clear=WINDOW)
 _DISMISSED = ("false-alarm", "sensor-fault")
 
 
 class Grader:
-    """The grade is the worst that three of the last five assessments reach.
+    """The grader of fused models, whose grade is the worst that three of the last five assessments reach.
 
     An incident's witnesses are the sensors behind every assessment that found it not normal. They
     are stored, and it clears only with all of them: silence must not make a structure look sound.
@@ -32,12 +33,12 @@ class Grader:
         self._incidents = incidents
         self._levels = grades.levels
         self._recent: dict[tuple[str, str], deque[Assessment]] = defaultdict(
-            partial(deque, maxlen=_KEPT)
+            partial(deque, maxlen=WINDOW)
         )
         self._awaited: dict[str, set[str]] = {}
 
     def add(self, model: FusedModel, said: Assessment) -> None:
-        recent, cause = self._recent[said.task, said.structure], f"grade:{said.task}"
+        recent, cause = self._recent[said.task, said.structure], Cause("grade", said.task)
         recent.append(said)
         odd = [one for one in recent if not one.normal]
         key = f"witnesses/{said.structure}/{cause}"
@@ -48,22 +49,22 @@ class Grader:
             kept = state.get(db, key) if raised else None
         # A new baseline is a person's word that the sensors now silent are gone for good.
         witnesses = set(kept["sensors"] if kept and kept["baselines"] == baselines else ())
-        if not odd:
-            if raised and len(recent) == _KEPT:
-                self._clear_if_heard(raised, witnesses, recent)
-            return
-        if not raised and len(odd) < _TO_RAISE:
+        # Unlike a model alarm, a grade stands on its window even if the newest in it is normal.
+        outcome = _DEBOUNCE.step(bool(raised), len(odd), len(recent))
+        if raised and outcome == "cleared":
+            self._clear_if_heard(raised, witnesses, recent)
+        if not odd or not (raised or outcome):
             return
         grown = witnesses.union(*(one.heard for one in odd))
         if grown != witnesses:  # stored first, so that no crash leaves an incident without them
             with self._database.write() as db:
                 state.put(db, key, {"sensors": sorted(grown), "baselines": baselines})
-        if len(odd) < _TO_RAISE:
+        if outcome is None:
             return
         place = {label: rank for rank, label in enumerate(model.labels)}
         graded = odd[-1]
         if model.ordered:
-            graded = sorted(odd, key=lambda one: place[one.label])[-_TO_RAISE]
+            graded = sorted(odd, key=lambda one: place[one.label])[-TO_RAISE]
         worse = model.ordered and before and place[graded.label] > place.get(before.label or "", 0)
         self._incidents.raise_cause(self._finding(model, cause, graded, odd, bool(worse)))
 
