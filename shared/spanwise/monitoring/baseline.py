@@ -1,4 +1,4 @@
-"""What was usual for a structure's modes or for one slow channel, and the fleet's prior for it."""
+"""The baseline of a structure's modes or of one slow channel, and the fleet's prior for it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -18,14 +18,17 @@ QUICK = 5
 """Records in the quick window, whose median is judged: most of them must agree."""
 _MOST_STEADY = 15
 _LONGEST_STEADY_S = 15 * HOUR_S
-_HASTE = 2.5
+_MOST_ROWS = 10_000
+_SHORT_WINDOW_FACTOR = 2.5
 _MEDIAN_SCATTER = 1.2
-"""That of the median of n values, over that of their mean."""
+"""The standard error of the median of n values, as a multiple of the mean's."""
 _FINE, _MOST_ROUGH = 0.0025, 45
 """Rough frequencies get a window, of up to so many records, whose median scatters this little."""
 
 
 class Observation(NamedTuple):
+    """The values of one group at one time, with the temperature at each lag."""
+
     t: float
     group: str
     unit: str
@@ -34,7 +37,7 @@ class Observation(NamedTuple):
 
 
 class SeriesBaseline(BaseModel):
-    """Frequencies are held as logarithms, so their scatter is a share."""
+    """The baseline of one series. Frequencies are logarithms, so their scatter is a share."""
 
     thermal: ThermalModel
     lag: int | None
@@ -46,7 +49,7 @@ class SeriesBaseline(BaseModel):
 
 
 class Baseline(BaseModel):
-    """The steady window takes one value each `spacing_s`, up to `steady` of them.
+    """One group's baseline, whose steady window holds `steady` values, `spacing_s` apart.
 
     It grows with the baseline: one that has seen days of weather waits out a gale. It grows too
     where single records are rough, as they are for a lone low mode.
@@ -58,13 +61,13 @@ class Baseline(BaseModel):
     spacing_s: float
     steady: int
     haste: float
-    """How much larger a change must be to count in the quick window."""
+    """The short-window factor: how much larger a change must be to count in the quick window."""
     series: dict[str, SeriesBaseline]
     joint_scatter: tuple[float, float] = (0, 0)
 
     @classmethod
     def fit(cls, history: Sequence[Observation]) -> Self | None:
-        """None if there is too little to learn from. `history` is one group's, in order."""
+        """Return the baseline of one group's ordered history, or None if it is too short."""
         if len(history) < FEWEST:
             return None
         times = np.unique([row.t for row in history])
@@ -81,7 +84,7 @@ class Baseline(BaseModel):
             unit=history[0].unit,
             spacing_s=0.9 * span_s / size if steady == _MOST_STEADY else 0,
             steady=size,
-            haste=_HASTE if steady > QUICK else 1,
+            haste=_SHORT_WINDOW_FACTOR if steady > QUICK else 1,
             series={},
         )
         medians = {}
@@ -157,11 +160,8 @@ def _records_needed(history: Sequence[Observation]) -> float:
     return (_MEDIAN_SCATTER / _FINE) ** 2 / precision if precision else 0
 
 
-_MOST_ROWS = 10_000
-
-
 def temperature_behaviour(history: Sequence[Observation]) -> dict[str, Any]:
-    """Each term that the modes have settled: their mean, and how far one may be from it."""
+    """Return the mean and spread of each temperature term that the modes have settled."""
     baseline = Baseline.fit(history[:: len(history) // _MOST_ROWS + 1])
     modes = baseline.series.values() if baseline else ()
     learned = [mode.thermal.learned() for mode in modes if mode.lag is not None]

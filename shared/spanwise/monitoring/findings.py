@@ -12,9 +12,6 @@ State = Literal["changed", "no data", "outside learned conditions", "learning", 
 STATES: tuple[State, ...] = get_args(State)
 """The states of a structure or a part of it, from the worst to the best."""
 
-CLIMATE = "climate"
-"""The kind of the reports that go up, and the key of the bulletin that comes down."""
-
 
 @dataclass(frozen=True)
 class Evidence:

@@ -1,4 +1,4 @@
-"""How structures are watched. The defaults need nothing said about any structure."""
+"""The settings of monitoring. The defaults need nothing said about any structure."""
 
 from typing import Annotated, Self
 
@@ -34,15 +34,15 @@ class Limit(Settings):
 
 
 class Grades(Settings):
-    """`levels` run from best to worst. `sources` gives the level that each source leads to."""
+    """The grade `levels` from best to worst, and the level that each of `sources` gives."""
 
     levels: Annotated[tuple[Text, ...], Field(min_length=2)] = ("good", "watch", "warning", "alarm")
     sources: dict[str, Text] = {}
 
     def level(self, source: str) -> str:
-        """Unless set: the worst for a limit, and the one before it for the rest."""
-        usual = self.levels[-1 if source == "limit" else max(len(self.levels) - 2, 1)]
-        return self.sources.get(source, usual)
+        """Return a source's level: by default the worst for a limit, else the one before it."""
+        default = self.levels[-1 if source == "limit" else max(len(self.levels) - 2, 1)]
+        return self.sources.get(source, default)
 
 
 class MonitorSettings(Settings):

@@ -63,7 +63,7 @@ class Weather(BaseModel):
         del self.recent[:-_KEPT]
 
     def at(self, t: float) -> Conditions | None:
-        """The conditions measured nearest to `t`, unless that is too long ago to tell."""
+        """Return the conditions measured nearest to `t`, or None if those are too far from it."""
         after = bisect_right(self.recent, t, key=lambda row: row.t)
         near = self.recent[max(after - 1, 0) : after + 1]
         nearest = min(near, key=lambda row: abs(row.t - t), default=None)
@@ -87,7 +87,7 @@ Prior = Mapping[str, tuple[float, float]]
 
 
 class Envelope(NamedTuple):
-    """What is expected at each of GRID_C, and what cannot be told from it."""
+    """The expected value at each of GRID_C, and the band that cannot be told from it."""
 
     expected: np.ndarray
     low: np.ndarray
@@ -100,7 +100,7 @@ def basis(celsius: np.ndarray) -> np.ndarray:
 
 
 def scatter(values: np.ndarray) -> float:
-    """A standard deviation about zero that a few wild values do not move."""
+    """Return a standard deviation about zero that a few outliers do not move."""
     if not values.size:
         return 0.0
     size = np.abs(values)
@@ -109,7 +109,7 @@ def scatter(values: np.ndarray) -> float:
 
 
 class ThermalModel(BaseModel):
-    """`information` and `evidence` are X'X and X'y over the noise variance, about `centre`."""
+    """A regression on temperature. `information` and `evidence` are X'X/σ² and X'y/σ²."""
 
     centre: float
     scale: float
@@ -124,7 +124,7 @@ class ThermalModel(BaseModel):
 
     @classmethod
     def fit(cls, celsius: np.ndarray, y: np.ndarray, scale: float) -> tuple[Self, np.ndarray]:
-        """The model and its residuals. The values are in order of time."""
+        """Return the model and its residuals, for values in order of time."""
         centre = float(np.median(y))
         x, y = basis(celsius), (y - centre) / scale
         band = np.searchsorted(-np.array(_KNOTS_C[:-1]), -celsius)
@@ -154,13 +154,13 @@ class ThermalModel(BaseModel):
         return model, residual * scale
 
     def posterior(self, fleet: Prior) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and covariance of the offset and the TERMS."""
+        """Return the mean and covariance of the offset and the TERMS."""
         mean, precision = _prior(fleet)
         covariance = np.linalg.inv(np.array(self.information) + precision)
         return covariance @ (self.evidence + precision @ mean), covariance
 
     def learned(self) -> dict[str, tuple[float, float]]:
-        """The terms that this structure's own data has settled, with their standard errors."""
+        """Return the terms that this structure's data has settled, with their standard errors."""
         mean, covariance = self.posterior({})
         rows = zip(TERMS, mean[1:], np.sqrt(np.diag(covariance))[1:], _UNKNOWN, strict=True)
         return {name: (float(m), float(e)) for name, m, e, unknown in rows if e < unknown / 4}

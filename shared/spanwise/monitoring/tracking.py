@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from scipy import fft, ndimage, signal
 
 from spanwise.signals.modes import find_modes
+from spanwise.signals.spectra import transform, tukey
 from spanwise.signals.types import Record
 
 LOG_WIDTH = 0.45
@@ -21,9 +22,18 @@ LOG_WIDTH = 0.45
 _LEAST_CYCLES = 8
 TONE_LINES = 12
 """How far a strong tone leaks to each side, in spectral lines."""
+MOST_MODES = 6
+_STEP = 0.001
+_SHIFTS = np.arange(-LOG_WIDTH, LOG_WIDTH + _STEP / 2, _STEP)
+"""The log frequencies, around a mode's own, at which it is looked for."""
+_FOUND = 0.55
+"""A peak counts from this share of the mode's learned height."""
+_CLEAR_HEIGHT = 2.5
 
 
 class Track(BaseModel):
+    """A mode that is followed, with its shape as a weight for each channel."""
+
     name: str = ""
     hz: float
     damping: float
@@ -51,9 +61,9 @@ class Spectra:
         self.duration_s = record.duration_s
         size = fft.next_fast_len(2 * count, real=True)
         self.hz = fft.rfftfreq(size, 1 / record.rate_hz)
-        self._window = signal.windows.tukey(count, 0.2)
+        self._window = tukey(count)
         self._size = size
-        self.lines = fft.rfft(level(record.samples) * self._window, size)
+        self.lines = transform(detrend(record.samples), tukey, size)
 
     def band(self, hz: float, log_width: float) -> slice:
         return slice(*np.searchsorted(self.hz, hz * np.exp([-log_width, log_width])))
@@ -100,8 +110,8 @@ class Spectra:
         return rest if power[home].mean() > 2.5 * power[there].mean() else lines
 
 
-def level(samples: np.ndarray) -> np.ndarray:
-    """Without offset or trend, and with gaps bridged."""
+def detrend(samples: np.ndarray) -> np.ndarray:
+    """Return the samples without offset or trend, and with gaps bridged."""
     x = samples.astype(float)
     ramp = np.linspace(-1, 1, x.shape[1])
     for row in x:
@@ -111,18 +121,9 @@ def level(samples: np.ndarray) -> np.ndarray:
     return x - np.outer(x @ ramp / (ramp @ ramp), ramp)
 
 
-MOST_MODES = 6
-_STEP = 0.001
-_SHIFTS = np.arange(-LOG_WIDTH, LOG_WIDTH + _STEP / 2, _STEP)
-"""The log frequencies, around a mode's own, at which it is looked for."""
-_FOUND = 0.55
-"""A peak counts from this share of the mode's usual height."""
-_CLEAR_HEIGHT = 2.5
-
-
 def identify_modes(records: Sequence[Record]) -> list[Track]:
-    """The lowest modes that can be followed in these records, which share their channels."""
-    joined = np.concatenate([level(record.samples) for record in records], axis=1)
+    """Return the lowest modes that can be followed in records that share their channels."""
+    joined = np.concatenate([detrend(record.samples) for record in records], axis=1)
     peaks = find_modes(joined, records[0].rate_hz)
     spectra = [Spectra(record) for record in records]
     modes = [peak for peak in peaks if not peak.tone]
@@ -180,7 +181,7 @@ def _peaks(
 
 
 def follow(tracks: Sequence[Track], record: Record) -> dict[str, float]:
-    """The frequency of each mode that shows in `record`."""
+    """Return the frequency of each mode that shows in `record`."""
     used = [i for i, name in enumerate(record.channels) if tracks and name in tracks[0].weights]
     if not used:
         return {}
@@ -190,7 +191,7 @@ def follow(tracks: Sequence[Track], record: Record) -> dict[str, float]:
     for track in tracks:
         spectrum = spectra.power(track)
         shifts, heights = _peaks(track, spectrum, record.duration_s)
-        # A height counts up to the usual one only, so a loud machine cannot pull the track away.
+        # A height counts up to the learned one only, so a loud machine cannot pull the track away.
         shares = np.minimum(heights / track.height, 1)
         shifts, shares = shifts[shares > _FOUND], shares[shares > _FOUND]
         if spectrum is not None and shifts.size:

@@ -8,9 +8,9 @@ import pytest
 
 from spanwise.errors import BadInput, Conflict, NotFound
 from spanwise.federation.tasks.task import Task
-from spanwise.monitoring.findings import Evidence, Finding
 from spanwise.mqtt import Broker, new_client
 from spanwise_edge.archive import Archive
+from spanwise_edge.incidents.finding import Evidence, Finding
 from spanwise_edge.incidents.incident import Verdict
 from spanwise_edge.incidents.notifier import IncidentSettings
 from spanwise_edge.incidents.service import Incidents
@@ -161,3 +161,11 @@ def test_the_local_topic_hears_at_once_while_the_webhook_is_down(mosquitto, tmp_
     client.loop_stop()
     assert message.topic == "spanwise-incidents/桥"
     assert json.loads(message.payload)["incident"]["summary"] == "down 3%"
+
+
+def test_other_code_raises_and_clears_a_cause_as_documented(rig):
+    rig.incidents.raise_cause(Finding("bridge", "pump stopped", "system", 5.0, "the pump is off"))
+    assert rig.incidents.raised("bridge") == {"pump stopped"}
+    rig.incidents.clear_cause("bridge", "pump stopped")
+    [incident] = rig.incidents.listed()
+    assert (incident.kind, incident.opened, incident.active) == ("system", 5.0, False)

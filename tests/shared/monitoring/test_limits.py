@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from spanwise.errors import BadInput
+from spanwise.monitoring.detectors.base import Context
 from spanwise.monitoring.detectors.limits import Limits
 from spanwise.monitoring.findings import Cleared
 from spanwise.monitoring.settings import MonitorSettings
@@ -11,7 +12,7 @@ from support.watching import record
 
 
 def limits(**limit):
-    return Limits("bridge", MonitorSettings(limits=[limit]))
+    return Limits(Context("bridge", MonitorSettings(limits=[limit])))
 
 
 def test_a_limit_fires_on_the_first_reading_and_speaks_in_the_engineers_unit():

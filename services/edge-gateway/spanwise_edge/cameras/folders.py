@@ -10,14 +10,22 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from spanwise.errors import BadInput
-from spanwise.monitoring.findings import Finding
+from spanwise.monitoring.findings import Cause, Finding
 from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import counters
 from spanwise_edge.cameras.settings import CameraSettings
-from spanwise_edge.cameras.tables import watched_files
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.ingest import Ingest
+from spanwise_edge.schema import metadata
+
+watched_files = sa.Table(
+    "watched_files",
+    metadata,
+    sa.Column("camera", sa.Text, primary_key=True),
+    sa.Column("mark", sa.LargeBinary, primary_key=True),
+    sqlite_with_rowid=False,
+)
 
 _POLL_S = 0.5
 _SCAN_SHARE = 0.05
@@ -31,6 +39,8 @@ Listing = dict[bytes, tuple[str, float]]
 
 
 class WatchedFolder:
+    """The reader of one camera's folder."""
+
     def __init__(self, camera: CameraSettings, ingest: Ingest, incidents: Incidents) -> None:
         self._camera = camera
         self._ingest = ingest
@@ -43,7 +53,7 @@ class WatchedFolder:
             self._taken: set[bytes] = set(db.scalars(marks))
 
     def step(self) -> float:
-        """A file is read once it has stayed the same from one look to the next."""
+        """Read the files that are unchanged since the last look, and return the pause."""
         started = time.monotonic()
         listing = self._list()
         pause_s = max(_POLL_S, (time.monotonic() - started) / _SCAN_SHARE)
@@ -66,7 +76,7 @@ class WatchedFolder:
 
     def _list(self) -> Listing | None:
         camera = self._camera
-        cause = f"camera-folder:{camera.sensor}"
+        cause = Cause("camera-folder", camera.sensor)
         try:
             listing = dict(_images_in(str(camera.folder)))
         except OSError as error:

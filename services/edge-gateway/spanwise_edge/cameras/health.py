@@ -24,7 +24,7 @@ _SUMMARIES: dict[Fault, str] = {
 
 
 class CameraHealth:
-    """The health of one camera. `sharpness` is the sharpness of its latest sound frames."""
+    """The health of one camera. `sharpness` holds that of its latest sound frames."""
 
     def __init__(self, camera: CameraSettings, sharpness: Iterable[float] = ()) -> None:
         self.camera = camera

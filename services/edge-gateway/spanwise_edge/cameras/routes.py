@@ -27,12 +27,12 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
 
     @routes.get("/alarms")
     def alarms(who: Reader, task: str | None = None, limit: Limit = 100) -> dict[str, Any]:
-        """The latest frames that raised or upheld an alarm, newest first."""
+        """List the latest frames that raised or upheld an alarm, newest first."""
         return {"alarms": list(map(asdict, cameras.sightings.alarms(task, limit)))}
 
     @routes.get("/uncertain")
     def uncertain(who: Reader, task: str | None = None, limit: Limit = 100) -> dict[str, Any]:
-        """The frames most worth labelling. One leaves the list when it has a label."""
+        """List the frames most worth labelling. One leaves the list when it has a label."""
         return {"frames": list(map(asdict, cameras.sightings.uncertain(task, limit)))}
 
     @routes.delete("/uncertain/{sighting_id}", status_code=204)
@@ -41,7 +41,7 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
 
     @routes.get("/thresholds")
     def thresholds(who: Reader) -> dict[str, Any]:
-        """The score from which each image task raises an alarm here, and what that rests on."""
+        """List the score from which each image task raises an alarm here, and its basis."""
         return {"thresholds": cameras.thresholds()}
 
     @routes.get("/frames/{sha256}/picture", response_class=Response)
@@ -51,7 +51,7 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
         task: str | None = None,
         side_px: Annotated[int, Query(ge=16, le=4096)] = 1280,
     ) -> Response:
-        """Upright and reduced. With `task`, that task's heat map is laid over it."""
+        """Return the frame, upright and reduced, under the heat map of `task` if given."""
         return Response(cameras.picture(sha256, task, side_px), media_type="image/jpeg")
 
     return routes

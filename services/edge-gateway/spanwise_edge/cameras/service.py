@@ -1,4 +1,4 @@
-"""The running part: checks each camera's frames, and turns a model's scores into alarms."""
+"""Checks each camera's frames, and turns a model's scores into alarms."""
 
 import logging
 import threading

@@ -14,9 +14,29 @@ from spanwise.node.store.database import Connection
 from spanwise.signals.frames import opened, upright
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.tables import frames, labels
-from spanwise_edge.cameras.tables import sightings
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.learning.models.images.threshold import doubt
+from spanwise_edge.schema import metadata
+
+sightings = sa.Table(
+    "sightings",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("task", sa.Text, nullable=False),
+    sa.Column("structure", sa.Text, nullable=False),
+    sa.Column("sensor", sa.Text, nullable=False),
+    sa.Column("frame", sa.Text, nullable=False, index=True),
+    sa.Column("t", sa.Float, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("label", sa.Text, nullable=False),
+    sa.Column("scores", sa.JSON, nullable=False),
+    sa.Column("score", sa.Float, nullable=False),
+    sa.Column("threshold", sa.Float, nullable=False),
+    sa.Column("alarm", sa.Boolean, nullable=False),
+    sa.Column("uncertain", sa.Boolean, nullable=False),
+    sa.Column("heat_map", sa.LargeBinary),
+    sqlite_autoincrement=True,
+)
 
 KEPT = 50
 """Of each camera and task: so many alarms and so many uncertain frames, besides incidents' own."""
@@ -26,6 +46,8 @@ _INCIDENTS_KEPT = 500
 
 @dataclass(frozen=True)
 class Sighting:
+    """A frame that raised an alarm, or that the model is unsure of."""
+
     task: str
     structure: str
     sensor: str
@@ -53,7 +75,7 @@ _LABELLED = sa.exists().where(
 
 
 class Sightings:
-    """Each pins its frame in the archive, so that the disk quota spares it."""
+    """The stored sightings. Each pins its frame, so that the disk quota spares it."""
 
     def __init__(self, archive: Archive, incidents: Incidents) -> None:
         self._archive = archive
@@ -70,11 +92,11 @@ class Sightings:
             self._prune()
 
     def alarms(self, task: str | None = None, limit: int = 100) -> list[Sighting]:
-        """Newest first."""
+        """Return the alarms, newest first."""
         return self._listed(_LISTED.where(_c.alarm).limit(limit), task)
 
     def uncertain(self, task: str | None = None, limit: int = 100) -> list[Sighting]:
-        """Those still to be labelled, the most uncertain first."""
+        """Return the frames that are still to be labelled, the most uncertain first."""
         stored = sa.exists().where(frames.c.digest == _c.frame)
         wanted = sa.exists().where(tasks.c.name == _c.task)
         waiting = self._listed(_LISTED.where(_c.uncertain, ~_LABELLED, stored, wanted), task)
@@ -125,12 +147,12 @@ _OPACITY = 0.6
 
 
 def heat_png(heat: np.ndarray) -> bytes:
-    """`heat` covers the whole upright frame, from 0 to 1."""
+    """Return a PNG of a heat map, which covers the upright frame with values from 0 to 1."""
     return _saved(Image.fromarray((255 * heat).astype(np.uint8)), "PNG")
 
 
 def picture(data: bytes, side_px: int, heat_map: bytes | None = None) -> bytes:
-    """A JPEG whose longer side is at most `side_px`."""
+    """Return a JPEG whose longer side is at most `side_px`."""
     with opened(data) as image:
         shown = upright(image, "RGB", min(1, side_px / max(image.size))).copy()
     shown.thumbnail((side_px, side_px))

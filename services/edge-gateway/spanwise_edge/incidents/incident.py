@@ -24,7 +24,7 @@ _MOST_STEPS = 100
 
 
 class Verdict(Settings):
-    """`task` and `label` say what the data should be labelled, where that is not plain."""
+    """A person's verdict. `task` and `label` choose the training label, if several fit."""
 
     verdict: Outcome
     note: Note = ""
@@ -40,7 +40,7 @@ class Step(BaseModel):
 
 
 class Incident(BaseModel):
-    """`since`, `opened` and `latest` are by the data's clock; `history` by the gateway's."""
+    """An incident. Its times are by the data's clock, and its `history` by the gateway's."""
 
     id: str
     structure: str
@@ -81,13 +81,13 @@ class Incident(BaseModel):
         )
 
     def log(self, step: Step) -> None:
-        """A cause may come and go for months, so its oldest returns are dropped; no act is."""
+        """Add a step to the history. A full one drops its oldest automatic step."""
         if len(self.history) >= _MOST_STEPS and (old := [s for s in self.history[1:] if not s.by]):
             self.history.remove(old[0])
         self.history.append(step)
 
     def for_cloud(self) -> dict[str, Any]:
-        """Without people's names and notes, or anything that points at raw data."""
+        """Return the incident without names, notes or anything that points at raw data."""
         return self.model_dump(mode="json", exclude={"history", "frame", "label", "label_id"})
 
 
@@ -96,7 +96,7 @@ def _for_json(value: float | None) -> float | None:
 
 
 def label_for(incident: Incident, verdict: Verdict, tasks: Iterable[Task]) -> Label | None:
-    """None where the verdict says nothing of the structure, or it is not plain which label."""
+    """Return the training label that a verdict gives, or None if there is no plain one."""
     asked = verdict.task is not None or verdict.label is not None
     if incident.kind != "structure" or verdict.verdict not in ("confirmed", "false-alarm"):
         if asked:

@@ -1,9 +1,8 @@
-"""Events wait in the database until each webhook, and the local broker, has taken them."""
+"""Delivers incident events to webhooks and the local broker, from a queue in the database."""
 
 import hashlib
 import hmac
 import logging
-import random
 import time
 from collections.abc import Callable
 from typing import Any, Self
@@ -15,10 +14,19 @@ from pydantic import Field, HttpUrl, model_validator
 from spanwise.errors import BadInput, SpanwiseError, Unavailable
 from spanwise.monitoring.findings import IncidentKind
 from spanwise.mqtt import Broker, Publisher
-from spanwise.node.loops import Loop
+from spanwise.node.loops import Backoff, Loop
 from spanwise.node.store.database import Database
 from spanwise.settings import Name, Secret, Settings
 from spanwise_edge.incidents.store import deliveries
+
+log = logging.getLogger(__name__)
+
+Send = Callable[[sa.Row[Any]], None]
+"""Raises BadInput if the receiver refuses this very event, and another error if it is away."""
+
+_TIMEOUT_S = 10
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 120
+_REFUSALS = 5
 
 
 class Webhook(Settings):
@@ -46,18 +54,8 @@ class IncidentSettings(Settings):
         return self
 
 
-log = logging.getLogger(__name__)
-
-Send = Callable[[sa.Row[Any]], None]
-"""Raises BadInput if the receiver refuses this very event, and another error if it is away."""
-
-_TIMEOUT_S = 10
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 120
-_REFUSALS = 5
-
-
 def signature(secret: str, timestamp: int, body: bytes) -> str:
-    """The time is signed too, so that a receiver can refuse a replay."""
+    """Return the signature of a body and its time, by which a receiver can refuse a replay."""
     signed = b"%d.%b" % (timestamp, body)
     return f"t={timestamp},v1={hmac.new(secret.encode(), signed, hashlib.sha256).hexdigest()}"
 
@@ -99,7 +97,8 @@ class Notifier:
         self._database = database
         self._target = target
         self._send = send
-        self._failures = self._refusals = 0
+        self._backoff = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
+        self._refusals = 0
         self._next = deliveries.select().filter_by(target=target).order_by("number").limit(1)
 
     def step(self) -> float:
@@ -110,18 +109,17 @@ class Notifier:
         try:
             self._send(event)
         except SpanwiseError as error:
-            self._failures += 1
             self._refusals += isinstance(error, BadInput)
             if self._refusals < _REFUSALS:
                 log.warning(
                     "%s did not take an incident, and is tried again: %s", self._target, error
                 )
-                pause_s = min(_FIRST_PAUSE_S * 2 ** min(self._failures, 10), _LONGEST_PAUSE_S)
-                return pause_s * random.uniform(0.5, 1)
+                return self._backoff.failed()
             log.error(
                 "%s refuses event %s, which is skipped: %s", self._target, event.event_id, error
             )
-        self._failures = self._refusals = 0
+        self._backoff.reset()
+        self._refusals = 0
         with self._database.write() as db:
             db.execute(deliveries.delete().filter_by(number=event.number))
         return 0

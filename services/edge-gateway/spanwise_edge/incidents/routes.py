@@ -22,7 +22,7 @@ def router(incidents: Incidents) -> APIRouter:
     def list_incidents(
         who: Reader, asked: Annotated[IncidentQuery, Query()]
     ) -> dict[str, list[Incident]]:
-        """Newest first. `current` ones are not closed, or their cause is still there."""
+        """List incidents, newest first. `current` ones are not closed, or are still active."""
         return {"incidents": incidents.listed(asked.limit, asked.offset, **asked.where)}
 
     @routes.get("/{incident}")
@@ -35,7 +35,7 @@ def router(incidents: Incidents) -> APIRouter:
 
     @routes.post("/{incident}/close")
     def close(who: Admin, incident: str, verdict: Verdict) -> Incident:
-        """`label_id` in the answer is the training label that the verdict became, if any."""
+        """Close an incident. `label_id` in the answer is the training label that it gave."""
         return incidents.close(incident, who.name, verdict)
 
     @routes.post("/{incident}/withdraw")

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import reports
+from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding
 from spanwise.mqtt import Broker
@@ -162,7 +163,7 @@ class Incidents:
         if event is not None:
             incident.log(Step(at=now, event=event, by=by, note=note))
         store.store(db, incident)
-        reports.post(db, reports.URGENT, incident.id, incident.for_cloud())
+        reports.send(db, incident.id, IncidentReport(**incident.for_cloud()))
         if event is None:
             return
         event_id = secrets.token_hex(12)

@@ -1,4 +1,4 @@
-"""What is judged the moment that it arrives: fixed limits, silence, and the models' answers."""
+"""Runs the detectors that judge a message as it arrives: limits, silence and model alarms."""
 
 import math
 import threading

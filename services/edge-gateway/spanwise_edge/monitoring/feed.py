@@ -20,7 +20,7 @@ _TICK_S = 1e-3
 
 
 class Cursors(BaseModel):
-    """The times up to which data has been read. Each slow sensor has its own, since each may lag the others."""
+    """The times up to which data has been read. Each slow sensor has its own, as it may lag."""
 
     floor: float | None = None
     vibration: float | None = None
@@ -36,6 +36,8 @@ class Cursors(BaseModel):
 
 
 class FeedItem(NamedTuple):
+    """One record of vibration, or the slow readings of one moment."""
+
     t: float
     record: Record | None
     readings: dict[str, tuple[float, str]]

@@ -51,7 +51,7 @@ def router(monitor: MonitoringService) -> APIRouter:
 
     @routes.get("/limits")
     def list_limits(who: Reader) -> dict[str, Any]:
-        """Each fixed limit, and the channels that it applies to."""
+        """List each fixed limit, and the channels that it applies to."""
         return {"limits": limit_coverage(monitor.settings, monitor.archive.sensors())}
 
     @routes.get("/structures")
@@ -60,12 +60,12 @@ def router(monitor: MonitoringService) -> APIRouter:
 
     @routes.get("/structures/{structure}")
     def get_structure(who: Reader, structure: str) -> dict[str, Any]:
-        """Its state, and its advisory grade with the reasons."""
+        """Return a structure's state, and its advisory grade with the reasons."""
         return monitor.status(structure)
 
     @routes.get("/structures/{structure}/summary")
     def get_summary(who: Reader, structure: str) -> dict[str, Any]:
-        """Its latest frequencies and temperature, and each sensor's health."""
+        """Return a structure's latest frequencies and temperature, and each sensor's health."""
         return monitor.summary(structure)
 
     @routes.get("/structures/{structure}/tracked")
@@ -77,12 +77,12 @@ def router(monitor: MonitoringService) -> APIRouter:
         end: Annotated[str | None, Query(alias="to")] = None,
         most: Annotated[int, Query(ge=1, le=100_000)] = 2000,
     ) -> dict[str, Any]:
-        """Frequencies against temperature; or, with `group`, one slow channel."""
+        """Return frequencies against temperature or, with `group`, one slow channel."""
         return {"series": tracked(monitor, structure, group, *export.span(start, end), most)}
 
     @routes.get("/structures/{structure}/baselines")
     def list_baselines(who: Reader, structure: str) -> dict[str, Any]:
-        """Who asked for each baseline after the first, when and why."""
+        """List who asked for each baseline after the first, when and why."""
         return {"baselines": operator_actions.listed(monitor, structure, "baseline")}
 
     @routes.post("/structures/{structure}/baselines", status_code=201)

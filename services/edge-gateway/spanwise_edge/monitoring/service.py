@@ -10,10 +10,11 @@ from typing import Any, Self
 
 from spanwise.errors import NotFound, Unavailable
 from spanwise.federation import bulletins, reports
+from spanwise.federation.report_types import Body, ClimateReport, StructureReport, SummaryReport
 from spanwise.monitoring import baseline
 from spanwise.monitoring.baseline import MODES
 from spanwise.monitoring.detectors.limits import applies
-from spanwise.monitoring.findings import CLIMATE, Cleared
+from spanwise.monitoring.findings import Cleared
 from spanwise.monitoring.settings import DAY_S, HOUR_S, MonitorSettings
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Connection
@@ -57,18 +58,18 @@ class Reporter:
         return True
 
     def status(self, structure: str, body: dict[str, Any]) -> None:
-        self._post(structure, "structure", body, HOUR_S, body)
+        self._post(structure, StructureReport(**body), HOUR_S, body)
 
     def summary(self, structure: str, body: dict[str, Any]) -> None:
         gist = list(body["modes_hz"]), body["sensors"], body["temperature_c"] is None
-        self._post(structure, "summary", body, _SUMMARY_S, gist)
+        self._post(structure, SummaryReport(**body), _SUMMARY_S, gist)
 
     def retired(self, db: Connection, structure: str) -> None:
-        reports.post(db, "structure", structure, {"retired": True})
-        self._done.pop((structure, "structure"), None)
+        reports.post(db, StructureReport.KIND, structure, {"retired": True})
+        self._done.pop((structure, StructureReport.KIND), None)
 
     def daily(self, runner: MonitorRunner, use_fleet: bool) -> None:
-        """Share what all healthy data since the baseline began says. Our own stays frozen."""
+        """Report the temperature behaviour of all healthy data, and drop old observations."""
         if not runner.monitor.baselines or not self.is_due(runner.structure, "daily", DAY_S):
             return
         recents = runner.monitor.memory.recent
@@ -79,16 +80,15 @@ class Reporter:
         newest = min(self._archive.clock(), max(recent.latest for recent in recents.values()))
         with self._archive.database.write() as db:
             if behaviour["terms"]:
-                reports.post(db, CLIMATE, runner.structure, behaviour)
+                reports.send(db, runner.structure, ClimateReport(**behaviour))
             store.drop_observations(db, runner.structure, -math.inf, newest - _KEPT_S)
 
-    def _post(
-        self, structure: str, kind: str, body: dict[str, Any], every_s: float, gist: object
-    ) -> None:
+    def _post(self, structure: str, report: Body, every_s: float, gist: object) -> None:
+        kind = report.KIND
         if self.is_due(structure, kind, every_s, gist):
             done = self._done.pop((structure, kind))  # not done until it is written
             with self._archive.database.write() as db:
-                reports.post(db, kind, structure, body)
+                reports.send(db, structure, report)
             self._done[structure, kind] = done
 
 
@@ -127,7 +127,7 @@ class MonitoringService:
         return self.arrivals.structures()
 
     def status(self, structure: str) -> dict[str, Any]:
-        """Return the state, the advisory grade with its reasons, and the inspector's class apart."""
+        """Return the state, the advisory grade with its reasons, and the inspector's class."""
         self.require(structure)
         parts, baseline, _ = self._views.get(structure, UNSEEN)
         with self.arrivals.checks(structure) as checks:
@@ -184,7 +184,7 @@ class MonitoringService:
         self._look(runner)
 
     def retire(self, structure: str, action: dict[str, Any]) -> None:
-        """Stop monitoring, here and at the cloud, until a sensor of the structure is heard again."""
+        """Retire a structure, here and at the cloud, until one of its sensors is heard again."""
         with self.runner(structure) as runner:
             raised = self.incidents.raised(structure)
             runner.changes += [Cleared(structure, cause, action["at"]) for cause in raised]
@@ -222,7 +222,9 @@ class MonitoringService:
         with self.runner(structure) as runner:
             if self.settings.use_fleet:
                 with self.archive.database.read() as db:
-                    runner.monitor.use_fleet(baseline.fleet_prior(bulletins.get(db, CLIMATE)))
+                    runner.monitor.use_fleet(
+                        baseline.fleet_prior(bulletins.get(db, ClimateReport.KIND))
+                    )
             behind = runner.advance(sensors, horizon, self.incidents.raised(structure))
             self.errors, runner.skipped = self.errors + runner.skipped, 0
             if self._reporter.is_due(structure, "save", _SAVE_S) or runner.changes or behind:

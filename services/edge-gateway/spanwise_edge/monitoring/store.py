@@ -97,7 +97,7 @@ def drop_observations(db: Connection, structure: str, start: float, end: float) 
 def add_baselines(
     db: Connection, structure: str, version: int, frozen: Mapping[str, Baseline]
 ) -> None:
-    """Store baselines that are new. Once stored, a baseline never changes."""
+    """Store new baselines. Once stored, a baseline never changes."""
     for group, baseline in frozen.items():
         key = {"structure": structure, "version": version, "group": group}
         insert_new(db, baselines, key | {"model": baseline.model_dump_json()})

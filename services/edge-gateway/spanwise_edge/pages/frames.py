@@ -33,7 +33,7 @@ def add_pages(site: PageSet, cameras: Cameras, archive: Archive) -> None:
 
     @routes.get("/frames")
     def frames(request: Request, who: Visitor, labelled: int | None = None) -> Response:
-        """`labelled` is the label that was just given, which can be taken back."""
+        """Show the frames to label. `labelled` is the last label, which can be taken back."""
         return site.page(
             request,
             "frames.html",
@@ -49,7 +49,7 @@ def add_pages(site: PageSet, cameras: Cameras, archive: Archive) -> None:
         task: str | None = None,
         side_px: Annotated[int, Query(ge=16, le=4096)] = 1280,
     ) -> Response:
-        """Under the heat map of `task`, if one is kept."""
+        """Return a frame, under the heat map of `task` if one is kept."""
         with suppress(NotFound):
             return Response(cameras.picture(sha256, task, side_px), media_type="image/jpeg")
         return Response(cameras.picture(sha256, None, side_px), media_type="image/jpeg")

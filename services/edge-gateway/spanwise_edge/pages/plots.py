@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from spanwise.monitoring.baseline import MODES
 from spanwise.monitoring.settings import DAY_S
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
+from spanwise.signals import spectra
 from spanwise_edge.archive import Sensor
 from spanwise_edge.monitoring.routes import tracked
 from spanwise_edge.monitoring.service import MonitoringService
@@ -21,6 +21,11 @@ _SEGMENTS = 4
 """End to end. With their overlap, there are at least seven to average."""
 _DECADES = 9
 
+Period = Literal["week", "quarter", "year"]
+
+_DAYS: dict[Period, int] = {"week": 7, "quarter": 91, "year": 366}
+_MOST_POINTS = 1500
+
 
 @dataclass(frozen=True)
 class LiveSignal:
@@ -31,7 +36,7 @@ class LiveSignal:
 
 
 def channels(sensors: list[Sensor]) -> dict[str, Sensor]:
-    """By `sensor/channel`. Where a sensor has changed its channels, the latest to send each."""
+    """Return the sensor that last sent each vibration channel, by `sensor/channel`."""
     vibrating = sorted((s for s in sensors if s.kind == "vibration"), key=lambda s: s.heard)
     found = {f"{s.sensor}/{channel}": s for s in vibrating for channel in s.channels}
     return dict(sorted(found.items()))
@@ -56,30 +61,21 @@ def live(monitor: MonitoringService, sensor: Sensor, channel: str) -> LiveSignal
 
 
 def density(samples: np.ndarray, rate_hz: float) -> tuple[np.ndarray, np.ndarray]:
-    """Welch's estimate, from the segments that have no gap. Empty if there is none."""
-    from scipy.signal import periodogram  # slow to import
-
+    """Return Welch's estimate from the segments with no gap, or empty arrays if none."""
     present = int(np.isfinite(samples).sum())
     length = min(_LONGEST_SEGMENT, 1 << (present // _SEGMENTS).bit_length() >> 1)
     while length >= _SHORTEST_SEGMENT:
-        segments = sliding_window_view(samples, length)[:: length // 2]
-        if len(whole := segments[np.isfinite(segments).all(axis=1)]):
-            hz, powers = periodogram(whole, rate_hz, "hann")
-            return hz, powers.mean(axis=0)
+        hz, power = spectra.welch(samples, rate_hz, length)
+        if len(hz):
+            return hz, power
         length //= 2
     return np.empty(0), np.empty(0)
-
-
-Period = Literal["week", "quarter", "year"]
-
-_DAYS: dict[Period, int] = {"week": 7, "quarter": 91, "year": 366}
-_MOST_POINTS = 1500
 
 
 def frequency_plots(
     monitor: MonitoringService, structure: str, period: Period
 ) -> list[tuple[Chart | None, Chart | None]]:
-    """The period ends with the newest data, so a site that has gone dark still shows its last."""
+    """Return two charts for each mode, over a period that ends with the newest data."""
     end = monitor.summary(structure)["t"]
     if end is None:
         return []

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from spanwise.monitoring.debounce import Debounce
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
+from spanwise.signals import spectra
 from spanwise.signals.types import Record
 
 _BLOCKS = 20
@@ -92,7 +93,7 @@ def examine(samples: np.ndarray) -> ChannelStats:
 
 
 def _log_floor(blocks: np.ndarray, level: float) -> float:
-    lines = np.abs(np.fft.rfft(blocks.ravel() * np.hanning(blocks.size)))
+    lines = np.abs(spectra.transform(blocks.ravel(), np.hanning))
     return math.log(max(float(np.median(lines)) / math.sqrt(blocks.size), 1e-9 * level))
 
 

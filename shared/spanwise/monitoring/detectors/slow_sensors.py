@@ -1,6 +1,6 @@
-"""Whether gauges and thermometers can be believed. The thresholds are engineering judgement.
+"""Finds faults in gauges and thermometers. The thresholds are engineering judgement.
 
-A wrong temperature looks like a changed structure, so doubt is enough to leave one out. A
+A wrong temperature looks like a changed structure, so a suspect thermometer is left out. A
 thunderstorm makes a sound thermometer leap too: what tells them apart is the day that follows.
 """
 
@@ -15,6 +15,14 @@ from spanwise.monitoring.temperature import COLDEST_C, HOTTEST_C
 from spanwise.signals import units
 
 ABSURD = 1e15
+_LEAP_C, _LEAP_C_PER_H = 3.0, 2.0
+_BEYOND_C = 10.0
+"""After a leap, this far past its own readings is a fault at once."""
+_SEASON_C_PER_DAY = 0.3
+_NEAR_ZERO_C = 5.0
+"""Any weather, scaled down tenfold, lies within this."""
+_STRIKES = 3
+_DAYS = 14
 
 
 def out_of_range(value: float, unit: str) -> SensorFault | None:
@@ -25,7 +33,7 @@ def out_of_range(value: float, unit: str) -> SensorFault | None:
 
 
 class GaugeCheck(BaseModel):
-    """It is stuck when it repeats one value for far longer than it ever did."""
+    """The check of one gauge, which is stuck if it repeats a value far longer than ever."""
 
     t: float
     value: float
@@ -54,16 +62,6 @@ class GaugeCheck(BaseModel):
         return lively and self.repeats >= times and self.t - self.same_since > for_s
 
 
-_LEAP_C, _LEAP_C_PER_H = 3.0, 2.0
-_BEYOND_C = 10.0
-"""After a leap, this far past its own readings is a fault at once."""
-_SEASON_C_PER_DAY = 0.3
-_NEAR_ZERO_C = 5.0
-"""Any weather, scaled down tenfold, lies within this."""
-_STRIKES = 3
-_DAYS = 14
-
-
 class Day(NamedTuple):
     start: float
     low: float
@@ -77,6 +75,8 @@ class Day(NamedTuple):
 
 
 class ThermometerCheck(BaseModel):
+    """The check of one thermometer against its own last two weeks."""
+
     t: float
     celsius: float
     """The last reading that was no lone glitch."""
@@ -86,7 +86,7 @@ class ThermometerCheck(BaseModel):
     seen_c: tuple[float, float]
     glitch: bool = False
     strikes: int = 0
-    """One for each day unlike its others, and two for a leap. A usual day clears them."""
+    """One for each day unlike its others, and two for a leap. A typical day clears them."""
 
     @classmethod
     def first(cls, t: float, celsius: float) -> Self:
@@ -97,12 +97,12 @@ class ThermometerCheck(BaseModel):
         return not (self.glitch or self.strikes)
 
     def skip(self, t: float) -> None:
-        """A reading that is plainly wrong is no gap, in which the weather could do anything."""
+        """Pass over a plainly wrong reading, so that it does not count as a gap in time."""
         self.t = t
 
     def check(self, t: float, celsius: float) -> SensorFault | None:
         step = abs(celsius - self.celsius) - _LEAP_C_PER_H * abs(t - self.t) / HOUR_S
-        # One in the sun leaps every day, and that is usual for it.
+        # One in the sun leaps every day, and that is typical for it.
         leapt = step > max([_LEAP_C, *(1.5 * day.step for day in self.days)])
         self.t, self.glitch = t, leapt and not (self.glitch or self.strikes)
         if self.glitch:
@@ -111,7 +111,7 @@ class ThermometerCheck(BaseModel):
             self._keep_today()
             self.today, self.strikes = Day(t, celsius, celsius), _STRIKES - 1
         elif abs(t - self.today.start) >= DAY_S:
-            self.strikes = 0 if self._today_is_usual() else self.strikes + 1
+            self.strikes = 0 if self._today_is_typical() else self.strikes + 1
             self._keep_today()
             self.today = Day(t, celsius, celsius)
         start, low, high, most = self.today
@@ -138,12 +138,12 @@ class ThermometerCheck(BaseModel):
         season_c = _SEASON_C_PER_DAY * abs(self.t - last.start) / DAY_S
         return max(low - celsius, celsius - high) - season_c
 
-    def _today_is_usual(self) -> bool:
+    def _today_is_typical(self) -> bool:
         if len(self.days) < 3:
             return True
-        today, usual = self.today, median(day.swing for day in self.days)
+        today, typical = self.today, median(day.swing for day in self.days)
         ratio = 3 if self.strikes else 5
-        shrunk = today.swing * ratio < usual - 1 and max(today.high, -today.low) < _NEAR_ZERO_C
-        grown = today.swing > max(ratio * usual, 15)
+        shrunk = today.swing * ratio < typical - 1 and max(today.high, -today.low) < _NEAR_ZERO_C
+        grown = today.swing > max(ratio * typical, 15)
         moved = self.strikes and self._beyond((today.low + today.high) / 2) > _BEYOND_C / 2
         return not (shrunk or grown or moved)

@@ -1,4 +1,4 @@
-"""A structure's vibration channels: which to believe, and the frequencies that they show."""
+"""Checks a structure's vibration channels, and tracks the frequencies that they show."""
 
 from dataclasses import replace
 from statistics import median

@@ -22,7 +22,7 @@ _DISMISSED = ("false-alarm", "sensor-fault")
 
 
 class Grader:
-    """The grader of fused models, whose grade is the worst that three of the last five assessments reach.
+    """The grader, whose grade is the worst that three of the last five assessments reach.
 
     An incident's witnesses are the sensors behind every assessment that found it not normal. They
     are stored, and it clears only with all of them: silence must not make a structure look sound.
