@@ -179,16 +179,18 @@ class ThermalModel(BaseModel):
             return x @ mean, np.hypot(_DOUBT * error, _SLOPE_DOUBT * mean[1] * beyond)
 
         x = basis(GRID_C)
-        expected, doubt = predict(x)
+        expected, uncertainty = predict(x)
         band = np.searchsorted(-np.array(_KNOTS_C[:-1]), -GRID_C)
-        doubt += 2 * np.array(self.frost_scatter)[band] + self.doubt_per_c / self.scale * beyond
-        low = expected - doubt
+        uncertainty += (
+            2 * np.array(self.frost_scatter)[band] + self.doubt_per_c / self.scale * beyond
+        )
+        low = expected - uncertainty
         if self.scale == 1:
             # Ice only stiffens, so a frequency under the unfrozen line is low however cold it is.
             x[:, 2:] = 0
             unfrozen, unfrozen_doubt = predict(x)
             low = np.maximum(low, np.minimum(unfrozen, expected) - unfrozen_doubt)
-        rows = (expected, low, expected + doubt)
+        rows = (expected, low, expected + uncertainty)
         return Envelope(*(self.centre + self.scale * row for row in rows))
 
 

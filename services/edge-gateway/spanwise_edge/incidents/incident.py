@@ -102,14 +102,13 @@ def label_for(incident: Incident, verdict: Verdict, tasks: Iterable[Task]) -> La
         if asked:
             raise BadInput("only a structural incident, confirmed or a false alarm, takes a label")
         return None
-    kinds = ("images",) if incident.frame else ("vibration", "fused")
     models = {
         task.name: task.model
         for task in tasks
-        if isinstance(task.model, Classifier) and task.model.kind in kinds
+        if isinstance(task.model, Classifier) and task.model.takes_records != bool(incident.frame)
     }
     name = verdict.task or incident.task
-    plain = [each for each, model in models.items() if model.kind == kinds[0]]
+    plain = [each for each, model in models.items() if not model.multimodal]
     if name is None and len(plain) == 1 and (asked or incident.source == "vibration"):
         [name] = plain
     if name is None or name not in models:

@@ -18,13 +18,14 @@ Id = Annotated[int, Path(ge=0, lt=2**63)]
 _SHOWN = 12
 
 
-def labels_by_task(archive: Archive, kind: str) -> dict[str, tuple[str, ...]]:
+def labels_by_task(archive: Archive, frames: bool) -> dict[str, tuple[str, ...]]:
+    """Return the labels of each task that classifies frames, or else vibration alone."""
     with archive.database.read() as db:
         models = {state.name: state.task.model for state in task_store.every(db)}
     return {
         name: model.labels
         for name, model in models.items()
-        if isinstance(model, Classifier) and model.kind == kind
+        if isinstance(model, Classifier) and model.takes_records != frames and not model.multimodal
     }
 
 
@@ -38,7 +39,7 @@ def add_pages(site: PageSet, cameras: Cameras, archive: Archive) -> None:
             request,
             "frames.html",
             sightings=cameras.sightings.uncertain(limit=_SHOWN),
-            labels=labels_by_task(archive, "images"),
+            labels=labels_by_task(archive, frames=True),
             labelled=labelled,
         )
 
@@ -59,7 +60,7 @@ def add_pages(site: PageSet, cameras: Cameras, archive: Archive) -> None:
         label, found = Label.model_validate(fields | {"frame": sha256}), archive.frame(sha256)
         if found is None:
             raise NotFound("that frame is no longer stored")
-        if label.label not in labels_by_task(archive, "images").get(label.task, ()):
+        if label.label not in labels_by_task(archive, frames=True).get(label.task, ()):
             raise BadInput(f"{label.label!r} is not a label of an image task {label.task!r}")
         with archive.database.write() as db:
             label_id = archive.add_label(db, found.structure, label)

@@ -29,7 +29,7 @@ def add_pages(site: PageSet, book: Incidents, archive: Archive) -> None:
     @routes.get("/incidents/{key}")
     def incident(request: Request, who: Visitor, key: str) -> Response:
         found = book.get(key)
-        labels = labels_by_task(archive, "images" if found.frame else "vibration")
+        labels = labels_by_task(archive, frames=bool(found.frame))
         return site.page(request, "incident.html", incident=found, labels=labels)
 
     @routes.post("/incidents/{key}/acknowledge")
