@@ -20,7 +20,7 @@ _SECONDS = re.compile(r"(?!\d{8}$)\d+\.?\d*")
 
 def number(value: Any, what: str) -> float:
     try:
-        if math.isfinite(result := float(value)):
+        if not isinstance(value, bool) and math.isfinite(result := float(value)):
             return result
     except (ValueError, TypeError, OverflowError):
         pass

@@ -22,6 +22,8 @@ from spanwise.signals.values import Label, number, unix_seconds
 ROOT = "spanwise"
 MAX_PAYLOAD_BYTES = 32 << 20
 MAX_CHANNELS = 1024
+MAX_CONTAINERS, MAX_STRINGS = 300_000, 1_000_000
+"""JSON's objects, arrays and strings cost up to 200 bytes each in memory, for 3 on the wire."""
 MIN_RATE_HZ, MAX_RATE_HZ = 1e-6, 1e6
 
 _PACKED = b"SPW1"
@@ -63,6 +65,14 @@ def decode(topic: str, payload: bytes, now: float) -> Measurement | tuple[str, L
         "the topic is not spanwise/STRUCTURE/SENSOR/vibration, …/reading, …/image "
         "or spanwise/STRUCTURE/label, and no mapping has it"
     )
+
+
+def names_in(topic: str) -> tuple[str | None, str | None]:
+    """Return the structure and sensor that one of Spanwise's own data topics names."""
+    match topic.split("/"):
+        case ["spanwise", structure, sensor, "vibration" | "reading" | "image"]:
+            return structure, sensor
+    return None, None
 
 
 def decode_record(payload: bytes) -> Record:
@@ -113,8 +123,17 @@ def check_size(payload: bytes) -> None:
 
 
 def read_json(payload: bytes) -> Any:
+    """Parse JSON, which may have a byte order mark, and the NUL that ends a string in C."""
+    if len(payload) > MAX_CONTAINERS and (
+        payload.count(b"{") + payload.count(b"[") > MAX_CONTAINERS
+        or payload.count(b'"') > 2 * MAX_STRINGS
+    ):
+        raise TooLarge(
+            f"a message may hold {MAX_CONTAINERS:,} objects and arrays and {MAX_STRINGS:,} "
+            "strings; send fewer at a time"
+        )
     try:
-        return from_json(payload.removeprefix(b"\xef\xbb\xbf"))
+        return from_json(payload.removeprefix(b"\xef\xbb\xbf").rstrip(b"\0"))
     except ValueError as error:
         raise BadInput(f"not JSON: {error}") from None
 
@@ -122,6 +141,8 @@ def read_json(payload: bytes) -> Any:
 def sample_array(rows: Sequence[Any]) -> np.ndarray:
     """Return the rows as a (channels, time) array, with NaN for null."""
     try:
+        if any(isinstance(row, list) and row and isinstance(row[0], bool) for row in rows):
+            raise TypeError
         return np.array(rows, dtype=np.float64)
     except (ValueError, TypeError, OverflowError):
         raise BadInput("channels must be equally long arrays of numbers or null") from None

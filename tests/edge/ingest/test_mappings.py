@@ -9,7 +9,8 @@ from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise.signals.types import Frame, Reading
 from spanwise_edge.ingest import IngestSettings, Message
-from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
+from spanwise_edge.ingest.decoder import Batch, Decoder
+from spanwise_edge.ingest.decoder_state import DecoderState
 from support.pictures import photo
 from support.sensors import T0
 

@@ -2,63 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
 
 import numpy as np
 
-from spanwise.errors import BadInput, SpanwiseError, TooLarge, Unavailable
-from spanwise.node.store import state
-from spanwise.node.store.database import Connection, Database
+from spanwise.errors import BadInput, SpanwiseError, Unavailable
 from spanwise.signals import units, wire
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 from spanwise.signals.values import Label, number, unix_seconds
 from spanwise_edge.archive.counters import Reject
 from spanwise_edge.ingest import payloads
+from spanwise_edge.ingest.admission import NO_ROOM, Objection, SensorNames, clock_objection
+from spanwise_edge.ingest.decoder_state import DecoderState
 from spanwise_edge.ingest.message import Message, Repeated, Stale
 from spanwise_edge.ingest.points import slow_as_readings
+from spanwise_edge.ingest.refusals import Origin, Outcome
 from spanwise_edge.ingest.settings import IngestSettings, Mapping
 from spanwise_edge.ingest.uptime import UptimeClock
 
-MAX_SENSORS = 10_000
-_CLOCK_IS_SET = 1e8
-"""A time in 1973. An earlier time is a count since boot, and would collide after the next one."""
 _MAX_METADATA_BYTES = 1 << 16
 
 GROUP = "spanwise.decoders"
 Plugin = Callable[[Message], Iterable[Measurement]]
-
-
-class DecoderState:
-    """JSON values that are saved in the same transaction as the data that changed them."""
-
-    def __init__(self, database: Database | None = None) -> None:
-        self._database = database
-        self._values: dict[str, Any] = {}
-        self._unsaved: set[str] = set()
-
-    def get(self, key: str) -> Any:
-        if key not in self._values and self._database is not None:
-            with self._database.read() as db:
-                return state.get(db, f"ingest/{key}")
-        return self._values.get(key)
-
-    def put(self, key: str, value: Any) -> None:
-        self._values[key] = value
-        self._unsaved.add(key)
-
-    def save(self, db: Connection) -> None:
-        for key in self._unsaved:
-            state.put(db, f"ingest/{key}", self._values[key])
-
-    def forget_unsaved(self) -> None:
-        """Messages that were not stored will come again, and must not look like repeats."""
-        while self._unsaved:
-            del self._values[self._unsaved.pop()]
-
-    def committed(self) -> None:
-        self._unsaved.clear()
 
 
 @dataclass
@@ -70,11 +37,17 @@ class Batch:
     """Each label with its structure, and whether it is a broker's retained copy."""
     rejects: list[Reject] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    outcomes: list[Outcome] = field(default_factory=list)
 
 
 class Decoder:
-    def __init__(self, settings: IngestSettings, decoder_state: DecoderState) -> None:
-        self.sensors: set[tuple[str, str]] = set()
+    def __init__(
+        self,
+        settings: IngestSettings,
+        decoder_state: DecoderState,
+        names: SensorNames | None = None,
+    ) -> None:
+        self._names = names or SensorNames()
         self._settings = settings
         self._state = decoder_state
         self._plugins = {m.plugin: _load_plugin(m.plugin) for m in settings.mappings if m.plugin}
@@ -88,14 +61,11 @@ class Decoder:
 
     def decode(self, message: Message, batch: Batch) -> None:
         """Add the message's measurements, labels or problems to `batch`."""
+        items: list[Measurement] = []
         try:
-            items = slow_as_readings(self._measurements(message, batch))
-            for item in items:
-                _check_clock(item)
-            taken = [item for item in items if self._settings.takes(item.structure)]
-            self._admit({(item.structure, item.sensor) for item in taken})
-            batch.measurements += taken
-            batch.skipped["ignored"] += len(items) - len(taken)
+            found = slow_as_readings(self._measurements(message, batch))
+            items = [item for item in found if self._settings.takes(item.structure)]
+            batch.skipped["ignored"] += len(found) - len(items)
         except Stale:
             batch.skipped["ignored"] += 1
         except Repeated:
@@ -106,17 +76,38 @@ class Decoder:
             message.problems.append(str(error))
         except Exception as error:  # a plug-in's fault must not stop the other sensors
             message.problems.append(f"the decoder failed: {error!r}")
+        self.admit(message, items, batch)
+
+    def admit(self, message: Message, items: list[Measurement], batch: Batch) -> None:
+        """Add to `batch` the items that may be stored, and set the message aside if any may not.
+
+        One sensor's fault costs the message's other sensors nothing.
+        """
+        own = Origin(message.topic[:500], _as_name(message.structure), _as_name(message.sensor))
+        outcomes = {own: Outcome(own)}
         if message.problems:
             reason = "; ".join(dict.fromkeys(message.problems))
+            outcomes[own] = Outcome(own, Objection("unreadable", reason), partly=bool(items))
+        room: dict[tuple[str, str], bool] = {}
+        for item in items:
+            name = item.structure, item.sensor
+            origin = Origin(own.topic, *name)
+            objection = clock_objection(item, message.received)
+            if objection is None and name not in room:
+                room[name] = self._names.admit(name, message.received)
+            if objection is None and room[name]:
+                batch.measurements.append(item)
+                outcomes.setdefault(origin, Outcome(origin))
+            else:
+                outcomes[origin] = Outcome(origin, objection or NO_ROOM)
+        batch.outcomes += outcomes.values()
+        objections = [each.objection.reason for each in outcomes.values() if each.objection]
+        if objections:
+            message.problems += objections
+            reason = "; ".join(dict.fromkeys(objections))
             batch.rejects.append(
                 Reject.of(message.topic, message.payload, reason, message.received)
             )
-
-    def _admit(self, sensors: set[tuple[str, str]]) -> None:
-        new = sensors - self.sensors
-        if new and len(self.sensors) + len(new) > MAX_SENSORS:
-            raise TooLarge(f"a gateway takes {MAX_SENSORS:,} sensors: does the name keep changing?")
-        self.sensors |= new
 
     def _measurements(self, message: Message, batch: Batch) -> list[Measurement]:
         wire.check_size(message.payload)
@@ -131,6 +122,7 @@ class Decoder:
                 return []
             if match := mapping.pattern.fullmatch(message.topic):
                 return self._mapped(mapping, message, match.groupdict())
+        message.structure, message.sensor = wire.names_in(message.topic)
         decoded = wire.decode(message.topic, message.payload, message.received)
         if isinstance(decoded, Measurement):
             if isinstance(decoded.value, Frame) and decoded.value.data is message.payload:
@@ -184,13 +176,10 @@ class Decoder:
         return metadata
 
 
-def _check_clock(item: Measurement) -> None:
-    t = item.value.start if isinstance(item.value, Record) else item.value.t
-    if t < _CLOCK_IS_SET:
-        raise BadInput(
-            f"the time {t:g} is before 1973, so the device's clock is not set: "
-            'if it counts from boot, give it a mapping with `clock = "boot"`'
-        )
+def _as_name(text: str | None) -> str | None:
+    with suppress(BadInput):
+        return wire.name(text) if text else None
+    return None
 
 
 def _load_plugin(name: str) -> Plugin:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -10,10 +9,15 @@ from typing import Self
 
 from spanwise.errors import Unavailable
 from spanwise.node.loops import Loop
+from spanwise.node.store.database import Connection
 from spanwise.signals.types import Frame, Measurement, Record
 from spanwise_edge.archive import Archive, counters, labels, quota
-from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
+from spanwise_edge.ingest.admission import SensorNames
+from spanwise_edge.ingest.decoder import Batch, Decoder
+from spanwise_edge.ingest.decoder_state import DecoderState
 from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.receipts import Receipts
+from spanwise_edge.ingest.refusals import Causes, Refusals
 from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.ingest.subscriber import Delivery, Subscriber
 
@@ -26,7 +30,7 @@ _OBJECT_BYTES = 500
 _IDLE_S = 3600.0
 _RETRY_S = 0.5
 _QUOTA_EVERY_S = 2.0
-_RECEIPTS = 500
+_REPORT_EVERY_S = 1.0
 
 
 class ListenerQueue(Loop):
@@ -82,6 +86,7 @@ class Ingest:
 
     Each listener is called on its own thread with what was new, in SI units.
     `repeated` hears the frames that were not new, which is all that a frozen camera sends.
+    `causes` is told of the sensors whose data is being set aside.
     """
 
     def __init__(
@@ -91,6 +96,7 @@ class Ingest:
         archive: Archive,
         listeners: Sequence[Listener] = (),
         repeated: Listener | None = None,
+        causes: Causes | None = None,
     ) -> None:
         self.archive = archive
         self.settings = settings
@@ -98,8 +104,10 @@ class Ingest:
         self._repeats = [ListenerQueue(repeated)] if repeated else []
         self.quota_bytes = quota.limit_bytes(archive.database, settings.quota_gb)
         self._decoder_state = DecoderState(archive.database)
-        self._decoder = Decoder(settings, self._decoder_state)
-        self._decoder.sensors.update((each.structure, each.sensor) for each in archive.sensors())
+        self._receipts = Receipts(self._decoder_state)
+        self._names = SensorNames(archive.sensors())
+        self._decoder = Decoder(settings, self._decoder_state, self._names)
+        self.refusals = Refusals(archive.database, self._names, causes)
         self._storage_problem: str | None = None
         self._running = ExitStack()
         topics = self._decoder.filters()
@@ -112,6 +120,7 @@ class Ingest:
     def __enter__(self) -> Self:
         for loop in (*self.feeds, *self._repeats, Loop("quota", self._enforce_quota)):
             self._running.enter_context(loop)
+        self._running.enter_context(Loop("refusals", self._report_refusals))
         self._running.enter_context(self._subscriber)
         return self
 
@@ -141,6 +150,25 @@ class Ingest:
         offered = list(items)
         return self._notify_listeners(offered, self.archive.add(offered))
 
+    def receive(self, messages: Iterable[Message]) -> None:
+        """Decode and store messages as if a broker had delivered them, while none does."""
+        batch = Batch()
+        for message in messages:
+            self._decoder.decode(message, batch)
+        self._store(batch)
+        self._report_refusals()
+
+    def offer(
+        self, source: Message, items: list[Measurement], progress: Callable[[Connection], None]
+    ) -> None:
+        """Store what was read from a file, under the same guards as a message. From any thread.
+
+        `progress` writes in the same transaction, so that nothing is lost or read twice.
+        """
+        batch = Batch()
+        self._decoder.admit(source, items, batch)
+        self._notify_listeners(batch.measurements, self._commit(batch, progress))
+
     def _notify_listeners(
         self, offered: list[Measurement], new: list[Measurement]
     ) -> list[Measurement]:
@@ -166,7 +194,9 @@ class Ingest:
         # While the disk is full nothing is read or acknowledged, so the broker keeps the rest.
         while True:
             try:
-                self._notify_listeners(batch.measurements, self._commit(batch))
+                new = self._commit(batch, self._decoder_state.save)
+                self._decoder_state.committed()
+                self._notify_listeners(batch.measurements, new)
                 self._storage_problem = None
                 return True
             except Unavailable as error:
@@ -179,34 +209,28 @@ class Ingest:
     def _decode(self, delivery: Delivery, batch: Batch) -> None:
         received, packet = delivery
         message = Message(packet.topic, bytes(packet.payload), received, bool(packet.retain))
-        if packet.dup and _receipt(delivery) in (self._decoder_state.get("receipts") or []):
+        if self._receipts.is_redelivery(packet):
             batch.skipped["duplicates"] += 1
             return
         self._decoder.decode(message, batch)
         if message.timed_on_arrival or message.problems:
-            receipts = self._decoder_state.get("receipts") or []
-            self._decoder_state.put("receipts", [*receipts[1 - _RECEIPTS :], _receipt(delivery)])
+            self._receipts.keep(packet)
 
-    def _commit(self, batch: Batch) -> list[Measurement]:
+    def _commit(self, batch: Batch, progress: Callable[[Connection], None]) -> list[Measurement]:
         with self.archive.database.write() as db:
             new = self.archive.add_within(db, batch.measurements)
             for structure, label, retained in batch.labels:
                 labels.add(db, structure, label, replace=not retained)
             counters.add_rejects(db, batch.rejects)
             counters.add(db, batch.skipped)
-            self._decoder_state.save(db)
-        self._decoder_state.committed()
+            progress(db)
+        self.refusals.note(batch.outcomes, self.archive.clock())
         return new
+
+    def _report_refusals(self) -> float:
+        self.refusals.report(self.archive.clock())
+        return _REPORT_EVERY_S
 
     def _enforce_quota(self) -> float:
         quota.enforce(self.archive.database, self.quota_bytes)
         return _QUOTA_EVERY_S
-
-
-def _receipt(delivery: Delivery) -> int:
-    """Return a number that tells a redelivery from a new message with the same content.
-
-    A broker keeps the packet's id when it delivers again.
-    """
-    packet = delivery[1]
-    return packet.mid << 32 | zlib.crc32(packet.payload, zlib.crc32(packet.topic.encode()))

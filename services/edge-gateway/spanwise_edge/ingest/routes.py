@@ -109,6 +109,11 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
         """List the latest undecodable messages, newest first. `head` is their start, in base64."""
         return [asdict(r) | {"head": base64.b64encode(r.head).decode()} for r in archive.rejects()]
 
+    @routes.get("/ingest/refusals")
+    def list_refusals(who: Reader, structure: str | None = None) -> list[dict[str, Any]]:
+        """List the sensors and topics whose latest message was set aside, each with the reason."""
+        return list(map(asdict, ingest.refusals.listed(structure)))
+
     @routes.get("/structures/{structure}/export")
     def export_csv(
         who: Reader,
