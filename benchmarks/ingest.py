@@ -21,7 +21,7 @@ from spanwise_edge.schema import open_database
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.servers import Mosquitto, eventually
 
-CHANNELS, RATE_HZ, START = 256, 200, 1_800_000_000
+CHANNELS, RATE_HZ, START = 256, 200, 1_768_464_000
 CASES = [(256, 1.0), (4, 1.0), (4, 0.1), (256, 0.25), (256, 0.1)]
 """Each case is a count of sensors, and the seconds in a message."""
 

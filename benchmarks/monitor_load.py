@@ -19,7 +19,7 @@ from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.schema import open_database
 
-CHANNELS, RATE_HZ, START = 256, 200, 1_800_000_000
+CHANNELS, RATE_HZ, START = 256, 200, 1_768_464_000
 LEARN_MINUTES, WATCH_MINUTES = 9, 3
 
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from spanwise.errors import BadInput
 from spanwise_cli.main import app
 
-OPENEEW = '{"device_id":"n7","sr":50,"device_t":1800000001.02,"traces":{"x":[1,-2]}}'
+OPENEEW = '{"device_id":"n7","sr":50,"device_t":1768464001.02,"traces":{"x":[1,-2]}}'
 
 
 def decode(topic, payload, *options):
@@ -19,7 +19,7 @@ def decode(topic, payload, *options):
 def test_a_preset_is_tried_with_no_config():
     (channel,) = json.loads(decode("a/b", OPENEEW, "--preset", "openeew", "--json"))["channels"]
     assert (channel["sensor"], channel["unit"], channel["values"]) == ("n7", "m/s2", [0.01, -0.02])
-    assert "2027-01-15T08:00:01.000" in decode("a/b", OPENEEW, "--preset", "openeew")
+    assert "2026-01-15T08:00:01.000" in decode("a/b", OPENEEW, "--preset", "openeew")
 
 
 def test_the_manuals_mappings_decode(tmp_path):

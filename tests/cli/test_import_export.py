@@ -28,14 +28,14 @@ def test_a_bare_file_is_placed_by_its_options_and_exported_in_si(spanwise, tmp_p
     (tmp_path / "test.csv").write_text("Ch1\n50\n-25\n100\n")
     options = (
         "test.csv --rate 100 --unit gal --sensor deck --name Ch1=z "
-        "--start 2027-01-15T09:00 --time-zone Europe/Berlin --json"
+        "--start 2026-01-15T09:00 --time-zone Europe/Berlin --json"
     )
     results = [json.loads(spanwise("import", options))["files"][0] for _ in range(2)]
     assert [(result["start"], result["new_samples"]) for result in results] == [(T0, 3), (T0, 0)]
-    assert spanwise("export", "--from 2027-01-15T08:00:00.01").splitlines() == [
+    assert spanwise("export", "--from 2026-01-15T08:00:00.01").splitlines() == [
         "time,deck/z (m/s2)",
-        "2027-01-15T08:00:00.010000Z,-0.25",
-        "2027-01-15T08:00:00.020000Z,1",
+        "2026-01-15T08:00:00.010000Z,-0.25",
+        "2026-01-15T08:00:00.020000Z,1",
     ]
 
 
@@ -46,7 +46,7 @@ def test_frames_are_exported_as_files(spanwise, tmp_path):
     with closing(open_database(tmp_path / "data" / "gateway.db")) as database:
         Archive(database).add([Measurement("bridge", "camera", frame)])
     spanwise("export", "--kind image --out frames")
-    path = tmp_path / "frames" / "camera" / f"20270115T080000Z-{frame.sha256}.png"
+    path = tmp_path / "frames" / "camera" / f"20260115T080000Z-{frame.sha256}.png"
     assert path.read_bytes() == frame.data
 
 
@@ -54,7 +54,7 @@ def test_frames_are_exported_as_files(spanwise, tmp_path):
 @pytest.mark.parametrize("wrong", ["g", "mm"])
 def test_an_import_with_the_wrong_unit_is_replaced_when_asked(spanwise, tmp_path, rate, wrong):
     (tmp_path / "test.csv").write_text("z\n50\n-25\n100\n")
-    options = f"test.csv --rate {rate} --start 2027-01-15T08:00 --unit"
+    options = f"test.csv --rate {rate} --start 2026-01-15T08:00 --unit"
     spanwise("import", f"{options} {wrong}")
     before = spanwise("export", "")
     with pytest.raises(Conflict, match="--replace"):

@@ -4,7 +4,8 @@ import numpy as np
 
 from spanwise.signals.types import Measurement, Reading, Record
 
-T0 = 1_800_000_000.0
+T0 = 1_768_464_000.0
+"""2026-01-15 at 08:00 UTC. It is in the past, since a gateway sets future times aside."""
 
 
 def block(at_s, samples, rate_hz=100.0, sensor="deck", unit="m/s2", structure="bridge"):

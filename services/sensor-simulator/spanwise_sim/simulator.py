@@ -14,6 +14,7 @@ from spanwise_sim.live import Stream, StructureSimulation
 from spanwise_sim.replay import DatasetReplay, Message
 
 _TIMEOUT_S = 60
+_ENDLESS_HEAD_START_S = 7 * 86_400
 
 
 def simulate(config: SimulatorConfig) -> dict[str, dict[str, int]]:
@@ -35,8 +36,8 @@ def simulate(config: SimulatorConfig) -> dict[str, dict[str, int]]:
 
 def live(config: SimulatorConfig) -> Stream:
     """Return every live structure's messages, in the order in which they are sent."""
-    # A run of known length starts early enough to end at the present, not in the future.
-    ahead_s = (config.duration_s or 0) * max(0, 1 - 1 / config.speed)
+    # A fast run starts in the past, since a gateway sets future times aside.
+    ahead_s = _fast_s(config) * max(0, 1 - 1 / config.speed)
     start = config.start or int(time.time() - ahead_s)
     structures = [
         StructureSimulation(structure, config.seed, start) for structure in config.structures
@@ -47,10 +48,18 @@ def live(config: SimulatorConfig) -> Stream:
     return itertools.takewhile(lambda timed: timed[0] <= end_s, merged)
 
 
+def _fast_s(config: SimulatorConfig) -> float:
+    """Return the simulated seconds after which a fast run has reached the present."""
+    return config.duration_s or _ENDLESS_HEAD_START_S
+
+
 def _paced(timed: Stream, config: SimulatorConfig) -> Iterator[Message]:
     began = time.monotonic()
     for elapsed_s, message in timed:
-        if (early_s := began + elapsed_s / config.speed - time.monotonic()) > 0:
+        due_s = elapsed_s / config.speed
+        if config.start is None and elapsed_s > _fast_s(config):
+            due_s = max(due_s, elapsed_s - _fast_s(config) * (1 - 1 / config.speed))
+        if (early_s := began + due_s - time.monotonic()) > 0:
             time.sleep(early_s)
         yield message
 

@@ -31,7 +31,7 @@ def test_slow_columns_become_sensors_with_readings(archive, tmp_path):
     path = tmp_path / "gauges.csv"
     path.write_text(
         "time,crack (mm),T1 (degF)\n"
-        "2027-01-15 08:00,1.5,32\n2027-01-15 09:00,,212\n2027-01-15 10:00,2.5,50\n"
+        "2026-01-15 08:00,1.5,32\n2026-01-15 09:00,,212\n2026-01-15 10:00,2.5,50\n"
     )
     assert load(archive, path, names={"T1": "air"}).sensors == {"crack", "air"}
     t, crack = archive.readings("bridge", "crack", 0, np.inf)
@@ -82,9 +82,9 @@ def test_an_export_invents_no_value_and_no_formula(archive):
     text = b"".join(export.as_csv(archive, "bridge")).decode()
     assert list(csv.reader(io.StringIO(text))) == [
         ["time", "'=deck/x (m/s2)", "'=deck/y (m/s2)"],
-        ["2027-01-15T08:00:00.000000Z", "1", "4"],
-        ["2027-01-15T08:00:00.010000Z", "", "5"],
-        ["2027-01-15T08:00:00.020000Z", "3", "6"],
+        ["2026-01-15T08:00:00.000000Z", "1", "4"],
+        ["2026-01-15T08:00:00.010000Z", "", "5"],
+        ["2026-01-15T08:00:00.020000Z", "3", "6"],
     ]
     with pytest.raises(NotFound, match="the structures are: bridge"):
         export.as_csv(archive, "brigde")

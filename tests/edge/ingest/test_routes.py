@@ -11,7 +11,7 @@ from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
 
 LABELS = "/v1/structures/bridge/labels"
-LABEL = {"task": "state", "label": "sound", "from": "2027-01-15T08:00:00Z", "to": T0 + 1}
+LABEL = {"task": "state", "label": "sound", "from": "2026-01-15T08:00:00Z", "to": T0 + 1}
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_reader_sees_what_was_stored_and_set_aside(ingest):
     assert reader.get("/v1/ingest/rejects").json()[0]["head"] == "//4="
     assert reader.get(f"/v1/frames/{frame.sha256}").content == frame.data
     exported = reader.get("/v1/structures/bridge/export", params={"sensor": "air", "from": T0})
-    assert exported.text == "time,air (degC)\n2027-01-15T08:00:00.000000Z,3.5\n"
+    assert exported.text == "time,air (degC)\n2026-01-15T08:00:00.000000Z,3.5\n"
     assert "spanwise_ingest_blocks_total 1.0" in reader.get("/metrics").text
 
 

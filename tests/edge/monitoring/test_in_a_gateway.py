@@ -127,7 +127,7 @@ def operate(url, ann, incident_id):
     command(url, "structure", "condition", "bridge", "三类")
     shown = command(url, "structure", "show", "bridge")
     assert "三类" in shown and "tilt broke its limit" in shown and "Baseline 1" in shown
-    since = ["--from", "2027-01-15T08:16:00Z"]
+    since = ["--from", "2026-01-15T08:16:00Z"]
     assert "baseline 2" in command(
         url, "structure", "rebaseline", "bridge", "--reason", "x", *since
     )

@@ -21,7 +21,7 @@ def decoded(topic=TOPIC, **changes):
     return wire.decode(topic, json.dumps(GOOD | changes).encode(), 0).value
 
 
-@pytest.mark.parametrize("t", [T0, "1800000000", "2027-01-15T08:00:00", "2027-01-15T09:00+01:00"])
+@pytest.mark.parametrize("t", [T0, "1768464000", "2026-01-15T08:00:00", "2026-01-15T09:00+01:00"])
 def test_the_documented_block_decodes(t):
     record = decoded(t=t)
     assert (record.start, record.rate_hz, record.channels) == (T0, 100, ("z",))
@@ -88,11 +88,11 @@ def test_any_value_gives_a_record_or_a_reason(key, value):
 
 
 @pytest.mark.parametrize(
-    "written", [1_799_971_200, "1799971200", "20270115", "2027-01-15T01:00+01:00"]
+    "written", [1_768_435_200, "1768435200", "20260115", "2026-01-15T01:00+01:00"]
 )
 def test_a_label_and_a_block_read_a_time_alike(written):
     label = Label.model_validate({"task": "t", "label": "sound", "from": written, "to": 2e9})
-    assert label.start == decoded(t=written).start == 1_799_971_200
+    assert label.start == decoded(t=written).start == 1_768_435_200
 
 
 def test_a_label_in_milliseconds_is_refused():
