@@ -32,12 +32,16 @@ def decode(
     metadata: Annotated[
         Path | None, typer.Option(help="The payload of the device's metadata topic.")
     ] = None,
+    birth: Annotated[
+        Path | None, typer.Option(help="The payload of a Sparkplug device's birth message.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a captured MQTT message decodes to, in SI units, or why it does not."""
     from spanwise.errors import BadInput
     from spanwise_edge.ingest import Message
-    from spanwise_edge.ingest.decoder import Batch, Decoder, DecoderState
+    from spanwise_edge.ingest.decoder import Batch, Decoder
+    from spanwise_edge.ingest.decoder_state import DecoderState
 
     if (config and preset) or (preset is None and (unit or rate)):
         raise BadInput("give --config, or --preset with its --unit and --rate, but not both")
@@ -45,12 +49,17 @@ def decode(
     if metadata is not None:
         decoder.keep_metadata(topic, metadata.read_bytes())
     payload = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    decoder.decode(Message(topic, payload, time.time()), batch)
+    if birth is not None:
+        birth_topic = topic.replace("DATA/", "BIRTH/", 1)
+        decoder.decode(Message(birth_topic, birth.read_bytes(), time.time()), Batch())
+    decoder.decode(message := Message(topic, payload, time.time()), batch)
 
     rows = [row for item in batch.measurements for row in _rows(item)]
     labels = [{"structure": s} | one.model_dump(exclude_none=True) for s, one, _ in batch.labels]
     problems = [reject.reason for reject in batch.rejects]
-    if not rows and not labels:
+    if message.missing:
+        progress(f"missing values, which are null in the message: {message.missing}")
+    if not (rows or labels or message.missing):
         raise BadInput(problems[0] if problems else "the message holds nothing for this gateway")
     for problem in problems:
         progress(f"left out: {problem}")
@@ -66,7 +75,7 @@ def _settings(
 ) -> "IngestSettings":
     from spanwise.settings import load, parse
     from spanwise_edge.ingest import IngestSettings
-    from spanwise_edge.ingest.settings import PRESETS
+    from spanwise_edge.ingest.presets import PRESETS
 
     if config is not None:
         from spanwise_edge.config import GatewayConfig
@@ -81,7 +90,8 @@ def _settings(
         "unit": unit,
         "rate_hz": rate_hz,
     }
-    if preset != "senml" and "sensor_at" not in PRESETS.get(preset, {}):
+    names_sensors = {"sensor_at", "records_at"} & PRESETS.get(preset, {}).keys()
+    if preset not in ("senml", "sparkplug") and not names_sensors:
         given["sensor"] = "sensor"
     mapping = {key: value for key, value in given.items() if value is not None}
     return parse(IngestSettings, {"mappings": [mapping]}, f"--preset {preset}")

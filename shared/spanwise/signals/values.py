@@ -27,14 +27,17 @@ def number(value: Any, what: str) -> float:
     raise BadInput(f"`{what}` must be a finite number, not {value!r:.40}")
 
 
-def unix_seconds(value: Any, zone: tzinfo = UTC) -> float:
-    """Return Unix seconds from a number, or from ISO 8601 in `zone` unless it names its own."""
+def unix_seconds(value: Any, zone: tzinfo = UTC, fold: int = 0) -> float:
+    """Return Unix seconds from a number, or from ISO 8601 in `zone` unless it names its own.
+
+    A `fold` of 1 takes the later of a local time that comes twice.
+    """
     if isinstance(value, str) and not _SECONDS.fullmatch(value):
         try:
             moment = datetime.fromisoformat(value)
         except ValueError:
             raise BadInput(f"the time {value!r:.40} is neither Unix seconds nor ISO 8601") from None
-        value = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+        value = moment.replace(tzinfo=moment.tzinfo or zone, fold=fold).timestamp()
     seconds = number(value, "t")
     if abs(seconds) > _YEAR_5000:
         raise BadInput(f"the time {seconds:.0f} is not in Unix seconds: is it in milliseconds?")

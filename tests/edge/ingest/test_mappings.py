@@ -1,33 +1,16 @@
 import base64
-import json
 import struct
 
 import numpy as np
 import pytest
 
 from spanwise.errors import BadInput
-from spanwise.settings import parse
 from spanwise.signals.types import Frame, Reading
-from spanwise_edge.ingest import IngestSettings, Message
-from spanwise_edge.ingest.decoder import Batch, Decoder
-from spanwise_edge.ingest.decoder_state import DecoderState
+from support.decoding import decode, decoder_for
 from support.pictures import photo
 from support.sensors import T0
 
 JPEG = photo(0)
-
-
-def decoder_for(structures=(), **mapping):
-    mappings = [{"topic": "site/+", "structure": "bridge"} | mapping]
-    settings = parse(IngestSettings, {"mappings": mappings, "structures": structures}, "test")
-    return Decoder(settings, DecoderState())
-
-
-def decode(decoder, payload, topic="site/a", received=T0 + 50, retained=False):
-    batch = Batch()
-    payload = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    decoder.decode(Message(topic, payload, received, retained), batch)
-    return [(m.sensor, m.value) for m in batch.measurements], [r.reason for r in batch.rejects]
 
 
 def test_openeew_is_in_gal_and_timed_by_its_last_sample():
@@ -111,8 +94,8 @@ def test_an_io_link_port_with_a_bad_status_does_not_cost_the_others():
 
 def test_fields_are_cut_from_a_lorawan_payload():
     channels = {"value": {"at": "data", "skip_bytes": 1, "count": 1, "unit": "degC", "scale": 0.5}}
-    decoder = decoder_for(preset="lorawan", topic="site/{sensor}", channels=channels)
-    payload = {"data": base64.b64encode(b"\x01\xff\xfd\x09").decode()}
+    decoder = decoder_for(preset="lorawan", topic="site/{sensor}", channels=channels, f_port=2)
+    payload = {"fPort": 2, "data": base64.b64encode(b"\x01\xff\xfd\x09").decode()}
     assert decode(decoder, payload) == ([("a", Reading(T0 + 50, -1.5, "degC"))], [])
 
 

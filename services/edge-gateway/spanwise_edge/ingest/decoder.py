@@ -13,10 +13,10 @@ from spanwise.signals import units, wire
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 from spanwise.signals.values import Label, number, unix_seconds
 from spanwise_edge.archive.counters import Reject
-from spanwise_edge.ingest import payloads
+from spanwise_edge.ingest import payloads, sparkplug
 from spanwise_edge.ingest.admission import NO_ROOM, Objection, SensorNames, clock_objection
 from spanwise_edge.ingest.decoder_state import DecoderState
-from spanwise_edge.ingest.message import Message, Repeated, Stale
+from spanwise_edge.ingest.message import Message, OtherPort, Repeated, Stale
 from spanwise_edge.ingest.points import slow_as_readings
 from spanwise_edge.ingest.refusals import Origin, Outcome
 from spanwise_edge.ingest.settings import IngestSettings, Mapping
@@ -66,7 +66,7 @@ class Decoder:
             found = slow_as_readings(self._measurements(message, batch))
             items = [item for item in found if self._settings.takes(item.structure)]
             batch.skipped["ignored"] += len(found) - len(items)
-        except Stale:
+        except (Stale, OtherPort):
             batch.skipped["ignored"] += 1
         except Repeated:
             batch.skipped["duplicates"] += 1
@@ -114,6 +114,7 @@ class Decoder:
         if not message.payload:  # how a retained message is cleared
             raise Stale
         parent, _, leaf = message.topic.rpartition("/")
+        on_other_port = False
         for mapping in self._settings.mappings:
             if leaf == mapping.metadata_topic and mapping.pattern.fullmatch(
                 f"{parent}/{mapping.levels[-1]}"
@@ -121,7 +122,11 @@ class Decoder:
                 self.keep_metadata(message.topic, message.payload)
                 return []
             if match := mapping.pattern.fullmatch(message.topic):
-                return self._mapped(mapping, message, match.groupdict())
+                with suppress(OtherPort):
+                    return self._mapped(mapping, message, match.groupdict())
+                on_other_port = True
+        if on_other_port:
+            raise OtherPort
         message.structure, message.sensor = wire.names_in(message.topic)
         decoded = wire.decode(message.topic, message.payload, message.received)
         if isinstance(decoded, Measurement):
@@ -139,9 +144,11 @@ class Decoder:
         message.sensor = mapping.sensor or names.get("sensor")
         if mapping.plugin:
             return list(map(_checked_output, self._plugins[mapping.plugin](message)))
+        if mapping.format == "sparkplug":
+            return sparkplug.measurements(mapping, message, self._state)
         metadata = self._metadata(mapping, message.topic)
         items = payloads.measurements(mapping, message, names.get("channel", "value"), metadata)
-        if not items and not message.problems:
+        if not (items or message.problems or message.missing):
             raise BadInput("the mapping finds no values in the message")
         return self._timed(items, message) if mapping.clock == "boot" else items
 

@@ -1,4 +1,4 @@
-"""One MQTT message as decoders see it, and the two reasons to skip one."""
+"""One MQTT message as decoders see it, and the reasons to skip one."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,10 @@ class Stale(Exception):
 
 class Repeated(Exception):
     """A second delivery of a message whose time was worked out on the first."""
+
+
+class OtherPort(Exception):
+    """A LoRaWAN frame that is not on the mapping's port. A later mapping may take it."""
 
 
 @dataclass(eq=False)
@@ -23,6 +27,8 @@ class Message:
     problems: list[str] = field(default_factory=list)
     """Why parts were left out. The rest is stored, and the message is listed as set aside."""
     timed_on_arrival: bool = False
+    missing: int = 0
+    """How many of its single values were null."""
 
     def arrival(self) -> float:
         """Return the arrival time, for data that has no time. A retained message raises Stale."""

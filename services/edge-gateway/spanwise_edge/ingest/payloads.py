@@ -5,8 +5,10 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -15,13 +17,16 @@ from spanwise.signals import units, wire
 from spanwise.signals.types import Measurement, Record
 from spanwise.signals.values import number, unix_seconds
 from spanwise_edge.ingest import senml
-from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.admission import MAX_AHEAD_S
+from spanwise_edge.ingest.message import Message, OtherPort
 from spanwise_edge.ingest.points import Point, check_count, gather
+from spanwise_edge.ingest.presets import LORAWAN_PRESETS, PORT_PATHS
 from spanwise_edge.ingest.settings import MappedChannel, Mapping
 from spanwise_edge.ingest.uptime import UptimeClock
 
 _WILDCARDS = ("*", "{structure}", "{sensor}")
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 def measurements(
@@ -37,15 +42,41 @@ def measurements(
     document = decode_document(mapping, message.payload)
     if mapping.format == "senml":
         return list(gather(senml.points(mapping, message, document), mapping.rate_hz))
+    _check_port(mapping, document)
     parts: list[Measurement | Point] = []
     for names, record in records(document, mapping.records_at):
+        if mapping.preset == "thingsboard" and isinstance(record, dict):
+            record = _thingsboard_row(mapping, message, record)
         if metadata is not None and isinstance(record, dict):
             record = record | {"metadata": metadata}
         parts += _parts(mapping, message, names, record, channel)
         check_count(len(parts) + len(message.problems))
-    points = [part for part in parts if isinstance(part, Point)]
-    whole = [part for part in parts if isinstance(part, Measurement)]
-    return [*whole, *gather(points, mapping.rate_hz)]
+    return list(gather(parts, mapping.rate_hz))
+
+
+def _check_port(mapping: Mapping, document: Any) -> None:
+    """Raise OtherPort for a frame on another port, or with none: that holds only MAC commands."""
+    port = None
+    for path in PORT_PATHS:
+        with suppress(BadInput):
+            port = at(document, path)
+    if isinstance(mapping.f_port, int):
+        if port is None and mapping.preset not in LORAWAN_PRESETS[1:]:
+            raise BadInput('the message names no LoRaWAN port: set `f_port = "any"`')
+        if port != mapping.f_port:
+            raise OtherPort
+    elif port == 0 and mapping.preset in LORAWAN_PRESETS:
+        raise OtherPort
+    elif port is None and mapping.preset == "the-things-stack":  # it leaves out fields that are 0
+        at(document, ["uplink_message"])
+        raise OtherPort
+
+
+def _thingsboard_row(mapping: Mapping, message: Message, row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row as `ts` and `values`. ThingsBoard times a row of bare values on arrival."""
+    if "ts" in row or (mapping.time_at, mapping.channels_at) != (("ts",), ("values",)):
+        return row
+    return {"ts": message.arrival() * _PER_SECOND[mapping.time_unit], "values": row} | row
 
 
 def to_unix_time(
@@ -83,12 +114,17 @@ def _parts(
     by_length = defaultdict(list)
     for name, spec in _channels(mapping, record, channel).items():
         try:
+            if _is_missing(mapping, spec, name, record):
+                message.missing += 1
+                continue
             values = channel_values(mapping, spec, record)
             unit = _unit(mapping, spec, name, record)
             if np.ndim(values):
                 by_length[len(values)].append((wire.name(name), unit, values))
             else:
-                yield Point(structure, sensor, wire.name(name), unit, t, number(values, name))
+                yield Point(
+                    structure, sensor, wire.name(name), unit, t, number(float(values), name)
+                )
         except BadInput as error:
             message.problems.append(f"{name:.40}: {error}")
     if len(by_length) > 1:
@@ -117,15 +153,52 @@ def _channels(mapping: Mapping, record: Any, channel: str) -> dict[str, MappedCh
     return {name: MappedChannel(at=path) for name, path in paths.items() if path not in taken}
 
 
+def _is_missing(mapping: Mapping, channel: MappedChannel, name: str, record: Any) -> bool:
+    """Whether a channel's value is null. A flag, or text in a field that nobody named, raises."""
+    if channel.status_at is not None:
+        status = at(record, channel.status_at)
+        if status not in channel.status_ok:
+            raise BadInput(f"the device gives it the status {status!r:.40}")
+    raw = at(record, channel.at)
+    if isinstance(raw, bool):
+        raise BadInput("true or false is no measurement")
+    named = mapping.channels or name in mapping.units or channel.at == mapping.channels_at
+    if isinstance(raw, str) and not (named or _encoding(mapping, channel)):
+        raise BadInput("text is left out, unless `units` or `channels` names it")
+    return raw is None
+
+
+def _encoding(mapping: Mapping, channel: MappedChannel) -> str | None:
+    """Return how a channel's bytes are written. What a LoRaWAN server has decoded is not bytes."""
+    if mapping.preset in LORAWAN_PRESETS and {"decoded_payload", "object"} & set(channel.at):
+        return channel.encoding
+    return channel.encoding or mapping.encoding
+
+
 def _time(mapping: Mapping, message: Message, record: Any) -> float:
     if mapping.clock == "arrival" or mapping.time_at is None:
         return message.arrival()
     t = at(record, mapping.time_at)
+    if mapping.clock == "unix" and isinstance(t, int | float):
+        _check_time_unit(t, mapping.time_unit, message.received)
     if mapping.time_unit != "s":
         t = number(t, "time") / _PER_SECOND[mapping.time_unit]
     if mapping.nanoseconds_at is not None:
         t = number(t, "time") + number(at(record, mapping.nanoseconds_at), "time") / 1e9
-    return unix_seconds(t)
+    if mapping.time_zone is None:
+        return unix_seconds(t)
+    # When clocks go back an hour comes twice. Data is never early, so arrival tells them apart.
+    first, second = (unix_seconds(t, ZoneInfo(mapping.time_zone), fold) for fold in (0, 1))
+    return second if first < second <= message.received + MAX_AHEAD_S else first
+
+
+def _check_time_unit(t: float, stated: str, now: float) -> None:
+    for unit, name in _TIME_UNITS.items():
+        if unit != stated and now / 2 < number(t, "time") / _PER_SECOND[unit] < now * 2:
+            raise BadInput(
+                f"the time {t:.0f} is not in {_TIME_UNITS[stated]}: is it in {name}? "
+                f'Then set `time_unit = "{unit}"`'
+            )
 
 
 def _rate_hz(mapping: Mapping, record: Any) -> float:
@@ -184,12 +257,8 @@ def records(value: Any, keys: Sequence[str | int]) -> Iterator[tuple[dict[str, s
 
 def channel_values(mapping: Mapping, channel: MappedChannel, record: Any) -> np.ndarray:
     """Return a channel's scaled samples, or its one value as an array of no dimensions."""
-    if channel.status_at is not None:
-        status = at(record, channel.status_at)
-        if status not in channel.status_ok:
-            raise BadInput(f"the device gives it the status {status!r:.40}")
     raw = at(record, channel.at)
-    if encoding := channel.encoding or mapping.encoding:
+    if encoding := _encoding(mapping, channel):
         raw = text_bytes(raw, encoding)
     if isinstance(raw, bytes):
         raw = _unpack(

@@ -14,6 +14,7 @@ from spanwise_edge.archive.chunks import SLOW_HZ, reading_name
 MAX_POINTS = 100_000
 _VIBRATION = ("acceleration", "velocity")
 _SLOWEST_VIBRATION_HZ = 2.0
+_NOT_IN_NAMES = str.maketrans("/\\+#", "....")
 
 
 class Point(NamedTuple):
@@ -25,12 +26,23 @@ class Point(NamedTuple):
     value: float
 
 
-def gather(points: Iterable[Point], rate_hz: float | None) -> Iterator[Measurement]:
-    """Yield records, given a rate or a quick series of vibration values, and else readings."""
+def as_name(path: object) -> str:
+    """Return a path such as `Pier 3/Tilt` with dots for the characters that a name cannot hold."""
+    return str(path).translate(_NOT_IN_NAMES).strip(":.")
+
+
+def gather(points: Iterable[Point | Measurement], rate_hz: float | None) -> Iterator[Measurement]:
+    """Yield records, given a rate or a quick series of vibration values, and else readings.
+
+    Whole measurements pass through.
+    """
     series: dict[tuple[str, str, str, str], dict[float, float]] = defaultdict(dict)
     for count, point in enumerate(points, 1):
         check_count(count)
-        series[point[:4]].setdefault(point.t, point.value)
+        if isinstance(point, Measurement):
+            yield point
+        else:
+            series[point[:4]].setdefault(point.t, point.value)
     for (structure, sensor, channel, unit), timed in series.items():
         t, values = np.array(sorted(timed.items())).T
         rate = rate_hz or (_rate_hz(t) if units.quantity(unit) in _VIBRATION else None)

@@ -2,47 +2,18 @@
 
 import re
 import struct
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanwise.mqtt import Broker
 from spanwise.settings import Name, Settings
 from spanwise.signals.units import KnownUnit
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "openeew": {
-        "sensor_at": "device_id",
-        "channels_at": "traces",
-        "time_at": "device_t",
-        "time_marks": "last",
-        "rate_at": "sr",
-        "unit": "gal",
-    },
-    "thingsboard": {
-        "records_at": ["{sensor}", "*"],
-        "channels_at": "values",
-        "time_at": "ts",
-        "time_unit": "ms",
-    },
-    "senml": {"format": "senml"},
-    "cp-sens": {
-        "format": "binary",
-        "header": "<HHQQQ",
-        "header_length_field": 0,
-        "sample_type": "<f4",
-        "time_at": ["header", 2],
-        "nanoseconds_at": ["header", 3],
-        "metadata_topic": "metadata",
-        "rate_at": ["metadata", "Analysis chain", 0, "Sampling"],
-        "unit_at": ["metadata", "Data", "Unit"],
-    },
-    "esp32": {"clock": "boot", "time_at": "t", "time_unit": "ms"},
-    "io-link": {"clock": "arrival", "encoding": "hex", "sample_type": ">i2"},
-    "lorawan": {"clock": "arrival", "encoding": "base64", "sample_type": ">i2"},
-    "camera": {"format": "image"},
-}
+from spanwise_edge.ingest.effects import without_effect
+from spanwise_edge.ingest.presets import FRAME_KEYS, LORAWAN_PRESETS, with_preset
 
 _PLACEHOLDERS = ("{structure}", "{sensor}", "{channel}")
 
@@ -51,6 +22,14 @@ def _struct_format(layout: str) -> str:
     if not re.fullmatch(r"[<>](\d{0,4}[xbBhHiIqQefd])+", layout) or not struct.calcsize(layout):
         raise ValueError("must be < or >, then the letters of Python's struct, such as <HHQ")
     return layout
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("must be a name such as Europe/Berlin or Etc/GMT-8") from None
+    return name
 
 
 Keys = Annotated[
@@ -81,11 +60,13 @@ class Mapping(Settings):
 
     topic: str
     preset: str | None = None
-    format: Literal["json", "binary", "senml", "image"] = "json"
+    format: Literal["json", "binary", "senml", "sparkplug", "image"] = "json"
     plugin: str | None = None
     structure: Name | None = None
     sensor: Name | None = None
     sensor_at: Keys | None = None
+    f_port: Annotated[int, Field(ge=1, le=255)] | Literal["any"] | None = None
+    """The LoRaWAN port whose frames it takes. Each port has a layout of its own."""
 
     header: Annotated[str, AfterValidator(_struct_format)] | None = None
     header_length_field: int | None = Field(default=None, ge=0)
@@ -98,6 +79,7 @@ class Mapping(Settings):
     clock: Literal["unix", "boot", "arrival"] = "unix"
     time_at: Keys | None = None
     time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
     nanoseconds_at: Keys | None = None
     time_marks: Literal["first", "last"] = "first"
     rate_hz: float | None = Field(default=None, gt=0)
@@ -133,14 +115,23 @@ class Mapping(Settings):
             found.append("/".join(levels))
         return found
 
-    @model_validator(mode="before")
+    def covers(self, later: "Mapping") -> bool:
+        """Whether this mapping takes every message that `later` could."""
+        wild = dict.fromkeys((*_PLACEHOLDERS, "+"), "\0") | {"#": "/".join("\0" * 99)}
+        topic = "/".join(wild.get(level, level) for level in later.levels)
+        return self.f_port in (None, "any", later.f_port) and bool(self.pattern.fullmatch(topic))
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _start_from_preset(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or fields.get("preset") is None:
-            return fields
-        if str(fields["preset"]) not in PRESETS:
-            raise ValueError(f"the presets are {', '.join(PRESETS)}")
-        return PRESETS[fields["preset"]] | fields
+    def _uses_all_that_is_given(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(fields, dict):
+            return validate(fields)
+        mapping = validate(with_preset(fields))
+        given = {key for key in fields if getattr(mapping, key) != cls.model_fields[key].default}
+        for keys, reason in without_effect(mapping):
+            if unused := sorted(key for key in given.intersection(keys) if fields[key] != {}):
+                raise ValueError(f"`{'`, `'.join(unused)}` would have no effect {reason}")
+        return mapping
 
     @model_validator(mode="after")
     def _has_a_valid_topic(self) -> Self:
@@ -168,7 +159,7 @@ class Mapping(Settings):
         named = {*self.levels, *self.records_at}
         if self.structure is None and "{structure}" not in named:
             raise ValueError("set `structure`, or put {structure} in the topic")
-        if self.format == "senml":
+        if self.format in ("senml", "sparkplug"):
             return self
         if self.sensor is None and self.sensor_at is None and "{sensor}" not in named:
             raise ValueError("set `sensor` or `sensor_at`, or put {sensor} in the topic")
@@ -176,6 +167,15 @@ class Mapping(Settings):
             return self
         if self.time_at is None and self.clock != "arrival":
             raise ValueError('set `time_at`, or `clock = "arrival"` if the device sends no time')
+        if self.image_at is not None:
+            return self
+        paths = [channel.at for channel in self.channels.values()] or [self.channels_at]
+        cuts_frames = any(path and path[-1] in FRAME_KEYS for path in paths)
+        if self.preset in LORAWAN_PRESETS and cuts_frames and self.f_port is None:
+            raise ValueError(
+                'set `f_port` to the port whose frames have this layout, or to "any": '
+                "a status frame on another port would be read as a measurement"
+            )
         each = [channel.unit or name in self.units for name, channel in self.channels.items()]
         if not (self.unit or self.unit_at or (all(each) if each else self.units)):
             raise ValueError("every channel needs a unit: set `unit`, `units` or `unit_at`")
@@ -202,4 +202,10 @@ class IngestSettings(Settings):
         for mapping in self.mappings:
             if mapping.structure is not None and not self.takes(mapping.structure):
                 raise ValueError(f"{mapping.structure} has a mapping, but is not in `structures`")
+        for index, later in enumerate(self.mappings):
+            if any(earlier.covers(later) for earlier in self.mappings[:index]):
+                raise ValueError(
+                    f"the mapping of {later.topic} would have no effect: "
+                    "an earlier one takes all its messages"
+                )
         return self
