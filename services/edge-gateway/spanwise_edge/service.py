@@ -53,7 +53,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         grades = config.monitoring.grades
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
         listeners: list[Listener] = [monitor.listen, cameras.listen, models]
-        ingest = Ingest(config.name, config.ingest, archive, listeners, cameras.listen)
+        ingest = Ingest(config.name, config.ingest, archive, listeners, cameras.listen, incidents)
         # Listeners start before ingest, and so stop after it.
         for part in (incidents, monitor, models, ingest, cameras.watching(ingest)):
             stack.enter_context(part)
