@@ -1,16 +1,20 @@
 """What a detector says: that a cause is present, with its evidence, or that it has cleared."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, Field
+
+from spanwise.signals import display
 
 IncidentKind = Literal["structure", "sensor", "system"]
 IncidentStatus = Literal["open", "acknowledged", "closed"]
 State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
 STATES: tuple[State, ...] = get_args(State)
 """The states of a structure or a part of it, from the worst to the best."""
+SOURCES = ("limit", "vibration", "slow", "camera", "response", "fused", "other", "sensor", "system")
+"""What a level can be set for: the sources of structural findings, and the two other kinds."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,15 @@ class Evidence:
     unit: str = ""
     temperature_c: float | None = None
     model: str | None = None
+
+    def in_unit(self, sent: str | None) -> Self:
+        """Return this in the unit that the sensor sent, if that measures the same quantity."""
+        expected, observed = (
+            None if value is None else display.convert(value, self.unit, sent)[0]
+            for value in (self.expected, self.observed)
+        )
+        unit = display.convert(0.0, self.unit, sent)[1]
+        return replace(self, expected=expected, observed=observed, unit=unit)
 
 
 class IncidentQuery(BaseModel):
@@ -61,7 +74,11 @@ class Cause(str):
 
 @dataclass(frozen=True)
 class Finding:
-    """A report that a cause is present. `cause` is a Cause or its text, the same each time."""
+    """A report that a cause is present. `cause` is a Cause or its text, the same each time.
+
+    A detector may report a cause each time that it measures it. The incident keeps the first, the
+    worst and the latest report, and decides when people are told again.
+    """
 
     structure: str
     cause: str
@@ -70,17 +87,22 @@ class Finding:
     summary: str
     evidence: tuple[Evidence, ...] = ()
     source: str = "other"
-    """What the grade draws it from: "limit", "vibration", "slow" or "camera"."""
+    """One of SOURCES, which sets its level."""
     level: str | None = None
     """A grade of its own, in place of its source's."""
     since: float | None = None
     """When it began, if that was before `t`."""
     worse: bool = False
-    """Much worse than when last raised, so people are told again."""
+    """People are to be told again at once, whatever its `severity`."""
     task: str | None = None
     frame: str | None = None
     label: str | None = None
     """For a model's alarm: its task, the frame's SHA-256, and what it saw. A verdict labels it."""
+    severity: float | None = None
+    """Its size, positive and larger when worse, such as a multiple of the detector's threshold.
+
+    It is compared only with other findings of the same cause, by ratio.
+    """
 
     @property
     def channels(self) -> list[str]:
@@ -97,6 +119,42 @@ class Cleared:
 
 
 Change = Finding | Cleared
+
+
+@dataclass
+class Episode:
+    """One stretch of time in which a cause was present. `cleared` is None while it lasts."""
+
+    first: Finding
+    worst: Finding
+    latest: Finding
+    cleared: float | None = None
+
+
+def is_worse(finding: Finding, severity: float | None) -> bool:
+    """Return whether a finding takes the place of a worst one that had this severity."""
+    if finding.severity is None or severity is None:
+        return finding.worse or finding.severity is not None
+    return finding.severity > severity
+
+
+def episodes(changes: Iterable[Change]) -> list[Episode]:
+    """Return the episodes in one structure's changes, in the order in which they began."""
+    found: list[Episode] = []
+    lasting: dict[str, Episode] = {}
+    for change in sorted(changes, key=lambda change: change.t):
+        episode = lasting.get(change.cause)
+        if isinstance(change, Cleared):
+            if episode:
+                lasting.pop(change.cause).cleared = change.t
+        elif episode is None:
+            lasting[change.cause] = Episode(change, change, change)
+            found.append(lasting[change.cause])
+        else:
+            episode.latest = change
+            if is_worse(change, episode.worst.severity):
+                episode.worst = change
+    return found
 
 
 def worst(states: Iterable[State]) -> State:

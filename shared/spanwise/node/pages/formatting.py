@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
+from spanwise.signals.display import duration, number
+
 DASH = "–"
-_SPANS = ((2 * 86_400, 86_400, "days"), (7200, 3600, "h"), (120, 60, "min"))
 
 Tone = Literal["alarm", "warning", "watch", "unknown", "good"]
 TONES: tuple[Tone, ...] = get_args(Tone)
@@ -19,19 +20,12 @@ def when(t: float | None, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:
         return f"{t:.3g} s"
 
 
-def duration(seconds: float) -> str:
-    for least_s, unit_s, unit in _SPANS:
-        if seconds >= least_s:
-            return f"{seconds // unit_s:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
-
-
 def ago(seconds: float | None) -> str:
     return "never" if seconds is None else f"{duration(seconds)} ago"
 
 
 def figure(value: float | None) -> str:
-    return DASH if value is None else f"{value:.4g}"
+    return DASH if value is None else number(value)
 
 
 def percent(share: float | None) -> str:
