@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -13,7 +13,8 @@ from pydantic import Field
 from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
 from spanwise.monitoring.baseline import FEWEST, MODES, Baseline, Observation
-from spanwise.monitoring.detectors.base import Context, SavedParts
+from spanwise.monitoring.channels import Channel, chosen_role, default_role
+from spanwise.monitoring.detectors.base import Context, History, SavedParts
 from spanwise.monitoring.detectors.novelty import Novelty, NoveltyDetector, Recent
 from spanwise.monitoring.detectors.sensor_faults import (
     FEWEST_SAMPLES,
@@ -27,10 +28,11 @@ from spanwise.monitoring.detectors.slow_sensors import (
     ThermometerCheck,
     out_of_range,
 )
-from spanwise.monitoring.detectors.vibration import SLOW, ModeTracker, ModeTrackerState
+from spanwise.monitoring.detectors.vibration import ModeTracker, ModeTrackerState
 from spanwise.monitoring.findings import Cause, Change, Finding, State, worst
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import DAY_S, MonitorSettings, Role, RoleRule
 from spanwise.monitoring.temperature import Prior, Weather
+from spanwise.settings import parse
 from spanwise.signals import units
 from spanwise.signals.types import Measurement, Reading, Record
 
@@ -39,6 +41,7 @@ class MonitorState(SavedParts):
     """All that a monitor must save to go on after a restart, apart from its baselines."""
 
     version: int = 1
+    channels: dict[str, Channel] = {}
     recent: dict[str, Recent] = {}
     gauges: dict[str, GaugeCheck] = {}
     thermometers: dict[str, ThermometerCheck] = {}
@@ -58,14 +61,10 @@ class MonitorState(SavedParts):
         return recent
 
 
-History = Callable[[str, float, float], Sequence[Observation]]
-"""A group's observations from one time to another, in order."""
-
 _BLIND_RECORDS = 5
 _KEEP_EACH_S = 590
 _MOST_ARRAY_CHANNELS = 1024
-# Wind, humidity, rain and battery voltage come as readings too, and are not the structure.
-_JUDGED = {"displacement", "strain", "angle", "force", "moment", "flow"}
+_EXPLAINING = ("temperature", "load")
 
 
 class Monitor:
@@ -74,6 +73,7 @@ class Monitor:
     With arrays, call `fit` and then `update`. A gateway calls `record` and `readings` in order of
     time, and `freeze` to end a group's learning. It gives `keep` and `history` to store the
     observations, which are thinned to one in ten minutes; by default they are kept in memory.
+    `roles` maps channels, or patterns of them, to roles, and overrides those in `settings`.
     """
 
     def __init__(
@@ -84,16 +84,21 @@ class Monitor:
         history: History | None = None,
         memory: MonitorState | None = None,
         baselines: dict[str, Baseline] | None = None,
+        roles: Mapping[str, Role] | None = None,
     ) -> None:
         self.structure = structure
         self.memory = memory or MonitorState()
         self.baselines = baselines or {}
         self.history = history or self._kept_between
-        self._settings = settings = settings or MonitorSettings()
+        self.sent_units: dict[str, str] = {}
+        """The unit that each channel was sent in, where its values have since been converted."""
+        self._settings = settings = with_roles(settings or MonitorSettings(), roles or {})
+        self._chosen: dict[str, Role | None] = {}
         self._kept: dict[str, list[Observation]] = defaultdict(list)
         self._keep = keep or (lambda row: self._kept[row.group].append(row))
         self._vibration = ModeTracker(self.memory.vibration, settings.survey_s)
         self._context = Context(structure, settings, self.memory, self.baselines)
+        self._context.channels, self._context.history = self.memory.channels, self.history
         self._detectors = detectors.start("observation", self._context)
         self._faults = next(d for d in self._detectors if isinstance(d, SensorFaults))
         self._novelty = next(d for d in self._detectors if isinstance(d, NoveltyDetector))
@@ -201,15 +206,23 @@ class Monitor:
             rows = zip(record.channels, record.samples[:, -1].tolist(), record.units, strict=True)
             return self.readings(t, {name: (value, unit) for name, value, unit in rows})
         memory.reach(MODES, record.start)
+        pairs = zip(record.channels, record.units, strict=True)
+        roles = {name: self._channel(name, unit, t, fast=True).role for name, unit in pairs}
         faults = self._vibration.check(record)
         changes = self._faults.strong_motion(record, faults)
         for name, unit, row in zip(record.channels, record.units, record.samples, strict=True):
-            if units.quantity(unit) in SLOW and name not in faults and np.isfinite(row).any():
+            slow = roles[name] not in ("vibration", "member")
+            if slow and name not in faults and np.isfinite(row).any():
                 mean = float(row[np.isfinite(row)].mean())
                 changes += self._slow(t, name, mean, unit, out_of_range(mean, unit))
             elif not memory.faults.shaken or name not in faults:
                 changes += self._faults.note(name, unit, t, faults.get(name))
-        good = [i for i, name in enumerate(record.channels) if self._vibration.usable(name, faults)]
+        good = [
+            i
+            for i, name in enumerate(record.channels)
+            if roles[name] in ("vibration", "member", "gauge")
+            and self._vibration.usable(name, faults)
+        ]
         usable = replace(
             record,
             channels=tuple(record.channels[i] for i in good),
@@ -227,10 +240,15 @@ class Monitor:
         """Judge the slow channels of one moment, each with its unit. NaN is no reading."""
         changes: list[Change] = []
         frequencies = {}
-        for name, (value, unit) in sorted(values.items(), key=_thermometers_first):
-            is_mode = units.quantity(unit) == "frequency"
+        roles = {
+            name: self._channel(name, unit, t, value).role
+            for name, (value, unit) in values.items()
+            if math.isfinite(value)
+        }
+        for name in sorted(roles, key=lambda name: roles[name] not in _EXPLAINING):
+            (value, unit), is_mode = values[name], roles[name] == "mode"
             # Some trackers write 0 or -9999 for a mode that they did not find.
-            if not math.isfinite(value) or (is_mode and not 0 < value < ABSURD):
+            if is_mode and not 0 < value < ABSURD:
                 continue
             gauge = self.memory.gauges.get(name)
             if gauge is None:
@@ -269,17 +287,34 @@ class Monitor:
         rows = (row for row in self._kept[group] if start <= row.t <= end)
         return sorted(rows, key=lambda row: row.t)
 
+    def _channel(
+        self, name: str, unit: str, t: float, value: float | None = None, fast: bool = False
+    ) -> Channel:
+        """Note a channel's new data, and return the channel with its role."""
+        sent, channel = self.sent_units.get(name, unit), self.memory.channels.get(name)
+        si = None if value is None else units.to_si(value, unit)[0]
+        if channel is None or channel.unit != sent:
+            role = default_role(sent, fast, si)
+            channel = self.memory.channels[name] = Channel(role=role, default=role, unit=sent, t=t)
+        if name not in self._chosen:
+            self._chosen[name] = chosen_role(self._settings, self.structure, name)
+        channel.role, channel.t, channel.value = self._chosen[name] or channel.default, t, si
+        return channel
+
     def _slow(
         self, t: float, name: str, value: float, unit: str, fault: SensorFault | None
     ) -> list[Change]:
         si, si_unit = units.to_si(value, unit)
-        if si_unit == "degC":
+        role = self.memory.channels[name].role
+        if role == "temperature" and si_unit == "degC":
             return self._temperature(t, name, si, unit, fault)
         changes = self._faults.note(name, unit, t, fault)
         if fault and name in self.memory.recent:
             self.memory.recent[name].state = "no data"
-        elif not fault and units.quantity(unit) in _JUDGED:
+        elif not fault and role == "gauge":
             changes += self._observe(t, name, si_unit, {name: si})
+        elif not fault and role == "load":
+            changes += self._explain(t, name, si_unit, si)
         return changes
 
     def _temperature(
@@ -297,7 +332,20 @@ class Monitor:
         suspect = name in memory.faults.counts or (gauge and gauge.may_be_stuck())
         if thermometer.believed and not suspect:
             memory.weather.add(name, t, celsius)
+            changes += self._explain(t, name, "degC", celsius)
         return changes
+
+    def _explain(self, t: float, name: str, unit: str, value: float) -> list[Change]:
+        """Keep a temperature or a load, and show it to the detectors that ask for them."""
+        seen, channel = Observation(t, name, unit, {name: value}, None), self.memory.channels[name]
+        if channel.kept_t is None or abs(t - channel.kept_t) >= _KEEP_EACH_S:
+            channel.kept_t = t
+            self._keep(seen)
+        return self._detect(seen)
+
+    def _detect(self, seen: Observation) -> list[Change]:
+        role = self._context.role(seen.group)
+        return [change for d in self._detectors if role in d.roles for change in d.observe(seen)]
 
     def _observe(self, t: float, group: str, unit: str, values: dict[str, float]) -> list[Change]:
         if not values:
@@ -312,8 +360,10 @@ class Monitor:
         baseline = self.baselines.get(group)
         if group == MODES and baseline and values.keys() & baseline.series.keys():
             self.memory.blind = 0
-        return [change for detector in self._detectors for change in detector.observe(seen)]
+        return self._detect(seen)
 
 
-def _thermometers_first(item: tuple[str, tuple[float, str]]) -> bool:
-    return units.quantity(item[1][1]) != "temperature"
+def with_roles(settings: MonitorSettings, roles: Mapping[str, str]) -> MonitorSettings:
+    """Return the settings with more roles, by channel or pattern, which override their own."""
+    rules = (parse(RoleRule, {"channel": c, "role": r}, f"{c}={r}") for c, r in roles.items())
+    return settings.model_copy(update={"roles": (*settings.roles, *rules)})

@@ -1,6 +1,6 @@
 """The settings of monitoring. The defaults need nothing said about any structure."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,16 @@ from spanwise.signals.units import KnownUnit
 
 HOUR_S = 3600.0
 DAY_S = 24 * HOUR_S
+
+Role = Literal["vibration", "member", "mode", "gauge", "temperature", "load", "other"]
+
+
+class RoleRule(Settings):
+    """The role of the channels that match, in place of the one that their unit gives them."""
+
+    structure: Text = "*"
+    channel: Text
+    role: Role
 
 
 class Limit(Settings):
@@ -54,6 +64,7 @@ class MonitorSettings(Settings):
     stale_s: float = Field(600, gt=0)
     clear_s: float = Field(600, ge=0)
     use_fleet: bool = True
+    roles: tuple[RoleRule, ...] = ()
     limits: tuple[Limit, ...] = ()
     grades: Grades = Grades()
 

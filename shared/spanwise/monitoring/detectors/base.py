@@ -1,19 +1,22 @@
 """What a detector is: its inputs, its findings and its saved state."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from spanwise.monitoring.baseline import Baseline, Observation
+from spanwise.monitoring.baseline import MODES, Baseline, Observation
+from spanwise.monitoring.channels import JUDGED_ROLES, Channel, member_of
 from spanwise.monitoring.findings import Cause, Change, State
-from spanwise.monitoring.settings import MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings, Role
 from spanwise.monitoring.temperature import Prior
 from spanwise.signals.types import Measurement
 
 Stage = Literal["arrival", "observation"]
 T = TypeVar("T")
+History = Callable[[str, float, float], Sequence[Observation]]
+"""A group's observations from one time to another, in order."""
 
 
 class SavedParts(BaseModel, extra="allow"):
@@ -36,6 +39,16 @@ class Context:
     saved: SavedParts = field(default_factory=SavedParts)
     baselines: dict[str, Baseline] = field(default_factory=dict)
     fleet: Prior = field(default_factory=dict)
+    channels: dict[str, Channel] = field(default_factory=dict)
+    history: History = lambda group, start, end: ()
+
+    def role(self, group: str) -> Role:
+        """Return the role of a group's observations. The structure's modes are "vibration"."""
+        if group == MODES:
+            return "vibration"
+        if member_of(group):
+            return "member"
+        return self.channels[group].role if group in self.channels else "gauge"
 
 
 class Detector:
@@ -48,6 +61,8 @@ class Detector:
     stage: ClassVar[Stage] = "observation"
     causes: ClassVar[tuple[str, ...]] = ()
     """The types of cause that a new baseline clears."""
+    roles: ClassVar[tuple[Role, ...]] = JUDGED_ROLES
+    """The roles whose observations it is given. Those of temperatures and loads come first."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -55,6 +70,10 @@ class Detector:
     def observe(self, seen: Observation) -> list[Change]:
         """Judge the frequencies of one record, or one gauge's value in SI units."""
         return []
+
+    def judgement(self, group: str) -> State | None:
+        """Return what it made of a group's latest observation, or None if it judges no such."""
+        return self.states().get(group)
 
     def wants(self, channel: str, unit: str) -> bool:
         """Return whether `arrive` needs this channel. Replay skips those that none needs."""
