@@ -6,7 +6,7 @@ data says is kept apart from the prior, which may be the fleet's.
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple, Self
@@ -25,6 +25,15 @@ _FRESH_S = 3 * HOUR_S
 _THAW_S = 2 * DAY_S
 _SPACING_S = 600.0
 _KEPT = 300
+_SMOOTHED_LAGS_S = {
+    "season": (0.0, 2 * DAY_S, 8 * DAY_S, 32 * DAY_S),  # thick concrete and ground take weeks
+    "thermometer": (0.0, 12 * HOUR_S),  # their differences bend a structure
+    "load": (0.0, DAY_S, 8 * DAY_S, 32 * DAY_S),
+}
+_MOST_SMOOTHED = 8
+"""Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
+_INTERVAL_KEPT = 0.8
+"""The share of a long interval between readings that is still expected after one more."""
 
 
 class Conditions(NamedTuple):
@@ -38,12 +47,71 @@ class Conditions(NamedTuple):
         return self.frost_t is not None and self.t - self.frost_t < _THAW_S
 
 
+class Smoothed(BaseModel):
+    """A channel's latest value and its low-passed copies, which stand for a delayed effect."""
+
+    t: float
+    first: float
+    values: list[float]
+    interval_s: float = 0
+
+    def add(self, t: float, value: float, lags_s: Sequence[float]) -> None:
+        if t == self.t:  # another thermometer of the same moment
+            self.values[0] = value
+            return
+        self.values = low_pass(self.values, value, abs(t - self.t), lags_s)
+        self.t, self.interval_s = t, max(abs(t - self.t), _INTERVAL_KEPT * self.interval_s)
+
+    def is_fresh(self, t: float) -> bool:
+        return abs(t - self.t) <= max(_FRESH_S, 2 * self.interval_s)
+
+
+def low_pass(
+    old: Sequence[float], now: float, elapsed_s: float, lags_s: Sequence[float]
+) -> list[float]:
+    """Return first-order low-pass filters, one for each time constant, after one more value."""
+    return [
+        now + (value - now) * math.exp(-elapsed_s / lag_s) if lag_s else now
+        for value, lag_s in zip(old, lags_s, strict=True)
+    ]
+
+
 class Weather(BaseModel):
+    """The temperatures and loads that explain a structure's readings."""
+
     latest: dict[str, tuple[float, float]] = {}
     recent: list[Conditions] = []
+    smoothed: dict[str, dict[str, Smoothed]] = {}
+    """By kind ("season", "thermometer" or "load"), and then by channel."""
+
+    def add_load(self, name: str, t: float, value: float) -> None:
+        """Note a reading of a load, such as water level or wind."""
+        self._smooth("load", name, t, value)
+
+    def influences(self, t: float) -> dict[str, float]:
+        """Return the explanatory variables at `t` beyond `at`'s, as `kind:lag:channel`."""
+        found = {}
+        for kind, channels in self.smoothed.items():
+            if kind == "thermometer" and len(channels) == 1:
+                continue
+            for name, each in channels.items():
+                if each.is_fresh(t):
+                    found |= {f"{kind}:{i}:{name}": value for i, value in enumerate(each.values)}
+                    if kind == "load":  # water presses with the square of its depth
+                        found[f"load:square:{name}"] = (each.values[0] - each.first) ** 2
+        return found
+
+    def _smooth(self, kind: str, name: str, t: float, value: float) -> None:
+        channels, lags_s = self.smoothed.setdefault(kind, {}), _SMOOTHED_LAGS_S[kind]
+        if name in channels:
+            channels[name].add(t, value, lags_s)
+        elif len(channels) < _MOST_SMOOTHED:
+            channels[name] = Smoothed(t=t, first=value, values=[value] * len(lags_s))
 
     def add(self, sensor: str, t: float, celsius: float) -> None:
+        """Note a believed reading of a thermometer."""
         self.latest[sensor] = (t, celsius)
+        self._smooth("thermometer", sensor, t, celsius)
         if self.recent and t < self.recent[-1].t - _FRESH_S:
             del self.recent[bisect_right(self.recent, t, key=lambda row: row.t) :]
         if self.recent and t < self.recent[-1].t:
@@ -55,10 +123,8 @@ class Weather(BaseModel):
         if last.t == t and self.recent:  # another thermometer of the same moment
             self.recent.pop()
             last = self.recent[-1] if self.recent else last._replace(lagged_c=(now,) * len(LAGS_S))
-        lagged = tuple(
-            now + (old - now) * math.exp((last.t - t) / lag_s) if lag_s else now
-            for old, lag_s in zip(last.lagged_c, LAGS_S, strict=True)
-        )
+        lagged = tuple(low_pass(last.lagged_c, now, t - last.t, LAGS_S))
+        self._smooth("season", "", t, now)
         self.recent.append(Conditions(t, lagged, t if now < FROST_C else last.frost_t))
         del self.recent[:-_KEPT]
 
