@@ -10,7 +10,9 @@ from spanwise.signals import display
 
 IncidentKind = Literal["structure", "sensor", "system"]
 IncidentStatus = Literal["open", "acknowledged", "closed"]
-State = Literal["changed", "no data", "outside learned conditions", "learning", "normal"]
+State = Literal[
+    "changed", "no data", "not judged", "outside learned conditions", "learning", "normal"
+]
 STATES: tuple[State, ...] = get_args(State)
 """The states of a structure or a part of it, from the worst to the best."""
 SOURCES = ("limit", "vibration", "slow", "camera", "response", "fused", "other", "sensor", "system")
@@ -77,7 +79,8 @@ class Finding:
     """A report that a cause is present. `cause` is a Cause or its text, the same each time.
 
     A detector may report a cause each time that it measures it. The incident keeps the first, the
-    worst and the latest report, and decides when people are told again.
+    worst and the latest report, and decides when people are told again. A report with the
+    same `t` as the one before it corrects that one.
     """
 
     structure: str
@@ -152,6 +155,8 @@ def episodes(changes: Iterable[Change]) -> list[Episode]:
             found.append(lasting[change.cause])
         else:
             episode.latest = change
+            if change.t == episode.first.t:
+                episode.first = change
             if is_worse(change, episode.worst.severity):
                 episode.worst = change
     return found
