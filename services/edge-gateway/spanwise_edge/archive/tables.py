@@ -21,6 +21,9 @@ streams = sa.Table(
     sa.Column("samples", sa.BigInteger, nullable=False, default=0),
     sa.Column("gaps", sa.Integer, nullable=False, default=0),
     sa.Column("missing_s", sa.Float, nullable=False, default=0),
+    sa.Column("sent_units", sa.Text),  # JSON; null where only the stored units are known
+    sa.Column("steps_s", sa.Text),  # JSON: the latest intervals between readings
+    sa.Column("removed", sa.Boolean),
     sa.UniqueConstraint("structure", "sensor", "kind", "layout"),
 )
 
@@ -39,6 +42,7 @@ def _raw_table(name: str, digest: type[sa.types.TypeEngine], *indexes: sa.Index)
         sa.Column("samples", sa.Integer, nullable=False),
         sa.Column("serial", sa.BigInteger, nullable=False),
         sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Column("packed", sa.Boolean),  # whether `data` is in a format of `packing`
         *indexes,
     )
 
@@ -49,12 +53,11 @@ blocks = _raw_table(
     sa.BigInteger,
     sa.Index("blocks_by_time", "end", "stream", "start", "digest", unique=True),
 )
-# A row holds one reading, or many that were imported together.
+# A row holds one reading, or many that were imported or compacted together.
 readings = _raw_table(
     "readings",
     sa.BigInteger,
     sa.Index("readings_by_stream", "stream", "end", "start", "digest", unique=True),
-    sa.Index("readings_by_time", "end"),
 )
 frames = _raw_table(
     "frames",
@@ -69,6 +72,25 @@ pins = sa.Table(
     metadata,
     sa.Column("frame", sa.Text, primary_key=True),
     sa.Column("holder", sa.Text, primary_key=True),
+)
+
+pinned_ranges = sa.Table(
+    "pinned_ranges",
+    metadata,
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("start", sa.Float, primary_key=True),
+    sa.Column("end", sa.Float, nullable=False),
+    sa.Column("structure", sa.Text, nullable=False),
+)
+
+# A row holds the minutes of one hour, for one channel of a stream of blocks.
+summaries = sa.Table(
+    "summaries",
+    metadata,
+    sa.Column("stream", sa.Integer, primary_key=True),
+    sa.Column("channel", sa.Integer, primary_key=True),
+    sa.Column("hour", sa.Integer, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
 gaps = sa.Table(

@@ -25,9 +25,19 @@ from spanwise.node.store.schema import blobs, migrate
 Connection = sa.Connection
 Clock = Callable[[], float]
 """Unix seconds. Services pass `time.time`; tests and experiments pass a virtual clock."""
-_UNUSABLE = (sa.exc.OperationalError, sa.exc.TimeoutError, sqlite3.DatabaseError)
+_UNUSABLE = (
+    sa.exc.OperationalError,
+    sa.exc.InternalError,  # as when Postgres has ended a transaction that sat idle
+    sa.exc.TimeoutError,
+    sqlite3.DatabaseError,
+)
+# Postgres would otherwise let a frozen replica hold its locks for as long as it lives.
+_POSTGRES_OPTIONS = (
+    "-c idle_in_transaction_session_timeout=60s -c lock_timeout=90s -c tcp_user_timeout=60s"
+)
+_BUSY_S = 60
 _PRAGMAS = (
-    "busy_timeout=60000",
+    f"busy_timeout={_BUSY_S * 1000}",
     "page_size=16384",
     "journal_mode=WAL",
     "foreign_keys=ON",
@@ -100,6 +110,49 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+class WriterLock:
+    """The turn to write to a SQLite file, among all threads and processes.
+
+    SQLite frees its own write lock before the checkpoint that follows a commit. Before 3.51.3,
+    another connection that commits just then can corrupt the file (sqlite.org/wal.html, "The
+    WAL-reset bug"). This lock is held until the checkpoint is over. It is an empty SQLite file,
+    which locks alike on every system and is freed when its holder dies.
+    """
+
+    def __init__(self, database: Path) -> None:
+        self._path = f"{database.resolve()}-lock"
+        self._file: sqlite3.Connection | None = None
+        # SQLite waits for a lock by sleeping, so the threads of one process queue here first.
+        self._threads = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._threads.acquire()
+        try:
+            if self._file is None:
+                self._file = sqlite3.connect(
+                    self._path, _BUSY_S, isolation_level=None, check_same_thread=False
+                )
+                self._file.execute("PRAGMA journal_mode=MEMORY")
+            self._file.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            self._threads.release()
+            raise Unavailable(f"the database cannot be used: {error}") from error
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._file:
+                self._file.rollback()
+        finally:
+            self._threads.release()
+
+    def close(self) -> None:
+        if self._threads.acquire(blocking=False):  # a thread that is left behind may be writing
+            if self._file:
+                self._file.close()
+            self._file = None
+            self._threads.release()
+
+
 class Database:
     """A node's database, whose schema is brought up to date on opening.
 
@@ -113,9 +166,8 @@ class Database:
         self._engine = _connect(self.path or location, tuple(migrations))
         self._engine.update_execution_options(blob_files=self._files)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
-        # SQLite has one writer, and waits for its lock by sleeping: queue in the process instead.
         self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self.is_sqlite else nullcontext()
+            WriterLock(self.path) if self.path else nullcontext()
         )
         # A database in memory is one connection, so there readers take turns too.
         self._turn: AbstractContextManager[Any] = nullcontext() if location else threading.RLock()
@@ -150,6 +202,8 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        if isinstance(self._writer, WriterLock):
+            self._writer.close()
 
     @contextmanager
     def _transaction(
@@ -217,6 +271,8 @@ def _connect(location: Path | str | None, migrations: tuple[Path, ...]) -> sa.En
             raise BadInput(
                 "a database URL reads postgresql://USER:PASSWORD@HOST:PORT/NAME"
             ) from None
+        options = " ".join((_POSTGRES_OPTIONS, *url.normalized_query.get("options", ())))
+        url = url.update_query_dict({"options": options})
         return sa.create_engine(url, pool_size=10, max_overflow=30, pool_pre_ping=True)
     path = location
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
