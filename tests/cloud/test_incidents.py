@@ -47,7 +47,7 @@ def test_a_structure_not_heard_from_loses_a_good_grade_and_keeps_a_bad_one():
         "b": {"state": "changed", "grade": "alarm", "rank": 3},
     }
     with received("structure", bodies).read() as db:
-        fresh, stale = (incidents.structures(db, now) for now in (3600, 3 * 86_400))
+        fresh, stale = (incidents.structures(db, now) for now in (60, 3600))
     assert [(row["state"], row["grade"]) for row in fresh + stale] == [
         ("normal", "good"),
         ("changed", "alarm"),

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -44,8 +44,12 @@ def result_of(process):
 
 
 def processes_in(folder):
-    links = Path("/proc").glob("[0-9]*/cwd")
-    return [link for link in links if os.path.realpath(link).startswith(str(folder))]
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it has just ended
+            if (process / "cwd").readlink().is_relative_to(folder):
+                found.append(process)
+    return found
 
 
 def test_the_demo_trains_two_simulated_tasks_and_leaves_nothing_behind(tmp_path):

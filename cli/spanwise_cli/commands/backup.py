@@ -1,12 +1,15 @@
 """The commands that back up, restore and migrate a node's database."""
 
+import shutil
+import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spanwise_cli.output import AsJson, emit
+from spanwise_cli.output import AsJson, emit, progress
 
 app = typer.Typer()
 
@@ -14,15 +17,25 @@ Role = Annotated[
     str, typer.Argument(help="cloud, region, gateway, key-holder, party or label-holder.")
 ]
 Config = Annotated[Path, typer.Argument(help="The node's config file.")]
+File = Annotated[Path, typer.Argument(help="The backup, or - for standard output or input.")]
+_STREAM = Path("-")
 
 
 @app.command()
-def backup(role: Role, config: Config, file: Path, as_json: AsJson = False) -> None:
+def backup(role: Role, config: Config, file: File, as_json: AsJson = False) -> None:
     """Copy a node's whole state to one file. The node may be running."""
-    from spanwise.node.store.backup import back_up
+    from spanwise.node.store.backup import back_up, scratch_parent
+    from spanwise.node.store.scratch import scratch_folder
     from spanwise_cli.deploy import roles
 
     with closing(roles.find(role, config).open(create=False)) as database:
+        if file == _STREAM:
+            with scratch_folder(scratch_parent(database)) as folder:
+                back_up(database, folder / "backup", role)
+                with (folder / "backup").open("rb") as written:
+                    shutil.copyfileobj(written, sys.stdout.buffer)
+                    progress(f"Wrote {written.tell():,} bytes")
+            return
         back_up(database, file, role)
     size = file.stat().st_size
     emit({"file": str(file), "bytes": size}, as_json, f"Wrote {file}, {size:,} bytes")
@@ -32,26 +45,35 @@ def backup(role: Role, config: Config, file: Path, as_json: AsJson = False) -> N
 def restore(
     role: Role,
     config: Config,
-    file: Path,
+    file: File,
     replace: Annotated[bool, typer.Option("--replace", help="Overwrite the node's data.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Put a backup into a node that is stopped."""
-    from spanwise.errors import BadInput, Conflict
-    from spanwise.node.store.backup import restore as restore_backup
-    from spanwise.node.web.server import bind
+    from spanwise.federation.restoring import carried_over
+    from spanwise.node.access import accounts
+    from spanwise.node.store import backup, locks
+    from spanwise.node.store.scratch import scratch_folder
     from spanwise_cli.deploy import roles
 
-    node = roles.find(role, config)
-    with ExitStack() as stack:
-        try:
-            if node.listen:  # the port is held meanwhile, so that the node cannot start
-                stack.enter_context(bind(node.listen))
-        except BadInput as error:
-            raise Conflict(f"stop the node first: {error}") from None
-        database = stack.enter_context(closing(node.open()))
-        restore_backup(file, database, role, node.migrations, replace)
-    emit({"restored": str(file)}, as_json, f"Restored {file}")
+    node, source = roles.find(role, config), file
+    with locks.holding(node.location), closing(node.open()) as database, ExitStack() as stack:
+        if file == _STREAM:
+            source = stack.enter_context(scratch_folder(backup.scratch_parent(database))) / "input"
+            with source.open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        keep = partial(carried_over, configured=node.credentials)
+        backup.restore(source, database, role, node.migrations, replace, keep)
+        with database.read() as db:
+            suspended = accounts.suspended(db)
+    text = f"Restored {file}"
+    if suspended:
+        text += (
+            f". Nothing here shows whether these were revoked since, so they are suspended: "
+            f"{', '.join(suspended)}. Start the node, and run `spanwise node resume NAME…` for "
+            "those that you still trust."
+        )
+    emit({"restored": str(file), "suspended": suspended}, as_json, text)
 
 
 @app.command()

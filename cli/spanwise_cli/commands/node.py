@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 group = typer.Typer(help="Add and revoke nodes and users.", no_args_is_help=True)
 app.add_typer(group, name="node")
+_ALSO_IN_CONFIG = "If the config's [[credentials]] list it, delete it there too."
 
 
 @group.command("list")
@@ -22,7 +23,11 @@ app.add_typer(group, name="node")
 def list_accounts(client: "Client", as_json: AsJson = False) -> None:
     """List the nodes and users that a service knows."""
     found = client.request("GET", "/v1/accounts")
-    rows = [[a["name"], a["role"], a["owner"], "revoked" * a["revoked"]] for a in found["accounts"]]
+    marks = dict.fromkeys(found.get("suspended", ()), "suspended by a restore")
+    rows = [
+        [a["name"], a["role"], a["owner"], marks.get(a["name"], "revoked" * a["revoked"])]
+        for a in found["accounts"]
+    ]
     emit(found, as_json, table(["name", "role", "owner", ""], rows))
 
 
@@ -84,7 +89,16 @@ def own(
 def revoke(client: "Client", name: str, as_json: AsJson = False) -> None:
     """Stop a token working, and drop what its node had sent."""
     client.revoke(name)
-    emit({"revoked": name}, as_json, f"Revoked {name}")
+    emit({"revoked": name}, as_json, f"Revoked {name}. {_ALSO_IN_CONFIG}")
+
+
+@group.command()
+@connected
+def resume(client: "Client", names: list[str], as_json: AsJson = False) -> None:
+    """Let tokens work again that a restore suspended."""
+    for name in names:
+        client.request("POST", "/v1/accounts/{}/resume", name)
+    emit({"resumed": names}, as_json, f"Resumed {', '.join(names)}")
 
 
 @app.command()

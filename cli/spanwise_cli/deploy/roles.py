@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spanwise.errors import BadInput
+from spanwise.node.access.accounts import Credential
 from spanwise.node.store.database import Database, sqlite_path
-from spanwise.node.web.address import Listen
 from spanwise.settings import load
 
 
 @dataclass(frozen=True)
 class NodeStore:
-    """The place of a node's database, and the address at which the node listens."""
+    """The place of a node's database, and the accounts that its config states."""
 
     location: Path | str
-    listen: Listen | None
-    """This is None for a label holder, which is no service."""
+    credentials: tuple[Credential, ...] = ()
     migrations: tuple[Path, ...] = ()
 
     def open(self, create: bool = True) -> Database:
@@ -30,32 +29,32 @@ def find(role: str, path: Path) -> NodeStore:
         from spanwise_cloud.config import CloudConfig
 
         cloud = load(CloudConfig, path)
-        return NodeStore(cloud.database_location, cloud.listen)
+        return NodeStore(cloud.database_location, cloud.credentials)
     if role == "region":
         from spanwise_region.config import RegionConfig
 
         region = load(RegionConfig, path)
-        return NodeStore(region.database_path, region.listen)
+        return NodeStore(region.database_path, region.credentials)
     if role == "gateway":
         from spanwise_edge.config import GatewayConfig
         from spanwise_edge.schema import MIGRATIONS
 
         gateway = load(GatewayConfig, path)
-        return NodeStore(gateway.database_path, gateway.listen, (MIGRATIONS,))
+        return NodeStore(gateway.database_path, gateway.credentials, (MIGRATIONS,))
     if role == "key-holder":
         from spanwise.federation.secure_services import KeyHolderConfig
 
         keys = load(KeyHolderConfig, path)
-        return NodeStore(keys.database_path, keys.listen)
+        return NodeStore(keys.database_path, keys.credentials)
     if role == "party":
         from spanwise_edge.vertical.config import PartyConfig
 
         party = load(PartyConfig, path)
-        return NodeStore(party.database_path, party.listen)
+        return NodeStore(party.database_path, party.credentials)
     if role == "label-holder":
         from spanwise_edge.vertical.config import HolderConfig
 
-        return NodeStore(load(HolderConfig, path).database_path, None)
+        return NodeStore(load(HolderConfig, path).database_path)
     raise BadInput(
         f"a role is cloud, region, gateway, key-holder, party or label-holder, not {role!r}"
     )

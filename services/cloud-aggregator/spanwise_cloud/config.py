@@ -21,8 +21,13 @@ class CloudConfig(NodeConfig):
     secure: Holders = Holders()
     tasks: tuple[Task, ...] = ()
     """Created at start if they do not exist."""
+    HAS_REPLICAS = True
+
+    @property
+    def database_path(self) -> Path:
+        return self.data_dir / "cloud.db"
 
     @property
     def database_location(self) -> Path | str:
         url = self.database_url
-        return url.get_secret_value() if url else self.data_dir / "cloud.db"
+        return url.get_secret_value() if url else self.database_path

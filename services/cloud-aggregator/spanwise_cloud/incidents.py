@@ -16,11 +16,13 @@ from fastapi import APIRouter, Body, Query
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
+from spanwise.federation.contact import Contact, Contacts
 from spanwise.federation.report_types import ClimateReport, StructureReport
 from spanwise.federation.tasks.merge import DAY_S
 from spanwise.monitoring.findings import IncidentQuery
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
+from spanwise.node.pages.formatting import ago, duration
 from spanwise.node.retention import is_over
 from spanwise.node.store.database import Clock, Connection, Database
 from spanwise.node.store.schema import reports as stored
@@ -28,7 +30,7 @@ from spanwise.node.web.auth import Admin, Reader, Viewer
 from spanwise.settings import Text
 
 STALE_S = 2 * DAY_S
-"""Gateways sync daily on a good link. After two days, what one last said is not the present."""
+"""A gateway repeats each report daily, so an older one is not the present, even with heartbeats."""
 _OVER = {"status": "closed", "active": False}
 
 
@@ -61,21 +63,35 @@ def incidents(
 
 def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
     """Return the structures. One that is not heard from is never healthy, but keeps a bad grade."""
-    rows = []
+    contacts, rows = Contacts(db, now), []
     for report in reports.latest(db, StructureReport.KIND, name):
         if report.body.get("retired"):
             continue
-        row = _shown(report) | {"structure": report.key, "stale": now - report.received > STALE_S}
-        if row["stale"]:
-            text = f"its gateway has not reported for {(now - report.received) / DAY_S:.0f} days"
-            told = given if isinstance(given := row.get("reasons"), list) else []
-            row["reasons"] = [{"text": text, "level": None, "incident": None}, *told]
-        if row["stale"] and row.get("state") != "changed":
-            row["state"] = "no data"
-        if row["stale"] and row.get("rank") == 0:
-            row["grade"] = row["rank"] = None
-        rows.append(row)
+        contact = contacts.of(report.origin, report.received)
+        assert contact
+        is_old = now - report.received > max(STALE_S, contact.lapse_s)
+        stale = is_old or not contact.in_contact
+        row = _shown(report) | {"structure": report.key, "stale": stale}
+        age_s = now - report.received if contact.in_contact else contact.silent_s
+        rows.append(_lapsed(row, contact, age_s) if stale else row)
     return rows
+
+
+def _lapsed(row: dict[str, Any], contact: Contact, age_s: float) -> dict[str, Any]:
+    """Return a structure whose report is no longer the present, with what was last known of it."""
+    known = {"state": row.get("state"), "grade": row.get("grade"), "age_s": age_s}
+    why = "was revoked" if contact.revoked else f"has not reported for {duration(age_s)}"
+    if contact.expected_s >= max(age_s, DAY_S):
+        why += f", and may be offline for {duration(contact.expected_s)}"
+    text = f"its gateway {why}; last known: {known['grade'] or known['state']}, {ago(age_s)}"
+    told = given if isinstance(given := row.get("reasons"), list) else []
+    reasons = [{"text": text, "level": None, "incident": None}, *told]
+    row = row | {"reasons": reasons, "last_known": known}
+    if row.get("state") != "changed":
+        row["state"] = "no data"
+    if row.get("rank") == 0:
+        row["grade"] = row["rank"] = None
+    return row
 
 
 def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
@@ -83,7 +99,8 @@ def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
     rows = structures(db, now, name) if name.isprintable() else []
     if not rows:
         raise NotFound(f"no gateway has reported a structure {name[:200]!r}")
-    if not (gone := [row["gateway"] for row in rows if row["stale"]]):
+    gone = [row["gateway"] for row in rows if row["stale"] and row["last_known"]["age_s"] > STALE_S]
+    if not gone:
         raise Conflict(f"its gateway still reports: retire {name} there (--node or --url)")
     for gateway in gone:
         _amend(db, StructureReport.KIND, gateway, name, {"retired": act})

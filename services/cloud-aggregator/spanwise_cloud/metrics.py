@@ -25,7 +25,7 @@ MEANINGS = {
     "temperature_celsius": "The structure's temperature.",
     "sensor_health": "0 ok, 1 silent, 2 faulty.",
     "incidents": "Incidents with no verdict.",
-    "node_up": "1 if it has reported in the last 10 minutes.",
+    "node_up": "1 until it has missed three heartbeats.",
     "node_sent_bytes": "Updates sent to its parent since it started.",
     "node_received_bytes": "Models received from its parent since it started.",
     "node_serving_version": "The version that a gateway assesses with.",

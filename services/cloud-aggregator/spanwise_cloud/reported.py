@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from spanwise.federation import reports, versions
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.status import node_status
+from spanwise.federation.contact import Contacts
 from spanwise.federation.report_types import (
     Body,
     IncidentReport,
@@ -23,8 +24,6 @@ from spanwise.node.pages import formatting
 from spanwise.node.store.database import Connection
 from spanwise_cloud import incidents as summaries
 
-SILENT_S = 600
-"""More than two of the longest heartbeats."""
 _UNREADABLE = "the gateway's report cannot be read"
 
 Sees = Callable[[str], bool]
@@ -60,10 +59,12 @@ class ReportedNode(StatusReport):
     role: str
     revoked: bool
     silent_s: float | None
+    in_contact: bool
+    overdue: bool
 
     @property
     def silent(self) -> bool:
-        return self.silent_s is None or self.silent_s > SILENT_S
+        return not self.in_contact
 
 
 def structures(
@@ -82,11 +83,14 @@ def structures(
 def measured(
     db: Connection, now: float, structure: str | None = None
 ) -> dict[tuple[str, str], SummaryReport]:
-    """Return the summaries by gateway and structure, less those too old to be the present."""
+    """Return the summaries by gateway and structure, less those of gateways out of contact."""
+    contacts = Contacts(db, now)
     return {
         (report.origin, report.key): _read(SummaryReport, report.body, {})
         for report in reports.latest(db, SummaryReport.KIND, structure)
         if now - report.received <= summaries.STALE_S
+        and (contact := contacts.of(report.origin, report.received))
+        and contact.in_contact
     }
 
 
@@ -109,7 +113,10 @@ def incidents(
 
 def nodes(cloud: Aggregator, sees: Sees) -> list[ReportedNode]:
     known = [
-        (node["status"], _kept(node, "name", "role", "revoked", "silent_s"))
+        (
+            node["status"],
+            _kept(node, "name", "role", "revoked", "silent_s", "in_contact", "overdue"),
+        )
         for node in node_status(cloud)["nodes"]
         if sees(node["name"])
     ]

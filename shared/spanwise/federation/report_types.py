@@ -12,6 +12,7 @@ from spanwise.federation.update import Base, Count
 from spanwise.settings import Name, Text
 
 Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
+Duration = Annotated[float, Field(ge=0, le=366 * 86_400)]
 
 
 class Body(BaseModel):
@@ -48,10 +49,24 @@ class TaskStatus(Body):
     not_sharing: str | None = None
 
 
+class Heartbeat(Body):
+    """The part of a node's status that says when the next is due."""
+
+    heartbeat_s: Duration | None = None
+    call_gap_s: Duration = 0
+    """How long the link's budget makes the node wait between routine calls."""
+    offline_s: Duration = 0
+    """The longest outage that the site expects."""
+    age_s: Annotated[float, Field(ge=0)] = 0
+    """How long it waited at a region, which adds this."""
+
+
 class StatusReport(Body):
     """A node's heartbeat. Its link adds the figures of its traffic."""
 
     KIND = "status"
+    version: Text | None = None
+    """The release of Spanwise that the node runs."""
     counts: dict[str, Any] = {}
     tasks: dict[Name, TaskStatus] = {}
     bytes_up: Count | None = None

@@ -64,7 +64,7 @@ class Posted(Settings):
     def _is_small_json(cls, body: dict[str, Any]) -> dict[str, Any]:
         if _is_too_deep(body):
             raise ValueError(f"a report's body may nest {DEEPEST} levels at most")
-        if len(json.dumps(body, allow_nan=False, ensure_ascii=False).encode()) > MAX_BODY_BYTES:
+        if _size_bytes(body) > MAX_BODY_BYTES:
             raise ValueError(f"a report's body may be {MAX_BODY_BYTES} bytes at most")
         return body
 
@@ -109,9 +109,21 @@ def latest(db: Connection, kind: str, key: str | None = None) -> list[Report]:
 def unsent(db: Connection) -> list[Posted]:
     """Return the next batch to send, incidents first."""
     return [
-        Posted(origin=r.origin or None, kind=r.kind, key=r.key, revision=r.revision, body=r.body)
+        Posted(origin=r.origin or None, kind=r.kind, key=r.key, revision=r.revision, body=_aged(r))
         for r in db.execute(_UNSENT)
     ]
+
+
+def _aged(row: sa.Row) -> dict[str, Any]:
+    """Return a report's body. A heartbeat that waited at a region must not pass for a new one."""
+    if row.kind != STATUS or not row.origin:
+        return row.body
+    aged = row.body | {"age_s": round(max(0.0, time.time() - row.received), 1)}
+    return aged if _size_bytes(aged) <= MAX_BODY_BYTES else {"age_s": aged["age_s"]}
+
+
+def _size_bytes(body: dict[str, Any]) -> int:
+    return len(json.dumps(body, allow_nan=False, ensure_ascii=False).encode())
 
 
 def mark_sent(db: Connection, batch: Iterable[Posted]) -> None:

@@ -15,7 +15,7 @@ from spanwise.federation.update import Base, Hash
 from spanwise.node.store.database import Connection, insert_new, upsert
 from spanwise.settings import Settings
 
-_ALL = sa.select(tables.tasks).order_by(tables.tasks.c.name)
+_ALL = sa.select(tables.tasks)
 _NAMED = tables.tasks.c.name == sa.bindparam("task")
 _ONE = sa.select(tables.tasks).where(_NAMED)
 _LOCKED = _ONE.with_for_update()
@@ -115,7 +115,8 @@ class TaskState:
 
 
 def every(db: Connection) -> list[TaskState]:
-    return [_state(row) for row in db.execute(_ALL)]
+    """Return the tasks in the order in which they are locked, whatever the database's collation."""
+    return sorted(map(_state, db.execute(_ALL)), key=lambda state: state.name)
 
 
 def get(db: Connection, name: str) -> TaskState:

@@ -1,6 +1,7 @@
 """The settings that every service has."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -17,3 +18,13 @@ class NodeConfig(Settings):
     credentials: tuple[Credential, ...] = ()
     keep_days: float = Field(1830, ge=1)
     """How long the audit log and the summaries of settled incidents are kept."""
+    HAS_REPLICAS: ClassVar[bool] = False
+    """Whether several processes may serve from one database."""
+
+    @property
+    def database_path(self) -> Path:
+        raise NotImplementedError
+
+    @property
+    def database_location(self) -> Path | str:
+        return self.database_path

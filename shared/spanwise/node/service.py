@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from spanwise import settings
 from spanwise.node import logs, retention
 from spanwise.node.config import NodeConfig
+from spanwise.node.store import locks
 from spanwise.node.web import server
 
 C = TypeVar("C", bound=NodeConfig)
@@ -20,9 +21,9 @@ log = logging.getLogger(__name__)
 def run(kind: type[C], path: Path, running: Callable[[C], AbstractContextManager[FastAPI]]) -> None:
     config = settings.load(kind, path)
     logs.configure(getattr(config, "name", "cloud"))
-    # The port comes first, so a second copy of a service stops before it touches the first's work.
     with (
         server.bind(config.listen) as listener,
+        locks.holding(config.database_location, shared=config.HAS_REPLICAS),
         running(config) as app,
         retention.expiring(app.state.database, config.keep_days),
     ):

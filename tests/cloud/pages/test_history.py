@@ -35,6 +35,8 @@ def test_a_day_keeps_its_worst_grade_and_silence_is_not_good(db):
     for day, grade in [(1.5, "good"), (2.2, "alarm"), (2.4, "watch"), (2.6, "good")]:
         live(db, day, grade)
     for day in (3.5, 4.5, 5.5, 6.5):
+        if day < 5:
+            report(db, "north", "status", "node", {}, day * DAY_S)
         live(db, day)
     assert worst(db, range(7)) == "-gAgg??"
     assert worst(db, range(3, 5)) == "gg"

@@ -8,8 +8,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from spanwise.errors import BadInput, NotFound
-from spanwise.federation import reports, tables, task_store, versions
+from spanwise.federation import tables, task_store, versions
 from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.contact import Contacts
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD, Base
 from spanwise.node.access import accounts
@@ -96,9 +97,9 @@ def node_status(aggregator: Aggregator, who: Account | None = None) -> dict[str,
     with aggregator.database.read() as db:
         summaries = [task_summary(db, aggregator, state, who) for state in task_store.every(db)]
         children = [a for a in accounts.every(db) if a.role in accounts.NODE_ROLES]
-        told = {report.origin: report for report in reports.latest(db, reports.STATUS)}
+        contacts = Contacts(db, aggregator.clock())
         visible = accounts.visible_to(db, who) if who else lambda origin: True
-    now = aggregator.clock()
+    told = contacts.heartbeats
     revoked = {child.name for child in children if child.revoked}
     roles = {origin: "gateway" for origin in told if origin} | {c.name: c.role for c in children}
     nodes = [
@@ -106,7 +107,9 @@ def node_status(aggregator: Aggregator, who: Account | None = None) -> dict[str,
             "name": name,
             "role": role,
             "revoked": name.split("/")[0] in revoked,
-            "silent_s": max(0.0, now - told[name].received) if name in told else None,
+            "silent_s": contact.silent_s if (contact := contacts.of(name)) else None,
+            "in_contact": bool(contact and contact.in_contact),
+            "overdue": bool(contact and contact.overdue),
             "status": told[name].body if name in told else {},
         }
         for name, role in sorted(roles.items())

@@ -17,7 +17,10 @@ from spanwise.node.web.caller import Caller, path
 
 M = TypeVar("M", bound=BaseModel)
 
-WATCH_S = 50.0
+WATCH_S = 200.0
+"""The length of a long poll: under the four minutes after which some routers drop a connection."""
+SHORT_WATCH_S = 50.0
+"""The same, behind a proxy or router that cuts a silent connection, as many do after a minute."""
 _SEND_BYTES = 1 << 18
 _OVERHEAD_BYTES = 600
 """The headers of a request and of its reply, and of their packets: an estimate."""
@@ -40,6 +43,7 @@ class HttpParent:
     ) -> None:
         self.caller = Caller(url, token, ca_file)
         self.meter = Meter()
+        self._watch_s = WATCH_S
 
     def sync(self, call: Call) -> Answer:
         body = call.model_dump_json(exclude_defaults=True).encode()
@@ -49,7 +53,15 @@ class HttpParent:
 
     def watch(self, after: int) -> int:
         """Return the parent's revision, once it passes `after` or a while has gone by."""
-        reply = self._call("GET", f"/v1/news?after={after}&wait_s={WATCH_S}")
+        started, timeout = time.monotonic(), httpx.Timeout(self._watch_s + 10, connect=10)
+        try:
+            reply = self._call(
+                "GET", f"/v1/news?after={after}&wait_s={self._watch_s}", timeout=timeout
+            )
+        except Unavailable:
+            if time.monotonic() - started > SHORT_WATCH_S:
+                self._watch_s = SHORT_WATCH_S
+            raise
         return self._read(_News, reply).revision
 
     def uploaded(self, task: str, update_id: str) -> int:
@@ -75,11 +87,12 @@ class HttpParent:
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:
         most, size = self.meter.room(2**40), 0
         url = path("/v1/tasks/{}/parts/{}?offset={}&most={}", task, part, offset, most)
-        with self.caller.stream("GET", url) as response:
+        # Offsets and the meter count the part's own bytes, so no proxy should compress them.
+        with self.caller.stream("GET", url, headers={"Accept-Encoding": "identity"}) as response:
             self.meter.call_bytes += _OVERHEAD_BYTES
             started = arrived = time.monotonic()
             try:
-                for chunk in response.iter_raw():
+                for chunk in response.iter_bytes():
                     size, arrived = size + len(chunk), time.monotonic()
                     self.meter.model_bytes += len(chunk)
                     yield chunk

@@ -10,11 +10,13 @@ from pydantic import Field
 
 from spanwise.errors import SpanwiseError
 from spanwise.federation import reports
+from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.http import HttpParent
 from spanwise.federation.uplink.pace import Pacing
 from spanwise.federation.uplink.uplink import Uplink
 from spanwise.node.loops import Backoff, Loop
 from spanwise.node.web.address import Address
+from spanwise.version import __version__
 
 log = logging.getLogger(__name__)
 _POLL_S = 0.5
@@ -26,7 +28,9 @@ _IDLE_S = 0.02
 class ParentSettings(Address, Pacing):
     """Where a node's parent is, and how often the node calls it."""
 
-    heartbeat_s: float = Field(60.0, gt=0, le=240)
+    heartbeat_s: float = Field(180.0, gt=0, le=240)
+    offline_days: float = Field(0.0, ge=0, le=366)
+    """The longest outage that this site expects. A shorter one pages nobody."""
     max_retry_s: float = Field(60.0, gt=0)
 
     def connect(self) -> HttpParent:
@@ -89,8 +93,12 @@ class Link:
             self._watcher.wake()
             return _POLL_S
         heard, self._exchanging = self._heard, True
+        is_current = uplink.pace.may_watch and not self._is_behind()
         try:
-            uplink.exchange(is_current=uplink.pace.may_watch and not self._is_behind())
+            if is_current and not uplink.has_task_news():
+                uplink.report()
+            else:
+                uplink.exchange(is_current)
         except SpanwiseError as error:
             if not self._backoff.failures:
                 log.warning("the link is down, and will be retried: %s", error)
@@ -127,6 +135,8 @@ class Link:
         if (now := time.monotonic()) >= self._heartbeat_at:
             self._heartbeat_at, pace = now + self._settings.heartbeat_s, self._uplink.pace
             status = self._status() | pace.status() | {"refused": self._uplink.refusals()}
+            status |= {"version": __version__, "heartbeat_s": self._settings.heartbeat_s}
+            status |= {"offline_s": self._settings.offline_days * DAY_S}
             with self._uplink.database.write() as db:
                 reports.post(db, reports.STATUS, "node", status)
                 pace.save(db)

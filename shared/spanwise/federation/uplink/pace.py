@@ -32,8 +32,9 @@ _SHORTEST_TRANSFER_S = 0.5
 _ALWAYS_FITS_BYTES = 64_000
 _MOMENT_S = 0.05
 _ALWAYS_ENCLOSED_BYTES = 2000
+_HEARTBEAT_BYTES = 1500
 _LEAST_BUDGET_TO_WATCH = 20e6
-"""Long polls cost about a megabyte a day."""
+"""Long polls cost up to a megabyte a day, where a proxy keeps them short."""
 
 
 class Pacing(Settings):
@@ -84,6 +85,7 @@ class Pace:
         self.ledger.meter = self._meter = meter
         self.traffic = self.ledger.traffic
         self._offset_s = math.nan
+        self._call_gap_s = 0.0
         self._quiet_until, self._paid_call_bytes = -math.inf, meter.call_bytes
 
     def save(self, db: Connection) -> None:
@@ -98,7 +100,8 @@ class Pace:
             self.ledger.day = day
             self.ledger.dawn = replace(meter, call_bytes=self._paid_call_bytes)
         cost, self._paid_call_bytes = meter.call_bytes - self._paid_call_bytes, meter.call_bytes
-        self._quiet_until = now + DAY_S * cost / ((1 - _MODEL_SHARE) * self._budget_bytes)
+        self._call_gap_s = DAY_S * cost / ((1 - _MODEL_SHARE) * self._budget_bytes)
+        self._quiet_until = now + self._call_gap_s
 
     @property
     def may_call(self) -> bool:
@@ -163,6 +166,7 @@ class Pace:
 
     def status(self) -> dict[str, Any]:
         meter = self._meter
+        least_gap_s = DAY_S * _HEARTBEAT_BYTES / ((1 - _MODEL_SHARE) * self._budget_bytes)
         return {
             "bytes_up": self.traffic.up,
             "bytes_down": self.traffic.down,
@@ -170,6 +174,7 @@ class Pace:
             "up_bytes_per_s": meter.up.bytes_per_s,
             "down_bytes_per_s": meter.down.bytes_per_s,
             "interval_s": self.interval_s(),
+            "call_gap_s": round(max(self._call_gap_s, least_gap_s)),
         }
 
     def _now(self) -> float:

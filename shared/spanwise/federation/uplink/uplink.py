@@ -85,12 +85,19 @@ class Uplink:
         self._sync(reports_only=True)
 
     def has_news(self) -> bool:
-        """Return whether an exchange is due on this node's account."""
+        """Return whether a call is due on this node's account."""
+        with self.database.read() as db:
+            has_reports = bool(reports.unsent(db))
+        return has_reports or self.has_task_news()
+
+    def has_task_news(self) -> bool:
+        """Return whether a task needs a whole exchange, which a report alone does not."""
         if any(self.pace.may_fetch(*put_off) for put_off in self._put_off.items()):
             return True
         with self.database.read() as db:
             states = task_store.every(db)
-            if reports.unsent(db) or {s.name for s in states if s.progress.idle} != self._told_idle:
+            has_vote = any(report.kind == reports.VOTE for report in reports.unsent(db))
+            if has_vote or {s.name for s in states if s.progress.idle} != self._told_idle:
                 return True
             return any(
                 (self.pace.may_send(state.name) and Outbox(db, state).unsent)

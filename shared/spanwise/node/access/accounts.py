@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import model_validator
 
 from spanwise.errors import Conflict, NotFound, Unauthenticated
+from spanwise.node.store import state
 from spanwise.node.store.database import Connection, insert_new, upsert
 from spanwise.node.store.schema import metadata
 from spanwise.settings import Name, Settings, parse
@@ -38,6 +39,7 @@ ownerships = sa.Table(
 Role = Literal["admin", "reader", "region", "gateway", "peer", "camera"]
 NODE_ROLES = ("region", "gateway")
 _INVITATION_S = 86_400
+_SUSPENDED = "accounts/suspended"
 
 _REVOKED = sa.select(accounts.c.revoked).where(accounts.c.name == sa.bindparam("account"))
 _CHANGE = accounts.update().where(accounts.c.name == sa.bindparam("account"))
@@ -121,6 +123,7 @@ def invite(db: Connection, name: str, role: Role, now: float) -> str:
     code = new_token() if known else create(db, name, role, now)
     change = {"token_sha256": hash_token(code), "invited_until": now + _INVITATION_S}
     db.execute(_CHANGE, change | {"account": name, "revoked": False})
+    _end_suspension(db, name)
     return code
 
 
@@ -139,6 +142,31 @@ def revoke(db: Connection, name: str) -> None:
         raise Conflict("that would leave no admin: add another first")
     if not db.execute(_CHANGE, {"account": name, "revoked": True}).rowcount:
         raise NotFound(f"there is no node or user {name!r}")
+    _end_suspension(db, name)
+
+
+def suspended(db: Connection) -> list[str]:
+    """Return the accounts that a restore left revoked, since they may have been revoked before."""
+    return state.get(db, _SUSPENDED, [])
+
+
+def suspend(db: Connection, names: list[str]) -> None:
+    """Revoke these accounts, and make them the ones that `resume` can bring back."""
+    for name in names:
+        db.execute(_CHANGE, {"account": name, "revoked": True})
+    state.put(db, _SUSPENDED, sorted(set(names)))
+
+
+def resume(db: Connection, name: str) -> None:
+    if name not in suspended(db):
+        raise Conflict(f"{name!r} was not suspended by a restore: invite a revoked node again")
+    db.execute(_CHANGE, {"account": name, "revoked": False})
+    _end_suspension(db, name)
+
+
+def _end_suspension(db: Connection, name: str) -> None:
+    if name in (names := suspended(db)):
+        state.put(db, _SUSPENDED, [other for other in names if other != name])
 
 
 def is_revoked(db: Connection, name: str) -> bool:

@@ -68,7 +68,7 @@ def set_cookie(request: Request, response: Response, value: str) -> None:
         _cookie_name(request),
         value,
         max_age=LIFE_S,
-        secure=request.url.scheme == "https",
+        secure=_is_https(request),
         httponly=True,
         samesite="lax",
     )
@@ -77,6 +77,12 @@ def set_cookie(request: Request, response: Response, value: str) -> None:
 def form_key(cookie_value: str) -> str:
     """Return the key that every form carries. Another site cannot read or work it out."""
     return hmac.new(cookie_value.encode(), b"form", "sha256").hexdigest()
+
+
+def _is_https(request: Request) -> bool:
+    """Return whether the browser uses TLS. A false header only makes a cookie stricter."""
+    told = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin"))
+    return any(each.lower().startswith("https") for each in (request.url.scheme, *told))
 
 
 def _cookie_name(request: Request) -> str:

@@ -5,8 +5,8 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -16,6 +16,10 @@ from spanwise.node.store import state
 from spanwise.node.store.blobs import CHUNK_BYTES
 from spanwise.node.store.database import Connection, Database, files_of, sync
 from spanwise.node.store.schema import blobs
+from spanwise.node.store.scratch import scratch_folder
+
+CarryOver = Callable[[Connection], AbstractContextManager[object]]
+"""Reads what must outlast a restore on entering, and writes it back on leaving."""
 
 _RESTORED = "backup/restored"
 _ROLE = "backup/role"
@@ -32,8 +36,8 @@ def back_up(database: Database, file: Path, role: str) -> None:
         raise BadInput(f"there is no folder {file.parent}")
     with database.write() as db:
         state.put(db, _ROLE, role)
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        draft = Path(folder, "backup")
+    with scratch_folder(file.parent) as folder:
+        draft = folder / "backup"
         if database.is_sqlite:
             _copy_sqlite(database, draft)
         else:
@@ -50,22 +54,32 @@ def back_up(database: Database, file: Path, role: str) -> None:
 
 
 def restore(
-    file: Path, database: Database, role: str, migrations: Sequence[Path], replace: bool
+    file: Path,
+    database: Database,
+    role: str,
+    migrations: Sequence[Path],
+    replace: bool,
+    carry_over: CarryOver = lambda db: nullcontext(),
 ) -> None:
     """Restore a backup, wholly or not at all. One from an older Spanwise is migrated."""
     _check(file, role)
-    # Beside the database, since a gateway's /tmp may be a little of its memory.
-    with tempfile.TemporaryDirectory(dir=database.path and database.path.parent) as folder:
-        copy = Path(shutil.copyfile(file, Path(folder, "backup")))
+    with scratch_folder(scratch_parent(database)) as folder:
+        copy = Path(shutil.copyfile(file, folder / "backup"))
         backup = Database(copy, migrations)
         with closing(backup), backup.read() as source, database.write() as target:
             tables = _tables(target)
             if not replace and any(target.execute(t.select().limit(1)).first() for t in tables):
                 raise Conflict("this node has data: give --replace to overwrite it")
-            for table in reversed(tables):
-                target.execute(table.delete())
-            _copy(source, target)
+            with carry_over(target):
+                for table in reversed(tables):
+                    target.execute(table.delete())
+                _copy(source, target)
             state.put(target, _RESTORED, time.time())
+
+
+def scratch_parent(database: Database) -> Path:
+    """Return where to keep a copy: beside the database, since /tmp may be a little of memory."""
+    return database.path.parent if database.path else Path(tempfile.gettempdir())
 
 
 def restored_at(db: Connection) -> float | None:

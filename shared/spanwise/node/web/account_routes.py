@@ -53,7 +53,8 @@ def router(database: Database, forget: Revoke) -> APIRouter:
     def list_accounts(who: Reader) -> dict[str, Any]:
         with database.read() as db:
             listed = [asdict(account) for account in accounts.every(db)]
-            return {"accounts": listed, "owners": accounts.owners_by_node(db)}
+            owners, suspended = accounts.owners_by_node(db), accounts.suspended(db)
+            return {"accounts": listed, "owners": owners, "suspended": suspended}
 
     @routes.post("/accounts", status_code=201)
     def add_account(account: NewAccount, who: Admin) -> dict[str, str]:
@@ -70,6 +71,14 @@ def router(database: Database, forget: Revoke) -> APIRouter:
             accounts.revoke(db, name)
             audit.record(db, who.name, "revoke", name)
         return {"revoked": name}
+
+    @routes.post("/accounts/{name}/resume")
+    def resume_account(name: Name, who: Admin) -> dict[str, str]:
+        """Let a token work again that a restore suspended."""
+        with database.write() as db:
+            accounts.resume(db, name)
+            audit.record(db, who.name, "resume", name)
+        return {"resumed": name}
 
     @routes.post("/invitations", status_code=201)
     def invite(invitation: Invitation, who: Admin) -> dict[str, str]:

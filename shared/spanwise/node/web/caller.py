@@ -11,6 +11,9 @@ import httpx
 
 from spanwise.errors import BY_CODE, BadInput, SpanwiseError, TooLarge, Unavailable
 
+KEEP_ALIVE_S = 300
+"""How long an idle connection is kept. It outlasts a heartbeat, since TLS handshakes are costly."""
+
 
 def path(template: str, *names: object) -> str:
     """Return a path with each `{}` filled in, and the names kept as text."""
@@ -33,7 +36,11 @@ class Caller:
             verify=ssl.create_default_context(cafile=ca_file) if secure else False,
             trust_env=secure,  # a proxy would read a token that is sent in the clear
             timeout=httpx.Timeout(60, connect=10),
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_S - 10),
         )
+        for needless in ("Accept", "Connection"):  # an idle link counts its bytes
+            del self._http.headers[needless]
+        self._http.headers["User-Agent"] = "spanwise"
 
     def call(self, method: str, url: str, **options: Any) -> httpx.Response:
         with self.stream(method, url, **options) as response:

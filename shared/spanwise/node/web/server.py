@@ -12,6 +12,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -22,11 +23,12 @@ from prometheus_client.registry import Collector
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from spanwise.errors import BadInput, SpanwiseError, Unavailable
-from spanwise.node.store import state
+from spanwise.node.store import locks, state
 from spanwise.node.store.database import Database
 from spanwise.node.web import account_routes, auth
 from spanwise.node.web.address import Listen
 from spanwise.node.web.auth import Anyone, Guard, Reader, refusal
+from spanwise.node.web.caller import KEEP_ALIVE_S
 from spanwise.settings import describe
 
 log = logging.getLogger(__name__)
@@ -63,8 +65,11 @@ def create_app(
         try:
             with database.read() as db:
                 state.get(db, "ready")
+                is_blocked = locks.is_blocked(db)
         except Unavailable:  # the cause may name hosts, and this route is open
             raise Unavailable("the database cannot be used") from None
+        if is_blocked:
+            raise Unavailable("a write has long been waiting for a lock: is a replica frozen?")
         if reason := problem():
             raise Unavailable(reason)
         return {"status": "ready"}
@@ -79,7 +84,16 @@ def create_app(
 
     @app.get("/docs", include_in_schema=False)
     def docs(who: Anyone) -> Response:
-        return get_swagger_ui_html(openapi_url="/openapi.json", title=title)
+        return get_swagger_ui_html(
+            openapi_url="/openapi.json",
+            title=title,
+            swagger_js_url="/swagger/swagger-ui-bundle.js",
+            swagger_css_url="/swagger/swagger-ui.css",
+            swagger_favicon_url="/swagger/favicon.png",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     return app
 
@@ -146,7 +160,7 @@ def server_of(app: FastAPI, listen: Listen) -> uvicorn.Server:
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=KEEP_ALIVE_S,
         timeout_graceful_shutdown=1,
     )
     try:
