@@ -26,6 +26,7 @@ GLARE_LEVEL = 245
 _ANALYSIS_PX = 512
 _SAMPLED_PX = 96
 _SAME_SHARE = 0.97
+_THERMAL_LEVELS = 32  # an eighth of the range: 80 K where a count is 0.01 K
 
 _READERS = {b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile, b"\x89PN": PngImagePlugin.PngImageFile}
 _TRANSPOSITIONS = {
@@ -101,8 +102,25 @@ def upright(image: Image.Image, mode: str, scale: float = 1) -> Image.Image:
     if turn := _orientation(image):
         image = image.transpose(_TRANSPOSITIONS[turn])
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = Image.fromarray(_in_8_bits(np.asarray(image)))
     return image if image.mode == mode else image.convert(mode)
+
+
+def _in_8_bits(counts: np.ndarray) -> np.ndarray:
+    """Return 16-bit grey in 8 bits, by the range that the camera uses. A PNG does not state it."""
+    low, high = int(counts.min()), int(counts.max())
+    # Zeros in the low bits, or a repeated byte, show values that were scaled up to fill 16 bits.
+    if not (counts & 3).any() or ((counts >> 8) == (counts & 255)).all():
+        return (counts >> 8).astype(np.uint8)
+    # No depth under 12 bits is assumed, so that a dark frame stays dark.
+    shift = next(bits for bits in (12, 14, 16) if high < 1 << bits) - 8
+    is_lit = low >> shift >= DARK_LEVEL and high >> shift <= GLARE_LEVEL
+    if shift > 4 and is_lit and (high - low) >> shift < _THERMAL_LEVELS:
+        # A thermal camera counts from absolute zero, so that a scene fills a narrow band.
+        gain = min(1, (GLARE_LEVEL - DARK_LEVEL - 2) / max(1, high - low))
+        grey = (DARK_LEVEL + GLARE_LEVEL + 1) / 2 + (counts - (low + high) / 2) * gain
+        return np.floor(grey).astype(np.uint8)
+    return (counts >> shift).astype(np.uint8)
 
 
 def _orientation(image: Image.Image) -> int:
