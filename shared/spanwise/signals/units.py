@@ -132,6 +132,16 @@ def to_si(values: Values, unit: str) -> tuple[Values, str]:
     return values * known.scale + known.offset, known.si
 
 
+def from_si(values: Values, unit: str) -> Values:
+    """Return SI values in `unit`. An unknown unit passes through.
+
+    >>> from_si(0.002, "mm")
+    2.0
+    """
+    known = find(unit)
+    return values if known is None else (values - known.offset) / known.scale
+
+
 @overload
 def in_si(value: Record) -> Record: ...
 @overload
