@@ -53,15 +53,47 @@ def _options(
     ] = None,
     decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark in 1,234.")] = None,
     encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Text encoding, such as gbk.")
+        str | None, Option(metavar="NAME", help="Encoding of text that is not UTF-8: cp1252, gbk.")
     ] = None,
     missing: Annotated[
-        float | None, Option(metavar="NUMBER", help="What the logger writes for no value.")
+        float | None,
+        Option(
+            metavar="NUMBER",
+            help="What the logger writes for no value; nan keeps -9999 and the like.",
+        ),
+    ] = None,
+    time_column: Annotated[
+        str | None, Option(metavar="NAME|none", help="The column that is the clock.")
+    ] = None,
+    time_unit: Annotated[
+        str | None,
+        Option(
+            metavar="UNIT", help="Unit of a numeric clock: s, ms, us, ns, unix-ms, excel, labview."
+        ),
+    ] = None,
+    sensor_column: Annotated[
+        str | None, Option(metavar="NAME|none", help="The column that names each row's sensor.")
+    ] = None,
+    columns: Annotated[
+        str | None,
+        Option(metavar="TITLES", help="A title for each column: 'time (ms),-,deck (g)'."),
     ] = None,
 ) -> "Options":
     from spanwise.signals.files import Options
 
-    return Options(rate, date_order, time_zone, sheet, decimal, encoding, missing)
+    return Options(
+        rate,
+        date_order,
+        time_zone,
+        sheet,
+        decimal,
+        encoding,
+        missing,
+        time_column,
+        time_unit,
+        sensor_column,
+        columns,
+    )
 
 
 reads_files = with_options_of(_options, "options")

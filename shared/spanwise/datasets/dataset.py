@@ -1,19 +1,21 @@
 """A data set's files, its test split, and the checks that keep its scores valid."""
 
 import hashlib
+import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from spanwise.errors import BadInput
-from spanwise.signals.files import read_record
+from spanwise.signals.files import Options, read_record
 from spanwise.signals.types import Frame, Record
 
 Kind = Literal["vibration", "images", "response", "fused"]
 Split = Literal["train", "test"]
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png"}
 TEST_SHARE = 0.2
+_OPTION = re.compile(r"(?<= )--([a-z]+(?:-[a-z]+)?)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Dataset:
     simulated: bool = False
     order: tuple[str, ...] = ()
     """Labels that are grades, from best to worst."""
+    records: Options = field(default_factory=Options)
+    """How to read the records."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -52,9 +56,14 @@ class Dataset:
         if is_image(item.path):
             return Frame(0.0, item.path.read_bytes())
         try:
-            return read_record(item.path, self.rate_hz)
+            return read_record(item.path, self.rate_hz, options=self.records)
         except BadInput as error:
-            raise BadInput(str(error).replace("--rate", "dataset.toml's rate_hz")) from None
+            raise BadInput(_OPTION.sub(_as_setting, str(error))) from None
+
+
+def _as_setting(option: re.Match[str]) -> str:
+    name = "rate_hz" if option[1] == "rate" else f"records.{option[1].replace('-', '_')}"
+    return f"dataset.toml's {name}"
 
 
 def is_image(path: Path) -> bool:

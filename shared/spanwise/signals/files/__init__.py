@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from spanwise.signals.files import formats
 from spanwise.signals.files.block import Block, on_one_grid
+from spanwise.signals.files.marks import blank_marks
 from spanwise.signals.files.source import Notify, Options, Source, log_notice
 from spanwise.signals.files.writing import write_csv
 from spanwise.signals.types import Record
@@ -24,13 +23,7 @@ def read_blocks(
     for block in formats.blocks(source):
         if block.samples.size:
             found = True
-            block.samples[np.isinf(block.samples)] = np.nan
-            if source.options.missing is not None:
-                block.samples[block.samples == source.options.missing] = np.nan
-            elif (block.samples == -9999).any():
-                source.notice(
-                    "-9999 is read as a value; if it stands for none, give --missing -9999"
-                )
+            blank_marks(block, source)
             yield block
     if not found:
         raise source.error("it holds no samples")

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
-from spanwise.signals.files.block import Block, even_blocks
-from spanwise.signals.files.source import Source, open_text
+from spanwise.signals.files.block import Block
+from spanwise.signals.files.source import Source
+from spanwise.signals.files.traces import header_and_values, trace_blocks
 
 # `NPTS= 4000, DT= .0050 SEC`, or in newer files `4000 0.0050 NPTS, DT`
 _SIZE = re.compile(
@@ -16,8 +15,7 @@ _SIZE = re.compile(
 
 
 def blocks(source: Source) -> Iterator[Block]:
-    with open_text(source) as file:
-        content = file.read()
+    content = header_and_values(source)
     if not (size := _SIZE.search(content[:2000])):
         raise source.error("its header does not give NPTS and DT")
     count, step_s = filter(None, size.groups())
@@ -26,16 +24,14 @@ def blocks(source: Source) -> Iterator[Block]:
     cells = re.sub(r"(?<=\d)-", " -", content[size.end() :]).split()
     if len(cells) > 1 and len(cells[-1].lstrip("-")) < len(cells[-2].lstrip("-")):
         cells = cells if content[-1].isspace() else cells[:-1]  # cut before its exponent ends
-    values = np.array(cells, dtype=np.float64)
-    if len(values) < int(count):
-        source.notice(f"it is cut short: {len(values)} of {count} samples survive")
     name = re.search(r"acceleration|velocity|displacement|$", header)
     unit = re.search(r"units of +([\w/^]+)", header)
-    yield from even_blocks(
-        0.0,
-        False,
-        source.rate(1 / float(step_s)),
-        [(name and name[0]) or "acceleration"],
-        [unit[1].replace("sec", "s").replace("/s/s", "/s2") if unit else ""],
-        values[None, : int(count)],
+    return trace_blocks(
+        source,
+        (name and name[0]) or "acceleration",
+        unit[1].replace("sec", "s").replace("/s/s", "/s2") if unit else "",
+        None,
+        1 / float(step_s),
+        cells,
+        int(count),
     )

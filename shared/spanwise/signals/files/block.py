@@ -86,9 +86,13 @@ def distinct(names: Sequence[str]) -> list[str]:
 def on_one_grid(blocks: list[Block], source: Source) -> Record:
     rate_hz = blocks[0].rate_hz
     if other := [b.rate_hz for b in blocks if not math.isclose(b.rate_hz, rate_hz, rel_tol=1e-3)]:
-        raise source.error(
-            f"it holds samples at {rate_hz:g} Hz and at {other[0]:g} Hz: save one rate to a file"
-        )
+        # Holes between samples would put false peaks in a spectrum, but do slow readings no harm.
+        if max(rate_hz, *other) >= 1:
+            raise source.error(
+                f"it holds samples at {rate_hz:g} Hz and at {other[0]:g} Hz: save one rate to a "
+                "file, or leave a table's other columns out with --columns"
+            )
+        rate_hz = max(rate_hz, *other)
     units = {name: unit for b in blocks for name, unit in zip(b.channels, b.units, strict=True)}
     rows = {name: index for index, name in enumerate(units)}
     start = min(float(block.t.min()) for block in blocks)

@@ -12,13 +12,14 @@ from spanwise.signals.files import delimited
 from spanwise.signals.files.block import Block, distinct
 from spanwise.signals.files.columns import SECONDS_PER
 from spanwise.signals.files.layout import Rows, TableLayout, column_kinds, kind_of
-from spanwise.signals.files.source import Source, head_lines
+from spanwise.signals.files.source import Source, Stated, head_lines
 from spanwise.signals.files.stamps import moment
 
 OVERFLOW = -1e6
 
 
 def blocks(source: Source) -> Iterator[Block]:
+    source = replace(source, stated=Stated(encoding="cp1252"))  # as catman writes it
     lines = head_lines(source)
     code = re.search(r"^SEPARATOR: *(\d+)", "".join(lines[:20]), re.MULTILINE)
     delimiter = chr(int(code[1])) if code else "\t"
@@ -32,8 +33,12 @@ def blocks(source: Source) -> Iterator[Block]:
     kinds = column_kinds(rows[first:], len(names))
     starts, steps = (_detail(rows[:first], key, len(names)) for key in ("T0", "dt"))
     clocks = [index for index, unit in enumerate(units) if unit == "s"]
-    if len(set(steps)) == 1 == len(set(starts)):
-        clocks = []  # the devices keep step, so one pass reads them all
+    if (
+        len(set(steps)) == 1 == len(set(starts))
+    ):  # the devices keep step, so one pass reads them all
+        for index in clocks[1:]:
+            names[index], kinds[index] = "", "missing"
+        clocks = []
     for low, high in pairwise(sorted({0, *clocks, len(names)})):
         if high - low == 1 and units[low] == "s":
             continue

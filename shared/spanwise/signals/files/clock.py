@@ -6,14 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from spanwise.errors import BadInput
 from spanwise.signals.files.block import STEP_TOLERANCE
 from spanwise.signals.files.columns import SECONDS_PER, words
 from spanwise.signals.files.source import Source
 
 _COMPACT = re.compile(r"20\d\d(0[1-9]|1[012])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?")
-UNIX_YEARS_S = (6e8, 4.1e9)  # 1989 to 2099
+_SCALES = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+UNIX_YEARS_S = (6e8, 2.6e9)  # 1989 to 2052
+UNIX_2010_S = 1_262_304_000
+LABVIEW_YEARS_S = (2.7e9, 4.7e9)  # the same years, counted from 1904
+LABVIEW_UNIX_S = 2_082_844_800
 EXCEL_YEARS_DAYS = (32_874, 73_050)  # 1990 to 2099
-EXCEL_UNIX_DAY = 25_569
+MATLAB_YEARS_DAYS = (726_000, 767_000)  # 1987 to 2099
+UNIX_DAY = {"excel": 25_569, "matlab": 719_529}
+LONGEST_ELAPSED_S = 1e8
 
 
 def usual_rate(t: np.ndarray) -> float | None:
@@ -38,58 +45,105 @@ def _roundest(step_s: float, doubt: float) -> float:
 
 
 class NumericClock:
-    """A reader of numbers as time: elapsed, Unix, YYYYMMDDhhmmss, or Excel's days."""
+    """A reader of numbers as time. Its `unit` is one of `TIME_UNITS`, or `compact` (YYYYMMDD…)."""
 
     def __init__(self, source: Source, name: str, unit: str, first: np.ndarray) -> None:
-        self.source = source
-        self.dated = self.excel = False
-        self.compact: Callable[[np.ndarray], np.ndarray] | None = None
-        first = first[~np.isnan(first)]
-        level = float(np.quantile(first, 0.5, method="lower")) if len(first) else 0.0
-        stated = SECONDS_PER.get(unit.lower() or (words(name).split() or [""])[-1])
-        if not stated and _COMPACT.fullmatch(f"{level:.15g}"):
-            from spanwise.signals.files.stamps import Stamps
-
-            self.compact, self.dated = Stamps(source, lambda: ()).from_digits, True
-            return
-        for scale in [stated] if stated else [1, 1e-3, 1e-6, 1e-9]:
-            if UNIX_YEARS_S[0] < level * scale < UNIX_YEARS_S[1]:
-                self.scale, self.dated = scale, True
-                return
-        said = unit.lower() in ("excel", "ts") or "dat" in name.lower()
-        may_be_days = not stated and EXCEL_YEARS_DAYS[0] < level < EXCEL_YEARS_DAYS[1]
-        if may_be_days and (said or source.options.rate_hz is None):
-            if not said:
-                raise source.error(
-                    f"{level:g} in the column {name!r} may be seconds or a spreadsheet's date: "
-                    f"name the column '{name} (s)' or '{name} (excel)'"
-                )
-            self.scale, self.dated, self.excel = 86400, True, True
-        else:
-            self.scale = stated or self._unstated_scale(name, first)
-
-    def _unstated_scale(self, name: str, first: np.ndarray) -> float:
-        own_hz, given_hz = usual_rate(first), self.source.options.rate_hz
-        if own_hz and given_hz:
-            for scale in (1, 1e-3, 1e-6, 1e-9):
-                if math.isclose(own_hz / scale, given_hz, rel_tol=0.01):
-                    return scale
-            if own_hz == 1:  # it counts samples
-                return 1 / given_hz
-        self.source.notice(
-            f"the column {name or 1!r} has no unit and is read as seconds; "
-            "a title such as 'time (ms)' says otherwise"
+        self.source, self.name = source, name or "1"
+        self._first = first[~np.isnan(first)]
+        self._level = (
+            float(np.quantile(self._first, 0.5, method="lower")) if self._first.size else 0
         )
-        return 1.0
+        self._scale = 1.0
+        self.unit = source.options.time_unit or self._find_unit(unit.lower())
+        self._scale *= SECONDS_PER.get(self.unit.removeprefix("unix-"), 1)
+        self.dated = self.unit not in SECONDS_PER
+        self._compact: Callable[[np.ndarray], np.ndarray] | None = None
 
-    def seconds(self, values: np.ndarray, after: float) -> np.ndarray:
-        if self.compact:
-            return self.compact(values)
-        if not self.excel:
-            return values * self.scale
-        from spanwise.signals.files.stamps import to_utc
+    def _find_unit(self, unit: str) -> str:
+        title = words(self.name).split() or [""]
+        if (stated := unit or title[-1]) in SECONDS_PER:
+            return f"unix-{stated}" if self._is_unix(stated) else self._labview(stated) or stated
+        if _COMPACT.fullmatch(f"{self._level:.15g}"):
+            return "compact"
+        says_date = unit in ("excel", "ts") or "dat" in self.name.lower()
+        may_be_days = EXCEL_YEARS_DAYS[0] < self._level < EXCEL_YEARS_DAYS[1]
+        if may_be_days and says_date:
+            return "excel"
+        if fitting := self._unit_by_rate():
+            return (
+                f"unix-{fitting}" if self._is_unix(fitting) else self._labview(fitting) or fitting
+            )
+        if unix := next((scale for scale in _SCALES if self._is_unix(scale)), None):
+            return self._unix(unix, says_unix=bool({"unix", "epoch", "utc"} & {*title, unit}))
+        if labview := self._labview("s"):
+            return labview
+        if (given_hz := self.source.options.rate_hz) and usual_rate(self._first) == 1:
+            if np.diff(self._first).all():  # it counts samples
+                self._scale = 1 / given_hz
+            return "s"
+        if may_be_days:
+            raise self._ambiguous("seconds or a spreadsheet's date", "s or excel")
+        if self._level > LONGEST_ELAPSED_S:
+            raise self._ambiguous("in any unit", "s, ms, us or ns")
+        return self._assumed("s", "seconds")
 
-        return to_utc(np.round((values - EXCEL_UNIX_DAY) * 86400, 3), self.source, after)
+    def _is_unix(self, unit: str) -> bool:
+        return UNIX_YEARS_S[0] < self._level * SECONDS_PER[unit] < UNIX_YEARS_S[1]
+
+    def _labview(self, unit: str) -> str | None:
+        if SECONDS_PER[unit] == 1 and LABVIEW_YEARS_S[0] < self._level < LABVIEW_YEARS_S[1]:
+            return self._assumed("labview", "seconds since 1904, as LabVIEW counts")
+        return None
+
+    def _unit_by_rate(self) -> str | None:
+        """Return the unit in which the steps are about those of the known rate."""
+        own_hz, known_hz = usual_rate(self._first), self.source.known_hz
+        if not own_hz or not known_hz or np.mean(np.diff(self._first) == 0) >= 1 / 3:
+            return None
+        return next((u for u, s in _SCALES.items() if 0.8 < own_hz / s / known_hz < 1.25), None)
+
+    def _unix(self, unit: str, says_unix: bool) -> str:
+        """Return Unix time, unless this may as well be a fast sensor's time since it started.
+
+        Nanoseconds of uptime look like Unix microseconds for two weeks, as Android's do. The
+        coarser units are far more often Unix time, and are doubted only where the date is old.
+        """
+        step_s = _SCALES[unit] / (usual_rate(self._first) or math.inf)
+        doubted = unit == "us" or self._level * _SCALES[unit] < UNIX_2010_S
+        if doubted and not says_unix and unit != "ns" and 0.5 < step_s < 250:
+            finer = list(_SCALES)[list(_SCALES).index(unit) + 1]
+            raise self._ambiguous(
+                f"time since a start at {1000 / step_s:.4g} Hz, or Unix time every {step_s:.4g} s",
+                f"{finer} or unix-{unit}",
+            )
+        return (
+            f"unix-{unit}" if says_unix else self._assumed(f"unix-{unit}", f"Unix time in {unit}")
+        )
+
+    def _assumed(self, unit: str, meaning: str) -> str:
+        self.source.notice(
+            f"the column {self.name!r} is read as {meaning}; --time-unit says otherwise"
+        )
+        return unit
+
+    def _ambiguous(self, readings: str, units: str) -> BadInput:
+        return self.source.error(
+            f"{self._level:.17g} in the column {self.name!r} may be {readings}: "
+            f"give --time-unit {units}"
+        )
+
+    def seconds(self, values: np.ndarray, after: float = -np.inf) -> np.ndarray:
+        if self.unit == "labview":
+            return values - LABVIEW_UNIX_S
+        if self.unit not in (*UNIX_DAY, "compact"):
+            return values * self._scale
+        from spanwise.signals.files.stamps import Stamps, to_utc
+
+        if self.unit == "compact":
+            self._compact = self._compact or Stamps(self.source, lambda: ()).from_digits
+            return self._compact(values)
+        digits = 3 if self.unit == "excel" else 4
+        return to_utc(np.round((values - UNIX_DAY[self.unit]) * 86400, digits), self.source, after)
 
 
 class RowClock:
@@ -107,7 +161,7 @@ class RowClock:
         self._rows += rows
         return np.arange(self._rows - rows, self._rows) / self.rate_hz
 
-    def follow(self, t: np.ndarray, samples: np.ndarray, has_text: bool) -> np.ndarray:
+    def follow(self, t: np.ndarray, samples: np.ndarray) -> np.ndarray:
         steps = np.diff(t)
         if not self._coarse and (even := self._unrounded(t, steps, samples)) is not None:
             return even
@@ -116,7 +170,7 @@ class RowClock:
         if (steps < 0).any() and (steps > 0).any():
             self.source.notice("its clock steps back: rows overlap, or the logger restarted")
         if not self.rate_hz:
-            self._settle(t, has_text)
+            self._settle(t)
         elif not self._coarse and len(t) > 1000 and not self._keeps_pace(t):
             rate_hz = usual_rate(t) or self.rate_hz
             if not math.isclose(rate_hz, self.rate_hz, rel_tol=1e-3):
@@ -137,7 +191,7 @@ class RowClock:
         rate_hz, start = self.rate_hz, self._next
         if not rate_hz:
             clean = t[: repeats[0]] if repeats[0] >= 100 else t[:0]
-            rate_hz, start = usual_rate(clean) or self.source.options.rate_hz or 0, t[0]
+            rate_hz, start = usual_rate(clean) or self.source.known_hz or 0, t[0]
         if not rate_hz and len(repeats) < len(t) / 3 and t[-1] > t[0]:
             rate_hz = (len(t) - 1) / (t[-1] - t[0])
         if not rate_hz:
@@ -162,16 +216,15 @@ class RowClock:
     def _keeps_pace(self, t: np.ndarray) -> bool:
         return abs((t[-1] - t[0]) * self.rate_hz - (len(t) - 1)) < 1
 
-    def _settle(self, t: np.ndarray, has_text: bool) -> None:
+    def _settle(self, t: np.ndarray) -> None:
         repeats = int(np.count_nonzero(np.diff(t) == 0))
         self._coarse = repeats > 2 and repeats >= len(t) / 3
-        if self._coarse and self.source.options.rate_hz is None:
+        if self._coarse and self.source.known_hz is None:
             raise self.source.error(
-                "many rows share a time. "
-                + ("If each names a sensor, give each sensor a column. " if has_text else "")
-                + "If the times are rounded, give --rate HZ"
+                "many rows share a time. If a column names each row's sensor, give "
+                "--sensor-column NAME. If the times are rounded, give --rate HZ"
             )
-        if len(t) == 1 and self.source.options.rate_hz is None:
+        if len(t) == 1 and self.source.known_hz is None:
             raise self.source.error("one row does not show a rate: give --rate HZ")
         self.rate_hz = self.source.rate(None if self._coarse else usual_rate(t))
         self._next = t[0]

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from statistics import mode
 
@@ -13,7 +14,7 @@ import pyarrow.csv
 
 from spanwise.signals.files import source
 from spanwise.signals.files.block import Block
-from spanwise.signals.files.layout import MISSING, Rows, TableLayout, find_layout, kind_of
+from spanwise.signals.files.layout import MISSING, UNNAMED, Rows, TableLayout, find_layout, kind_of
 from spanwise.signals.files.source import Source, head_lines
 from spanwise.signals.files.table import RowBatch, Table
 
@@ -36,6 +37,9 @@ def blocks(source: Source) -> Iterator[Block]:
         layout = find_layout(rows, source)
     if delimiter == " " and layout.header:
         layout = find_layout(_with_spaced_titles(rows, lines, layout), source)
+        # Any line of prose splits into words, so titles must match the columns one for one.
+        if len(layout.names) > max(map(len, rows[layout.first_row :])):
+            layout = _untitled(layout, rows)
     return table_blocks(source, layout, rows, delimiter)
 
 
@@ -44,7 +48,7 @@ def table_blocks(
 ) -> Iterator[Block]:
     table = Table(source, layout, head, delimiter)
     width = mode(len(row) for row in head[layout.first_row :] if row)
-    return table.blocks(partial(_batches, table, width))
+    return table.blocks(partial(_batches, width=width))
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -98,6 +102,13 @@ def _with_spaced_titles(rows: Rows, lines: list[str], layout: TableLayout) -> Ro
     return rows
 
 
+def _untitled(layout: TableLayout, rows: Rows) -> TableLayout:
+    width = max(map(len, rows[layout.first_row :]))
+    doubt = UNNAMED if "stamp" not in layout.kinds else ""
+    blank = [""] * width
+    return replace(layout, names=blank, units=blank, kinds=layout.kinds[:width], doubt=doubt)
+
+
 def _batches(table: Table, width: int) -> Iterator[RowBatch]:
     line = table.layout.first_row + 1
     for index, chunk in enumerate(source.chunks(table.source, table.layout.first_row)):
@@ -140,7 +151,7 @@ def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[
 def _plain(table: Table, chunk: bytes, width: int) -> RowBatch:
     columns = table.columns
     types = {str(index): pa.float64() for index in columns.numbers}
-    types |= {str(index): pa.string() for index in columns.stamps}
+    types |= {str(index): pa.string() for index in columns.texts if str(index) not in types}
     # Arrow's threads may drop their input as Python exits, which aborts if Python owns it.
     owned = pa.allocate_buffer(len(chunk))
     memoryview(owned).cast("B")[:] = chunk
@@ -163,12 +174,13 @@ def _plain(table: Table, chunk: bytes, width: int) -> RowBatch:
     for row, column in zip(numbers, parsed.columns, strict=False):
         if column.num_chunks:
             np.concatenate([part.to_numpy(zero_copy_only=False) for part in column.chunks], out=row)
-    return RowBatch(numbers, [parsed[str(index)].combine_chunks() for index in columns.stamps])
+    texts = [parsed[str(index)].combine_chunks().cast(pa.string()) for index in columns.texts]
+    return RowBatch(numbers, texts)
 
 
 def _concatenated(batches: list[RowBatch]) -> RowBatch:
     if len(batches) == 1:
         return batches[0]
-    stamps = zip(*(batch.stamps for batch in batches), strict=True)
+    texts = zip(*(batch.texts for batch in batches), strict=True)
     numbers = np.concatenate([batch.numbers for batch in batches], axis=1)
-    return RowBatch(numbers, [pa.concat_arrays(parts) for parts in stamps])
+    return RowBatch(numbers, [pa.concat_arrays(parts) for parts in texts])

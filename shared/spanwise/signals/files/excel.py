@@ -21,13 +21,15 @@ BATCH_CELLS = 1 << 18
 def blocks(source: Source) -> Iterator[Block]:
     if zipfile.is_zipfile(source.path):
         with zipfile.ZipFile(source.path) as archive:
+            if not {"xl", "content.xml"} & {name.split("/")[0] for name in archive.namelist()}:
+                raise source.error("it is a zip archive, and no workbook: unpack it")
             if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise source.error("it unpacks to over 1 GiB: save the sheet as CSV")
     with source.path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         sheet, layout, head = _choose_sheet(workbook, source)
     table = Table(source, layout, head)
 
-    def batches() -> Iterator[RowBatch]:
+    def batches(table: Table) -> Iterator[RowBatch]:
         rows = islice(enumerate(_rows(sheet), 1), layout.first_row, None)
         while part := list(islice(rows, max(1, BATCH_CELLS // len(layout.names)))):
             yield table.batch(part)

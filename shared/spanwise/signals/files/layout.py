@@ -14,6 +14,7 @@ Kind = Literal["number", "stamp", "text", "missing"]
 Rows = list[list[str]]
 
 MAX_COLUMNS = 10_000
+UNNAMED = "its columns have no names, and may be one channel's values, several to a line"
 _UNANIMOUS = 25
 MISSING = {
     *("", "-", "--", "---", "—", "–", "?", "nan", "-nan", "na", "n/a", "n.a.", "null", "none"),
@@ -31,14 +32,18 @@ _DATE = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}年\d\d?月\d\d?日"
     r"|\d\d?\.?[- /][^\W\d]{3,9}\.?[- /,]+(?:\d{4}|\d\d)|[^\W\d]{3,9}\.? \d\d?,? \d{4}"
 )
-_CLOCK = r"\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:[A-Z]{1,4})?(?:[-+]\d\d:?\d*)?"
+_CLOCK = (
+    r"\d\d?:(?:\d\d?:\d\d?|\d\d)(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:[A-Z]{1,4})?(?:[-+]\d\d:?\d*)?"
+)
 _STAMP = re.compile(rf"(?:{_DATE})(?:[ T_,-]+{_CLOCK})?|{_CLOCK}")
 _TITLE = re.compile(r"(.*?)\s*(?:[(（]((?:[^()]|\([^()]*\))*)[)）]|\[([^\[\]]*)\])")
 _BASE_UNIT = (
     r"(?:[kMmcµμun]?(?:m|s|g|V|A|N|Pa|Hz|rad|ε|e|strain|l|L|W|bar)|sec|min|h|d|gal|in|ft|psi|kips?"
     r"|°\s?[CF]?|deg\s?[CF]?|[CFK%‰1-]|%?RH|counts?|microstrain|volts?|UTC|TS|RN)"
 )
-_UNIT = re.compile(rf"[(\[].*[)\]]|{_BASE_UNIT}(?:[/*·]{_BASE_UNIT}|\^?-?[23²³])*", re.IGNORECASE)
+_UNIT = re.compile(rf"{_BASE_UNIT}(?:[/*·]{_BASE_UNIT}|\^?-?[23²³])*", re.IGNORECASE)
+_ROW_LABEL = re.compile(r"(?i)^[;#%]+\s*(?:headers?$)?|(?<!\w)(?:headers?|columns?|fields?): *")
+_HAS_AXES = re.compile(r"(?i)tilt|incl|acc|veloc|displ|ground")
 
 
 @dataclass
@@ -55,6 +60,8 @@ class TableLayout:
     """Numbers that the logger writes for no value."""
     only: range = range(MAX_COLUMNS)
     """The columns to read, where a file holds several tables side by side."""
+    doubt: str = ""
+    """Why the titles may not belong to the columns, if they may not."""
 
 
 def column_kinds(rows: Rows, width: int) -> list[Kind]:
@@ -88,8 +95,38 @@ def find_layout(rows: Rows, source: Source) -> TableLayout:
     first = _with_flawed_rows(rows, first, width)
     above = [rows[index] for index in filled if index < first]
     names, units = _titles(above, kinds)
+    doubt = _doubt(above, names, rows[first:], kinds)
     kinds = column_kinds(rows[first : first + max(20, 4000 // width)], len(names))
-    return TableLayout(first, names, units, kinds, above)
+    return TableLayout(first, names, units, kinds, above, doubt=doubt)
+
+
+def _doubt(above: Rows, names: list[str], body: Rows, kinds: list[Kind]) -> str:
+    used = max(index + 1 for index, kind in enumerate(kinds) if kind in ("number", "stamp"))
+    if not any(names):
+        wraps = bool(above) and used > 1 and "stamp" not in kinds
+        return UNNAMED if wraps else ""
+    named = max(index + 1 for index, name in enumerate(names) if name)
+    if named < used and len(above[-1]) < used:
+        return f"its rows have {used} values under {named} names"
+    widest = max(map(len, body))
+    if kinds[0] != "stamp" and named > widest + (len(above) <= 2):
+        return f"its rows have {widest} values under {named} names"
+    return ""
+
+
+def names_and_units(titles: list[str]) -> tuple[list[str], list[str]]:
+    """Split each title. A capital in brackets may be an axis, as in `tilt (A)` and `tilt (B)`."""
+    pairs = [split_title(title) for title in titles]
+    letters: dict[str, set[str]] = {}
+    for name, unit in pairs:
+        if re.fullmatch("[A-Z]", unit):
+            letters.setdefault(name, set()).add(unit)
+    for index, (name, unit) in enumerate(pairs):
+        if unit in (own := letters.get(name, set())):
+            several = len(own) > 1 and not (own <= set("VAW") or own <= set("CFK"))
+            if several or unit in "BDEOPQRU" or (unit in "ALNT" and _HAS_AXES.search(name)):
+                pairs[index] = (" ".join(titles[index].split()), "")
+    return [name for name, _ in pairs], [unit for _, unit in pairs]
 
 
 def split_title(title: str) -> tuple[str, str]:
@@ -144,11 +181,16 @@ def _titles(above: Rows, kinds: list[Kind]) -> tuple[list[str], list[str]]:
         rows.pop()
     if not rows:
         return [""] * width, [""] * width
-    titles = [rows[-1][0].removeprefix("#").strip() or rows[-1][0], *rows[-1][1:]]
+    first, *titles = rows[-1]
+    # A comment mark, or a label such as `;Headers`, is not a column's name.
+    if (name := _ROW_LABEL.sub("", first)) or len(titles) < width or not first:
+        titles.insert(0, name or first)
+    if titles and titles[0].endswith(":") and not (titles[1:] and titles[-1].endswith(":")):
+        return [""] * width, [""] * width  # a statement, such as `Rate: 10 Hz`
     titles += [""] * (width - len(titles))
     if len(rows) > 1 and len(rows[-2]) >= width:
         titles = _with_groups(rows[-2], titles)
-    names, units = map(list, zip(*map(split_title, titles), strict=True))
+    names, units = names_and_units(titles)
     for index, unit in enumerate(unit_row[: len(units)]):
         units[index] = units[index] or unit.strip("()[] ").removeprefix("-")
     return names, units
@@ -156,8 +198,12 @@ def _titles(above: Rows, kinds: list[Kind]) -> tuple[list[str], list[str]]:
 
 def _is_units(row: list[str]) -> bool:
     cells = [cell for cell in row if cell]
-    known = sum(bool(_UNIT.fullmatch(cell)) or ":mm" in cell.lower() for cell in cells)
-    return known >= len(cells) / 2 and (len(set(cells)) < len(cells) or not _are_axes(cells))
+    if all(cell[0] in "([" and cell[-1] in ")]" for cell in cells):
+        return True
+    bare = [cell.strip("()[]") for cell in cells]
+    known = [(bool(_UNIT.fullmatch(c)) and c not in "acefknvw") or ":mm" in c.lower() for c in bare]
+    most = sum(known) + known[0] / 2 > len(cells) / 2  # on a tie, the clock's column decides
+    return most and (len(set(cells)) < len(cells) or not _are_axes(cells))
 
 
 def _are_axes(cells: list[str]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from spanwise.signals.files.block import Block, distinct, even_blocks
 from spanwise.signals.files.clock import usual_rate
-from spanwise.signals.files.source import Source, open_text
+from spanwise.signals.files.source import NONE, Source, open_text
 from spanwise.signals.files.stamps import moment
 
 BATCH_ROWS = 20_000
@@ -36,7 +36,7 @@ def blocks(source: Source) -> Iterator[Block]:
 def _pieces(source: Source) -> Iterator[tuple[list[str], list[str], int]]:
     """Yield batches of rows, each with the file's and its segment's header, and its place."""
     with open_text(source) as file:
-        lines = (line.rstrip(" \n") for line in file if line.strip())
+        lines = (line.rstrip(" \n") for line in file if line.strip(" \t\n,"))
         top = list(takewhile(lambda line: not line.startswith("***End_of_Header"), lines))
         header: list[str] = []
         for is_row, run in groupby(lines, lambda line: bool(_ROW.match(line))):
@@ -87,12 +87,17 @@ def _segment(
         units = [detail("Y_Unit_Label", channel).strip() for channel in channels]
         samples = data[[columns[channel] for channel in channels]]
         origin, dated = (x0, False) if start is None else (start, True)
-        if x_column < 0:
-            rate_hz = source.rate(1 / step_s if step_s else None)
+        if x_column < 0 or source.options.time_column == NONE:
+            rate_hz = source.rate_of_step(step_s)
             origin += rows_before / rate_hz
             yield from even_blocks(origin, dated, rate_hz, chosen, units, samples)
         elif (timed := ~np.isnan(data[x_column])).any():
             x = data[x_column, timed]
-            rate_hz = source.rate(usual_rate(x) or (1 / step_s if step_s else None))
-            t = origin + (x - origin_x.setdefault(x_column, x[0]))
+            own_hz, elapsed = usual_rate(x), x - origin_x.setdefault(x_column, x[0])
+            if own_hz is None or own_hz == 1 == step_s:
+                rate_hz = source.rate_of_step(step_s)
+                elapsed = elapsed / rate_hz if step_s == 1 else elapsed
+            else:
+                rate_hz = source.rate(own_hz)
+            t = origin + elapsed
             yield Block(t, dated, rate_hz, tuple(chosen), tuple(units), samples[:, timed])

@@ -5,12 +5,14 @@ import re
 import unicodedata
 from pathlib import Path
 
-from spanwise.signals.files.source import HEAD_LINES, Source, open_text
+from spanwise.signals.files.source import HEAD_LINES, Options, Source, open_text
 
 
-def read_named_rows(path: Path, required: str) -> list[tuple[int, dict[str, str]]]:
+def read_named_rows(
+    path: Path, required: str, encoding: str | None = None
+) -> list[tuple[int, dict[str, str]]]:
     """Return each row's line and cells, under the first line that names the `required` column."""
-    source = Source(path)
+    source = Source(path, Options(encoding=encoding))
     with open_text(source) as file:
         lines = file.readlines()
     try:

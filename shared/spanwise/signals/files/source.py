@@ -3,7 +3,9 @@
 import importlib
 import logging
 import math
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -11,14 +13,17 @@ from types import ModuleType
 from typing import TextIO
 from zoneinfo import ZoneInfo
 
-from charset_normalizer import from_bytes
-
 from spanwise.errors import BadInput
 
 Notify = Callable[[str], None]
 log_notice: Notify = logging.getLogger("spanwise.files").info
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what loggers and spreadsheets save, strictest first
+NONE = "none"
+"""The value of `time_column` or `sensor_column` that says that the file has no such column."""
+TIME_UNITS = (
+    *("s", "ms", "us", "ns", "min", "h", "d"),
+    *("unix-s", "unix-ms", "unix-us", "unix-ns", "excel", "labview", "matlab"),
+)
 HEAD_LINES = 400
 MAX_LINE_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 23
@@ -26,7 +31,7 @@ CHUNK_BYTES = 1 << 23
 
 @dataclass(frozen=True)
 class Options:
-    """What a user says of a file. Each is needed only where an error asks for it."""
+    """What a user says of a file. Each overrules what the reader would assume."""
 
     rate_hz: float | None = None
     date_order: str | None = None
@@ -35,12 +40,21 @@ class Options:
     decimal: str | None = None
     encoding: str | None = None
     missing: float | None = None
+    time_column: str | None = None
+    time_unit: str | None = None
+    sensor_column: str | None = None
+    columns: str | None = None
+    """A title for each column, with commas between them. `-` leaves a column out."""
 
     def __post_init__(self) -> None:
         if self.rate_hz is not None and not 0 < self.rate_hz < math.inf:
             raise BadInput(f"--rate must be a positive number of hertz, not {self.rate_hz}")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise BadInput(f"--date-order must be dmy, mdy or ymd, not {self.date_order!r}")
+        if self.time_unit not in (None, *TIME_UNITS):
+            raise BadInput(
+                f"--time-unit must be one of {', '.join(TIME_UNITS)}, not {self.time_unit!r}"
+            )
         if self.decimal not in (None, ".", ","):
             raise BadInput(f"--decimal must be . or , and not {self.decimal!r}")
         try:
@@ -55,6 +69,18 @@ class Options:
             raise BadInput(f"--encoding: there is no encoding {self.encoding!r}") from None
 
 
+@dataclass(frozen=True)
+class Stated:
+    """What a file says of itself. The user's options come first."""
+
+    rate_hz: float | None = None
+    date_order: str | None = None
+    time_zone: str | None = None
+    start: str = ""
+    missing: float | None = None
+    encoding: str = "utf-8-sig"
+
+
 @dataclass
 class Source:
     """A file to read, with its options and where to send notices about it."""
@@ -62,16 +88,19 @@ class Source:
     path: Path
     options: Options = field(default_factory=Options)
     notify: Notify = log_notice
+    stated: Stated = field(default_factory=Stated)
+    packed: Path | None = None
+    """The user's own file, where `path` is an unpacked copy of it."""
     _notified: set[str] = field(default_factory=set)
 
     def notice(self, message: str, kind: str | None = None) -> None:
         """Say what was assumed or left out, once for each kind of thing."""
         if (kind or message) not in self._notified:
             self._notified.add(kind or message)
-            self.notify(f"{self.path.name}: {message}")
+            self.notify(f"{(self.packed or self.path).name}: {message}")
 
     def error(self, message: str) -> BadInput:
-        return BadInput(f"{self.path}: {message}")
+        return BadInput(f"{self.packed or self.path}: {message}")
 
     def library(self, name: str) -> ModuleType:
         """Import one of the optional readers."""
@@ -80,32 +109,49 @@ class Source:
         except ImportError:
             raise self.error(f"reading it needs {name}: pip install 'spanwise[formats]'") from None
 
-    def rate(self, stated_hz: float | None) -> float:
-        """Return the rate that the file states or, failing that, the one that its owner gave."""
+    @property
+    def known_hz(self) -> float | None:
+        """The rate that the user gives or, failing that, the one that a table's header states."""
+        return self.options.rate_hz or self.stated.rate_hz
+
+    def rate(self, own_hz: float | None) -> float:
+        """Return the rate of the file's own clock or, failing that, the known one."""
         given_hz = self.options.rate_hz
-        if stated_hz is None or not 0 < stated_hz < math.inf:
-            if given_hz is None:
-                raise self.error("it has no time column and states no rate: give --rate HZ")
-            return float(given_hz)
-        if given_hz is not None and not math.isclose(given_hz, stated_hz, rel_tol=0.01):
+        if own_hz is None or not 0 < own_hz < math.inf or self.options.time_column == NONE:
+            if self.known_hz is None:
+                raise self.error(
+                    "it has no time column and states no rate: give --rate HZ, "
+                    "or name its clock with --time-column or --columns"
+                )
+            return float(self.known_hz)
+        if given_hz is not None and not math.isclose(given_hz, own_hz, rel_tol=0.01):
             raise self.error(
-                f"its own clock gives {stated_hz:.6g} Hz, not {given_hz:g} Hz: leave out --rate"
+                f"its own clock gives {own_hz:.6g} Hz, not {given_hz:g} Hz: leave out --rate or, "
+                "if that clock is wrong, add --time-column none"
             )
-        return float(given_hz or stated_hz)
+        return float(given_hz or own_hz)
+
+    def rate_of_step(self, step_s: float | None) -> float:
+        """Return the rate of a LabVIEW waveform, whose step is 1 s where nobody set it."""
+        if step_s == 1 and self.options.rate_hz:
+            return float(self.options.rate_hz)
+        if step_s == 1:
+            self.notice("its step of 1 s is also LabVIEW's default; --rate says otherwise")
+        return self.rate(float(f"{1 / step_s:.13g}") if step_s else None)
 
 
-def open_text(source: Source) -> TextIO:
-    return source.path.open(encoding=source.options.encoding or _encoding(source), errors="replace")
-
-
-def _encoding(source: Source) -> str:
-    with source.path.open("rb") as file:
-        head = file.read(1 << 20).rstrip(bytes(range(128, 256)))  # not half a character
-    if not (fitting := from_bytes(head, cp_isolation=ENCODINGS, threshold=99)):
-        raise source.error("it is no logger file, nor text in a known encoding: give --encoding")
-    # The library's own favourite may be Windows-1252 for valid UTF-8.
-    strictest = min((match.encoding for match in fitting), key=ENCODINGS.index)
-    return strictest.replace("utf_8", "utf_8_sig")
+@contextmanager
+def open_text(source: Source) -> Iterator[TextIO]:
+    encoding = source.options.encoding or source.stated.encoding
+    try:
+        with source.path.open(encoding=encoding) as file:
+            yield file
+    except UnicodeError:
+        raise source.error(
+            f"it is not {encoding.removesuffix('-sig').upper()} text. Save it as UTF-8, or give "
+            "--encoding: cp1252 for Western Windows, utf-16 for Excel's Unicode text, "
+            "gbk for Chinese"
+        ) from None
 
 
 def head_lines(source: Source) -> list[str]:
@@ -115,9 +161,13 @@ def head_lines(source: Source) -> list[str]:
         raise source.error("it is empty")
     if any(len(line) == MAX_LINE_BYTES for line in lines):
         raise source.error(f"it has a line of over {MAX_LINE_BYTES} characters")
-    if "\0" in "".join(lines[:3]):
-        raise source.error("it is neither text nor a logger format that Spanwise reads")
-    return lines
+    # A power cut leaves NULs in a text file, but not all through its first line.
+    if len(re.findall(r"[\0-\x08]+", "".join(lines[:3]))) > 3:
+        raise source.error(
+            "it is neither text nor a logger format that Spanwise reads: export it as CSV or, "
+            "if it is UTF-16, give --encoding utf-16-le"
+        )
+    return [line.replace("\0", "") for line in lines]
 
 
 def chunks(source: Source, skip_lines: int) -> Iterator[bytes]:
@@ -127,7 +177,7 @@ def chunks(source: Source, skip_lines: int) -> Iterator[bytes]:
         for _ in range(skip_lines):
             file.readline()
         while piece := file.read(CHUNK_BYTES):
-            data = rest + piece.encode()
+            data = rest + piece.replace("\0", "").encode()
             end = line_end(data, len(data))
             if len(rest := data[end:]) > 8 * MAX_LINE_BYTES:
                 raise source.error(f"it has a line of over {MAX_LINE_BYTES} characters")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from spanwise.signals.files.source import Source
 
 DAY_S = 86400
 _PARTS = (
-    r"^(?P<date>.*?)[ T_,-]*(?:(?P<hours>\d\d?):(?P<minutes>\d\d)(?::(?P<seconds>\d\d))?"
+    r"^(?P<date>.*?)[ T_,-]*(?:(?P<hours>\d\d?):(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?))?"
     r"(?:[.,](?P<fraction>\d+))?[\s\pZ]?(?P<half>[AaPp][Mm])? ?"
     r"(?P<zone>(?:[A-Z]{1,4})?(?:[-+]\d\d:?(?:\d\d)?)?))?$"
 )
@@ -23,10 +24,16 @@ _MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez"
 
 def to_utc(local_s: np.ndarray, source: Source, after: float = -np.inf) -> np.ndarray:
     """Return wall-clock seconds as Unix seconds. Order tells the hour that autumn repeats."""
-    zone = source.options.time_zone
+    zone = source.options.time_zone or source.stated.time_zone
     if zone is None:
         source.notice("its times have no zone and are read as UTC; --time-zone says otherwise")
         return local_s
+    if offset := re.fullmatch(r"([-+])(\d\d):(\d\d)", zone):
+        return local_s - int(f"{offset[1]}60") * (int(offset[2]) * 60 + int(offset[3]))
+    try:
+        ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise source.error(f"it states the zone {zone[:60]!r}: give --time-zone NAME") from None
     whole = np.floor(np.nan_to_num(local_s))
     local = pa.array(whole.astype(np.int64), pa.timestamp("s"))
     try:
@@ -61,7 +68,7 @@ class Stamps:
         self, source: Source, whole: Callable[[], Iterable[pa.Array]], order: str | None = None
     ) -> None:
         self.source, self.whole = source, whole
-        self.order = order or source.options.date_order
+        self.order = order or source.options.date_order or source.stated.date_order
         self.dated = False
         self._last = -np.inf
 
@@ -139,7 +146,7 @@ class Stamps:
             sign, hours, minutes = match.groups("0")
             offset_s = int(hours) * 3600 + int(minutes) * 60
             return (-offset_s if sign == "-" else offset_s) if zone else np.nan
-        if self.source.options.time_zone is None:
+        if not (self.source.options.time_zone or self.source.stated.time_zone):
             raise self.source.error(f"the zone {zone!r} is ambiguous: give --time-zone NAME")
         return np.nan
 
@@ -152,30 +159,42 @@ class Stamps:
             return np.nan
         elif _YEAR_LAST.fullmatch(date):
             self.order = self.order or self._find_order(date)
-            year, month, day = (numbers[self.order.index(part)] for part in "ymd")
+            return _midnight(numbers, self.order)
         else:
             year, month, day = numbers
-        try:
-            century = 0 if year > 99 else 1900 if year >= 70 else 2000
-            return datetime(year + century, month, day, tzinfo=UTC).timestamp()
-        except (ValueError, OverflowError):
-            return np.nan
+        return _midnight([year, month, day], "ymd")
 
     def _find_order(self, example: str) -> str:
-        if "." in example:
+        """Return the one order in which all the file's dates are dates."""
+        orders = _orders_of(example) or {"dmy", "mdy"}
+        if "." in example and "dmy" in orders:
             self.source.notice(f"{example} is read day first; --date-order says otherwise")
             return "dmy"
-        if re.search(r"\d{4}$", example):  # with a short year, 27/03/04 has three readings
-            for cells in self.whole():
-                for date in pc.unique(_split(cells)["date"]).to_pylist():
-                    if (match := _YEAR_LAST.fullmatch(date)) and max(
-                        int(match[1]), int(match[3])
-                    ) > 12:
-                        return "dmy" if int(match[1]) > 12 else "mdy"
-        raise self.source.error(
-            f"the date {example} is ambiguous: give --date-order dmy if the day comes first, "
-            "or mdy if the month does"
-        )
+        for cells in self.whole() if len(orders) > 1 else ():
+            for date in pc.unique(_split(cells)["date"]).to_pylist():
+                if len(orders := orders & _orders_of(date) or orders) == 1:
+                    return orders.pop()
+        if len(orders) == 1:
+            return orders.pop()
+        choices = " or ".join(sorted(orders))
+        raise self.source.error(f"the date {example} is ambiguous: give --date-order {choices}")
+
+
+def _orders_of(date: str) -> set[str]:
+    if not (match := _YEAR_LAST.fullmatch(date)):
+        return set()
+    numbers = [int(match[group]) for group in (1, 3, 4)]
+    return {order for order in ("dmy", "mdy", "ymd") if not np.isnan(_midnight(numbers, order))}
+
+
+def _midnight(numbers: list[int], order: str) -> float:
+    """Return the Unix time at which a day begins, or NaN if there is no such day."""
+    year, month, day = (numbers[order.index(part)] for part in "ymd")
+    try:
+        century = 0 if year > 99 else 1900 if year >= 70 else 2000
+        return datetime(year + century, month, day, tzinfo=UTC).timestamp()
+    except (ValueError, OverflowError):
+        return np.nan
 
 
 def _split(cells: pa.Array) -> dict[str, pa.Array]:

@@ -1,13 +1,16 @@
 """Converts the rows of a table, whether text or a sheet, to blocks."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from spanwise.errors import BadInput
 from spanwise.signals.files.block import Block
 from spanwise.signals.files.clock import NumericClock, RowClock
 from spanwise.signals.files.columns import choose_columns, with_parts
@@ -17,10 +20,14 @@ from spanwise.signals.files.layout import (
     channel_names,
     decimal_mark,
     kind_of,
+    names_and_units,
     to_number,
 )
-from spanwise.signals.files.source import Source
+from spanwise.signals.files.preamble import listed_units, read_preamble
+from spanwise.signals.files.source import NONE, Source
+from spanwise.signals.files.strides import Strides
 
+MAX_SENSORS = 10_000
 _SUMMARY = re.compile(
     r"\s*(#(?![\w/!?]+$)|```|((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert"
     r"|min(imum)?|max(imum)?|std|stdev|count|end)\b)",
@@ -30,16 +37,33 @@ _SUMMARY = re.compile(
 
 @dataclass
 class RowBatch:
-    """Rows as a (columns, rows) array of `Columns.numbers`, and the text of `Columns.stamps`."""
+    """Rows as a (columns, rows) array of `Columns.numbers`, and the text of `Columns.texts`."""
 
     numbers: np.ndarray
-    stamps: list[pa.Array]
+    texts: list[pa.Array]
+
+
+class _Rows(NamedTuple):
+    """Rows with their times, if they have a clock, and the text of `Columns.sensors`."""
+
+    t: np.ndarray | None
+    dated: bool
+    samples: np.ndarray
+    sensors: list[pa.Array]
+
+
+Batches = Callable[["Table"], Iterator[RowBatch]]
 
 
 class Table:
+    """A table whose first rows have been seen. `columns` are those of the clock being read."""
+
     def __init__(
         self, source: Source, layout: TableLayout, head: Rows, delimiter: str = ""
     ) -> None:
+        layout = _titled(layout, source)
+        stated = replace(read_preamble(layout), encoding=source.stated.encoding)
+        source = replace(source, stated=stated)
         self.source, self.layout, self.delimiter = source, layout, delimiter
         width = len(layout.names)
         rows = [_padded(row, width) for row in head[layout.first_row :][: max(20, 4000 // width)]]
@@ -51,9 +75,16 @@ class Table:
         ]
         values = {i: np.array([self._or_nan(row[i]) for row in rows]) for i in numeric}
         self._refuse_numbers_with_text(examples)
-        self.columns = choose_columns(layout, examples, values, source)
+        self._groups = choose_columns(layout, rows, examples, values, source)
+        self.columns = self._groups[0]
+        if layout.doubt and (any(layout.names) or self.columns.seconds is None):
+            raise source.error(
+                f"{layout.doubt}. If it is a table, give each column a title with --columns; "
+                "if not, it is a format that Spanwise does not read: export it as CSV"
+            )
         if not self.columns.channels:
             raise source.error("it has no column of measurements")
+        self._sensors_seen: dict[int, set[str]] = {}
         self._header = {tuple(_padded(row, width)) for row in layout.header}
 
     def batch(self, rows: Iterable[tuple[int, list[str]]]) -> RowBatch:
@@ -64,63 +95,120 @@ class Table:
             cells = (row[index] for _, row in kept for index in self.columns.numbers)
             self.decimal = decimal_mark(cells, self.delimiter, self.source)
         numbers = [self._numbers(kept, index) for index in self.columns.numbers]
-        stamps = [
+        texts = [
             pa.array([row[index].strip() or None for _, row in kept], pa.string())
-            for index in self.columns.stamps
+            for index in self.columns.texts
         ]
-        return RowBatch(np.array(numbers, dtype=np.float64), stamps)
+        return RowBatch(np.array(numbers, dtype=np.float64), texts)
 
-    def blocks(self, batches: Callable[[], Iterator[RowBatch]]) -> Iterator[Block]:
-        channels = self.columns.channels
+    def blocks(self, batches: Batches) -> Iterator[Block]:
+        """Yield the blocks of each clock in turn. `batches` reads a table's rows from the start."""
+        for columns in self._groups:
+            table = copy.copy(self)
+            table.columns = columns
+            yield from table._blocks(batches)
+
+    def _blocks(self, batches: Batches) -> Iterator[Block]:
+        channels, source = self.columns.channels, self.source
         names = channel_names(self.layout, channels)
         units = tuple(self.layout.units[index] for index in channels)
-        pace = RowClock(self.source)
-        for t, dated, samples in self._timed(batches):
-            for sentinel in self.layout.sentinels:
-                samples[samples == sentinel] = np.nan
-            has_text = "text" in self.layout.kinds
-            t = pace.count(samples.shape[1]) if t is None else pace.follow(t, samples, has_text)
-            yield Block(t, dated, pace.rate_hz, names, units, samples)
+        marks = [*self.layout.sentinels, source.stated.missing]
+        paces: dict[str, tuple[RowClock, Strides]] = {}
+        start = cache(self._stated_start)
+        for rows in self._timed(batches):
+            for mark in marks:
+                if mark is not None:
+                    rows.samples[rows.samples == mark] = np.nan
+            for sensor, t, samples in self._by_sensor(rows):
+                pace, strides = paces.setdefault(sensor, (RowClock(source), Strides()))
+                if len(paces) > MAX_SENSORS:
+                    raise source.error(
+                        f"it names over {MAX_SENSORS} sensors: check --sensor-column"
+                    )
+                t = pace.count(samples.shape[1]) if t is None else pace.follow(t, samples)
+                own = tuple(f"{sensor} {name}" for name in names) if sensor else names
+                block = Block(t, rows.dated, pace.rate_hz, own, units, samples)
+                if not rows.dated and not self.columns.stamps and (origin := start()) is not None:
+                    block = replace(block, t=t + origin, dated=True)
+                yield from strides.split(block)
 
-    def _timed(
-        self, batches: Callable[[], Iterator[RowBatch]]
-    ) -> Iterator[tuple[np.ndarray | None, bool, np.ndarray]]:
-        filled = (batch for batch in batches() if batch.numbers.size)
+    def _stated_start(self) -> float | None:
+        text = self.source.stated.start
+        if not text or self.columns.parts or self.source.options.time_column == NONE:
+            return None
+        from spanwise.signals.files.stamps import moment
+
+        try:
+            start = moment(text, self.source, None) if ":" in text else None
+        except BadInput as error:
+            problem = str(error).removeprefix(str(self.source.error("")))
+            self.source.notice(f"its start is left out, since {problem}")
+            return None
+        if start is None:
+            self.source.notice(f"its start, {text[:60]!r}, is no date and time, and is left out")
+        return start
+
+    def _by_sensor(self, rows: _Rows) -> Iterator[tuple[str, np.ndarray | None, np.ndarray]]:
+        """Yield each sensor's name, times and samples. A table with one sensor has no name."""
+        if self.source.options.sensor_column and rows.sensors:
+            coded = rows.sensors[0].fill_null("").dictionary_encode()
+            order = np.argsort(codes := coded.indices.to_numpy(), kind="stable")
+            for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+                name = coded.dictionary[codes[own[0]]].as_py().strip()
+                yield name, None if rows.t is None else rows.t[own], rows.samples[:, own]
+            return
+        for index, cells in zip(self.columns.sensors, rows.sensors, strict=True):
+            seen = self._sensors_seen.setdefault(index, set())
+            seen |= {cell.strip() for cell in cells.unique().to_pylist() if cell} - {""}
+            if len(seen) > 1:
+                name = self.layout.names[index] or str(index + 1)
+                raise self.source.error(
+                    f"the column {name!r} may name each row's sensor, as in {sorted(seen)[:3]}: "
+                    f"give --sensor-column {name!r} to part them, or --sensor-column none"
+                )
+        yield "", rows.t, rows.samples
+
+    def _timed(self, batches: Batches) -> Iterator[_Rows]:
+        filled = (batch for batch in batches(self) if batch.numbers.size)
+        count = len(self.columns.stamps)
         if self.columns.stamps or self.columns.parts:
             from spanwise.signals.files.stamps import Stamps
 
-            stamps = Stamps(self.source, lambda: (_joined(batch.stamps) for batch in batches()))
+            stamps = Stamps(self.source, lambda: (_joined(b.texts[:count]) for b in batches(self)))
             for batch in filled:
                 samples, rest = np.split(batch.numbers, [len(self.columns.channels)])
                 parts = dict(zip(self.columns.parts, rest, strict=True))
-                cells = _joined(with_parts(batch.stamps, parts))
+                cells = _joined(with_parts(batch.texts[:count], parts))
                 t = stamps.seconds(cells)
-                yield from self._with_times(t, stamps.dated, samples, cells)
+                rows = _Rows(t, stamps.dated, samples, batch.texts[count:])
+                yield from self._with_times(rows, t, cells)
         elif (index := self.columns.seconds) is not None:
-            for first in filled:
-                name, unit = self.layout.names[index], self.layout.units[index]
-                clock, last = NumericClock(self.source, name, unit, first.numbers[-1]), -np.inf
-                for batch in chain([first], filled):
-                    t = clock.seconds(batch.numbers[-1], last)
-                    last = t[-1]
-                    yield from self._with_times(t, clock.dated, batch.numbers[:-1], None)
+            name, unit = self.layout.names[index], self.layout.units[index]
+            clock, last = None, -np.inf
+            for batch in filled:
+                clock = clock or NumericClock(self.source, name, unit, batch.numbers[-1])
+                t = clock.seconds(batch.numbers[-1], last)
+                last = t[-1]
+                rows = _Rows(t, clock.dated, batch.numbers[:-1], batch.texts)
+                yield from self._with_times(rows, t, None)
+        elif self.columns.sensors:
+            yield from (_Rows(None, False, batch.numbers, batch.texts) for batch in filled)
         else:
-            yield from ((None, False, samples) for samples in _without_empty_end(filled))
+            yield from (_Rows(None, False, samples, []) for samples in _without_empty_end(filled))
 
-    def _with_times(
-        self, t: np.ndarray, dated: bool, samples: np.ndarray, cells: pa.Array | None
-    ) -> Iterator[tuple[np.ndarray, bool, np.ndarray]]:
+    def _with_times(self, rows: _Rows, t: np.ndarray, cells: pa.Array | None) -> Iterator[_Rows]:
         if (timeless := ~np.isfinite(t)).any():
-            for row in np.flatnonzero(timeless & ~np.isnan(samples).all(axis=0)):
+            for row in np.flatnonzero(timeless & ~np.isnan(rows.samples).all(axis=0)):
                 cell = "" if cells is None else cells[row].as_py() or ""
                 if kind_of(cell) != "missing" and not _SUMMARY.match(cell):
                     raise self.source.error(
                         f"{cell[:60]!r} is not a date and time: correct it, or check --date-order"
                     )
                 self.source.notice("rows with no time, such as totals, are left out")
-            t, samples = t[~timeless], samples[:, ~timeless]
-        if len(t):
-            yield t, dated, samples
+            sensors = [names.filter(pa.array(~timeless)) for names in rows.sensors]
+            rows = _Rows(t[~timeless], rows.dated, rows.samples[:, ~timeless], sensors)
+        if not timeless.all():
+            yield rows
 
     def _is_data(self, line: int, row: list[str]) -> bool:
         width = len(self.layout.names)
@@ -162,11 +250,24 @@ class Table:
     def _refuse_numbers_with_text(self, examples: list[str]) -> None:
         for name, kind, cell in zip(self.layout.names, self.layout.kinds, examples, strict=True):
             match = re.fullmatch(r"\s*[-+−]?\d+(?:[.,]\d+ ?| )([^\d\s.,:/-]\S{0,7})\s*", cell)
-            if kind == "text" and match:
+            if kind == "text" and match and name != "-":
                 raise self.source.error(
                     f"the column {name!r} has units in its cells, as in {cell!r}: "
                     f"leave the numbers bare, under the title '{name} ({match[1]})'"
                 )
+
+
+def _titled(layout: TableLayout, source: Source) -> TableLayout:
+    """Return the layout under the user's titles, or else with the units that its header lists."""
+    if not source.options.columns:
+        listed = listed_units(layout.header)
+        units = [u or listed.get(n, "") for n, u in zip(layout.names, layout.units, strict=True)]
+        return replace(layout, units=units)
+    names, units = names_and_units(source.options.columns.split(","))
+    width = max(index + 1 for index, kind in enumerate(layout.kinds) if kind != "missing")
+    if not width <= len(names) <= len(layout.kinds):
+        raise source.error(f"--columns gives {len(names)} titles, and it has {width} columns")
+    return replace(layout, names=names, units=units, kinds=layout.kinds[: len(names)], doubt="")
 
 
 def _padded(row: list[str], width: int) -> list[str]:

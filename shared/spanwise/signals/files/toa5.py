@@ -8,7 +8,7 @@ from spanwise.signals.files.block import Block
 from spanwise.signals.files.layout import Rows, TableLayout, column_kinds
 from spanwise.signals.files.source import Source, head_lines
 
-SENTINELS = (-7999.0, 7999.0)  # the ends of the loggers' two-byte floats
+SENTINELS = (-7999.0, -2147483648.0)  # NAN, as the loggers store it in an FP2 and in a Long
 
 
 def blocks(source: Source) -> Iterator[Block]:

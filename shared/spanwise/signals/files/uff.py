@@ -10,7 +10,7 @@ import pyuff
 
 from spanwise.signals.files.block import Block, distinct, even_blocks
 from spanwise.signals.files.clock import usual_rate
-from spanwise.signals.files.source import Source
+from spanwise.signals.files.source import NONE, Source
 from spanwise.signals.files.stamps import moment
 
 TIME_AXIS = 17
@@ -33,7 +33,7 @@ def blocks(source: Source) -> Iterator[Block]:
         samples = np.array(record["data"], dtype=np.float64)[None, : record["num_pts"]]
         if samples.size < record["num_pts"]:
             source.notice(f"{name!r} is cut short: {samples.size} of {record['num_pts']} survive")
-        if record["abscissa_spacing"]:
+        if record["abscissa_spacing"] or source.options.time_column == NONE:
             rate_hz = source.rate(1 / record["abscissa_inc"] if record["abscissa_inc"] else None)
             origin += record["abscissa_min"]
             yield from even_blocks(origin, dated, rate_hz, [name], [unit], samples)

@@ -136,7 +136,7 @@ def test_times_saved_with_too_few_digits_lose_no_sample(log, monkeypatch, rate_h
 
 def test_a_number_that_may_be_seconds_or_a_date_needs_a_title_or_a_rate(log):
     path = log(range(40_000, 40_100, 10), "timestamp")
-    with pytest.raises(BadInput, match=r"timestamp \(excel\)"):
+    with pytest.raises(BadInput, match="--time-unit s or excel"):
         times(path)
     assert times(path, rate_hz=100)[0] == 40
 

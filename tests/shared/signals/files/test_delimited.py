@@ -17,9 +17,9 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 SAVED = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace("\n", "\r\n").encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),
-    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "nul": CLEAN.replace("-0.25", "-0.25\0").encode(),
     "no last line end": CLEAN.strip().encode(),
     "decimal comma": GERMAN.encode(),
     "thousands points": GERMAN.replace("1234", "1.234").encode(),
@@ -57,6 +57,17 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
     assert_array_equal(record.samples, VALUES)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1252", "Träger"), ("utf-16", "橋"), ("gbk", "应变")]
+)
+def test_text_that_is_not_utf8_needs_its_encoding(read, encoding, name):
+    content = f"time,{name} (°C)\n0,1.5\n1,2.5\n".encode(encoding)
+    with pytest.raises(BadInput, match=r"not UTF-8.*--encoding"):
+        read(content)
+    record = read(content, encoding=encoding)
+    assert (record.channels, record.units) == ((name,), ("°C",))
+
+
 @pytest.mark.parametrize("name", ["橋 #3", "Träger", "µε", "мост", "é"])
 @pytest.mark.parametrize("rows", [2, 500])
 def test_valid_utf8_is_never_taken_for_another_encoding(read, name, rows):
@@ -81,8 +92,12 @@ def test_marks_for_no_value_are_missing(read, mark):
         (CLEAN.replace("7.75", "7,75"), "line 4 has 4 cells"),
         ("time,gap\n0,1.5 mm\n1,1.6 mm\n", "units in its cells"),
         ('time,load\n0,"1,234"\n1,"2,345"\n', "--decimal"),
-        ("time,sensor,v\n" + "".join(f"{i // 2},s{i % 2},{i}.5\n" for i in range(9)), "a column"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\x81\x8d", "no logger file|neither text"),
+        (
+            "time,sensor,v\n" + "".join(f"{i // 2},s{i % 2},{i}.5\n" for i in range(9)),
+            "--sensor-column",
+        ),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\x81\x8d", "an image"),
+        (b"\x01a\0b\x02c\0d\x03", "neither text"),
         pytest.param("1," * 600_000, "line of over", id="endless line"),
     ],
 )
@@ -140,7 +155,7 @@ def test_a_large_file_streams_and_an_error_names_its_line(tmp_path, monkeypatch)
 def test_what_is_written_reads_back(tmp_path_factory, samples, rate_hz, start):
     path = tmp_path_factory.mktemp("written") / "record.csv"
     write_csv(path, Record(start, rate_hz, ("deck, east", "=cmd(x)"), ("m/s2", ""), samples))
-    record = read_record(path)
+    record = read_record(path, options=Options(missing=np.nan))
     assert (record.channels, record.units) == (("deck, east", "=cmd(x)"), ("m/s2", ""))
     assert ",'=cmd" in path.read_text()
     assert_allclose([record.start, record.rate_hz], [start, rate_hz], rtol=1e-4)

@@ -21,9 +21,3 @@ def test_the_unit_of_time_may_be_part_of_its_name(tmp_path, title, rate_hz):
 def test_an_axis_in_brackets_is_no_unit(tmp_path):
     record = read(tmp_path, "t,acc (X),acc (Y) (g)", *np.tile(np.arange(9) / 10, (3, 1)))
     assert (record.channels, record.units) == (("acc (X)", "acc (Y)"), ("", "g"))
-
-
-def test_a_common_mark_for_no_value_gets_a_notice(tmp_path):
-    notices = []
-    read(tmp_path, "time (s),a", [0, 1, 2], [1, -9999, 1], notify=notices.append)
-    assert ["--missing -9999" in notice for notice in notices] == [True]
