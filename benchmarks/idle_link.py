@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from spanwise import Client
@@ -30,7 +31,8 @@ counts = Counter()
 class Relay(socketserver.BaseRequestHandler):
     def handle(self):
         counts["connections"] += 1
-        with socket.create_connection(("127.0.0.1", self.server.upstream)) as upstream:
+        upstream = socket.create_connection(("127.0.0.1", self.server.upstream))
+        with upstream, suppress(ConnectionError):
             other = {self.request: upstream, upstream: self.request}
             while data := (source := select.select(list(other), [], [])[0][0]).recv(65536):
                 counts["bytes"] += len(data)

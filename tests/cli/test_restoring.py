@@ -188,3 +188,14 @@ def test_scratch_files_go_after_a_kill_and_after_a_power_cut(tmp_path):
         assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -9
         eventually(lambda: list(tmp_path.iterdir()) == [kept])
     assert not list(tmp_path.iterdir())
+
+
+def test_postgres_ends_a_frozen_replicas_transaction(postgres):
+    url = postgres.new_database()
+    with Database(url).read() as db:
+        assert db.exec_driver_sql("SHOW idle_in_transaction_session_timeout").scalar() == "1min"
+    impatient = Database(f"{url}?options=-c%20idle_in_transaction_session_timeout%3D1s")
+    with pytest.raises(errors.Unavailable), impatient.write() as frozen:
+        frozen.exec_driver_sql("LOCK TABLE tasks")
+        with Database(url).write() as other:
+            other.exec_driver_sql("LOCK TABLE tasks")

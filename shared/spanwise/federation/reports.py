@@ -94,10 +94,18 @@ def post(db: Connection, kind: str, key: str, body: dict[str, Any]) -> None:
     _store(db, "", Posted(kind=kind, key=key, revision=revision, body=body), now)
 
 
+def heartbeat(status: dict[str, Any]) -> Posted:
+    """Return a node's status as a report. It is not queued: the next one replaces it so soon."""
+    return Posted(kind=STATUS, key="node", revision=int(time.time() * 1e3), body=status)
+
+
 def receive(db: Connection, child: str, batch: Iterable[Posted], now: float) -> None:
     for report in batch:
         origin = f"{child}/{report.origin}" if report.origin else child
-        if report.revision > _revision(db, report.kind, origin, report.key):
+        known = _revision(db, report.kind, origin, report.key)
+        if report.kind == STATUS and not report.origin:  # it was not stored, and is always news
+            report = report.model_copy(update={"revision": max(report.revision, known + 1)})
+        if report.revision > known:
             _store(db, origin, report, now)
 
 

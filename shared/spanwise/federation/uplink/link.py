@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from spanwise.errors import SpanwiseError
+from spanwise.errors import SpanwiseError, Unavailable
 from spanwise.federation import reports
 from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.http import HttpParent
@@ -21,6 +21,8 @@ from spanwise.version import __version__
 log = logging.getLogger(__name__)
 _POLL_S = 0.5
 _FIRST_RETRY_S = 0.2
+_SAVE_EVERY_S = 3600.0
+"""How often the link's counters are saved, where no budget depends on them."""
 _IDLE_S = 0.02
 """A busy link hears the news in its own calls. It is watched only after a pause this long."""
 
@@ -61,7 +63,7 @@ class Link:
         self._exchanging = False
         self._heard = 0
         self._backoff = Backoff(_FIRST_RETRY_S, settings.max_retry_s)
-        self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = 0.0
+        self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = self._save_at = 0.0
         self._loop = Loop("uplink", self._step)
         self._watcher = Loop("watching the parent", self._watch)
         self._threads = ExitStack()
@@ -126,7 +128,7 @@ class Link:
             self._beat()
             with self._uplink.database.read() as db:
                 has_news = bool(reports.unsent(db))
-            if has_news and self._may_call():
+            if (has_news or self._uplink.heartbeat) and self._may_call():
                 with suppress(SpanwiseError):  # the exchange will find out what is wrong
                     self._uplink.report()
         return _POLL_S
@@ -137,9 +139,11 @@ class Link:
             status = self._status() | pace.status() | {"refused": self._uplink.refusals()}
             status |= {"version": __version__, "heartbeat_s": self._settings.heartbeat_s}
             status |= {"offline_s": self._settings.offline_days * DAY_S}
-            with self._uplink.database.write() as db:
-                reports.post(db, reports.STATUS, "node", status)
-                pace.save(db)
+            self._uplink.heartbeat = reports.heartbeat(status)
+            if self._settings.daily_budget_mb or now >= self._save_at:
+                self._save_at = now + _SAVE_EVERY_S
+                with suppress(Unavailable), self._uplink.database.write() as db:
+                    pace.save(db)
 
     def _may_call(self) -> bool:
         if self._uplink.pace.may_call:

@@ -58,7 +58,7 @@ class _Turn(BaseModel):
 
 
 class LinkRecord(BaseModel):
-    """What a node remembers of its link. It is saved with each transfer and each heartbeat."""
+    """What a node remembers of its link. It is saved with each transfer, and between them."""
 
     parent_revision: int = 0
     parent_restored: float | None = None

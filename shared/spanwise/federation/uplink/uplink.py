@@ -39,6 +39,8 @@ class Uplink:
         self.failure: str | None = None
         """Why the last exchange failed, if it did."""
         self.revision = 0
+        self.heartbeat: reports.Posted | None = None
+        """The unsent status. It stays off the disk, which may be flash, or full."""
         self._adopted = adopted
         self._allowance_below = allowance_below
         self._told_idle: set[str] = set()
@@ -88,7 +90,7 @@ class Uplink:
         """Return whether a call is due on this node's account."""
         with self.database.read() as db:
             has_reports = bool(reports.unsent(db))
-        return has_reports or self.has_task_news()
+        return has_reports or self.heartbeat is not None or self.has_task_news()
 
     def has_task_news(self) -> bool:
         """Return whether a task needs a whole exchange, which a report alone does not."""
@@ -128,10 +130,13 @@ class Uplink:
         while True:
             with self.database.read() as db:
                 states = [] if reports_only else task_store.every(db)
+                queued = reports.unsent(db)
+                # It goes last, since it says that all which came before is the present.
+                heartbeat = self.heartbeat if len(queued) < reports.BATCH else None
                 call = Call(
                     holdings={s.name: self._child_state(db, s, len(states)) for s in states},
                     bulletins=bulletins.fingerprint(db),
-                    reports=reports.unsent(db),
+                    reports=[*queued, heartbeat] if heartbeat else queued,
                     reports_only=reports_only,
                     after=self.revision if has_sent else None,
                     enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
@@ -143,13 +148,15 @@ class Uplink:
                 self._closed = following.closed(call, answer)
                 self._told_idle = {name for name, held in call.holdings.items() if held.idle}
                 self._put_off = {}
-            if call.reports or answer.bulletins is not None:
+            if self.heartbeat is heartbeat:
+                self.heartbeat = None
+            if queued or answer.bulletins is not None:
                 with self.database.write() as db:
-                    reports.mark_sent(db, call.reports)
+                    reports.mark_sent(db, queued)
                     if answer.bulletins is not None:
                         bulletins.replace(db, answer.bulletins)
                         task_store.advance_revision(db)
-            if len(call.reports) < reports.BATCH:
+            if len(queued) < reports.BATCH:
                 return answer
 
     def _check_for_restore(self, answer: Answer) -> None:

@@ -35,7 +35,7 @@ def is_blocked(db: Connection) -> bool:
 @contextmanager
 def _file_lock(database: Path, shared: bool) -> Iterator[None]:
     database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with database.with_name(f"{database.name}-lock").open("a") as file:
+    with database.with_name(f"{database.name}-in-use").open("a") as file:
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -63,6 +63,8 @@ def _advisory_lock(url: str, shared: bool) -> Iterator[None]:
             raise _in_use("this database")
         return session
 
+    session = connect()
+
     def keep() -> float:
         """Take the lock again after Postgres has restarted."""
         nonlocal session
@@ -72,7 +74,6 @@ def _advisory_lock(url: str, shared: bool) -> Iterator[None]:
             session = connect()
         return _CHECK_S
 
-    session = connect()
     try:
         with Loop("data lock", keep):
             yield
