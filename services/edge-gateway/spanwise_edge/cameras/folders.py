@@ -16,7 +16,7 @@ from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import counters
 from spanwise_edge.cameras.settings import CameraSettings
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest
+from spanwise_edge.ingest import Ingest, scanning
 from spanwise_edge.schema import metadata
 
 watched_files = sa.Table(
@@ -27,9 +27,6 @@ watched_files = sa.Table(
     sqlite_with_rowid=False,
 )
 
-_POLL_S = 0.5
-_SCAN_SHARE = 0.05
-"""Of the time, at most, goes on listing a large folder."""
 _WRITING_S = 10.0
 _BATCH_BYTES = 16 << 20
 _BATCH_FILES = 200
@@ -56,7 +53,7 @@ class WatchedFolder:
         """Read the files that are unchanged since the last look, and return the pause."""
         started = time.monotonic()
         listing = self._list()
-        pause_s = max(_POLL_S, (time.monotonic() - started) / _SCAN_SHARE)
+        pause_s = scanning.pause_after(started)
         if listing is None:
             return pause_s
         self._remember(set(), self._taken - listing.keys())
@@ -95,7 +92,7 @@ class WatchedFolder:
             return Frame(min(t, now), data)
         except BadInput as error:
             if time.monotonic() - self._waiting[mark] >= _WRITING_S:  # else a slow copy, maybe
-                name = os.fsencode(path).decode(errors="replace")
+                name = scanning.printable(path)
                 with self._database.write() as db:
                     counters.add_rejects(db, [counters.Reject.of(name, data, str(error), now)])
                 self._remember({mark}, set())
@@ -129,16 +126,9 @@ class WatchedFolder:
 
 
 def _images_in(folder: str) -> Iterator[tuple[bytes, tuple[str, float]]]:
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith("."):
-                continue
-            with suppress(FileNotFoundError, PermissionError):  # just removed, or lost+found
-                if entry.is_dir(follow_symlinks=False):
-                    yield from _images_in(entry.path)
-                elif entry.name.lower().endswith(frames.SUFFIXES) and entry.is_file():
-                    facts = entry.stat()
-                    yield _mark(entry.path, facts), (entry.path, facts.st_mtime)
+    found = scanning.files_in(folder, lambda name: name.lower().endswith(frames.SUFFIXES))
+    for path, facts in found:
+        yield _mark(path, facts), (path, facts.st_mtime)
 
 
 def _mark(path: str, facts: os.stat_result) -> bytes:

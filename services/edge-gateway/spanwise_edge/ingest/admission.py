@@ -20,7 +20,7 @@ SensorName = tuple[str, str]
 
 
 class Objection(NamedTuple):
-    """Why data is set aside. `kind` is clock, limit or unreadable."""
+    """Why data is set aside. `kind` is clock, limit, unreadable or file."""
 
     kind: str
     reason: str

@@ -15,6 +15,7 @@ from spanwise_edge.archive import Archive, counters, labels, quota
 from spanwise_edge.ingest.admission import SensorNames
 from spanwise_edge.ingest.decoder import Batch, Decoder
 from spanwise_edge.ingest.decoder_state import DecoderState
+from spanwise_edge.ingest.folders import LoggerFolder
 from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.receipts import Receipts
 from spanwise_edge.ingest.refusals import Causes, Refusals
@@ -121,6 +122,9 @@ class Ingest:
         for loop in (*self.feeds, *self._repeats, Loop("quota", self._enforce_quota)):
             self._running.enter_context(loop)
         self._running.enter_context(Loop("refusals", self._report_refusals))
+        for folder in self.settings.folders:
+            step = LoggerFolder(folder, self).step
+            self._running.enter_context(Loop(f"folder {folder.path.name}", step))
         self._running.enter_context(self._subscriber)
         return self
 
@@ -136,6 +140,10 @@ class Ingest:
     def ready(self) -> bool:
         """Whether it is subscribed and able to store."""
         return self.problem is None
+
+    @property
+    def stopping(self) -> threading.Event:
+        return self._subscriber.stopping
 
     @property
     def is_behind(self) -> bool:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from spanwise.monitoring.findings import Evidence, Finding
@@ -18,6 +19,7 @@ _STATE_KEY = "ingest/refusals"
 _SUMMARIES = {
     "clock": "data from {} is set aside: its clock disagrees with the gateway's",
     "unreadable": "data from {} is set aside: it cannot be read",
+    "file": "logger files such as {} cannot be read: the gateway lists the reasons",
     "limit": f"new sensors such as {{}} are refused: the gateway has {MAX_SENSORS:,} names",
 }
 
@@ -62,7 +64,8 @@ class Refusal:
 
     @property
     def cause(self) -> str:
-        return "sensor-limit" if self.kind == "limit" else f"refused:{self.sensor or self.topic}"
+        shared = {"limit": "sensor-limit", "file": "logger-file"}
+        return shared.get(self.kind) or f"refused:{self.sensor or self.topic}"
 
 
 class Refusals:
@@ -132,9 +135,10 @@ class Refusals:
             at_once = {
                 "clock": (each.structure, each.sensor or "") in self._names,
                 "limit": each.structure in structures,
+                "file": True,
             }
             if each.messages > 1 or at_once.get(each.kind):
-                name = each.sensor or each.topic
+                name = each.sensor or (Path(each.topic).name if each.kind == "file" else each.topic)
                 summary = _SUMMARIES[each.kind].format(name)
                 evidence = (Evidence(each.sensor),) if each.sensor else ()
                 findings[each.structure, each.cause] = Finding(

@@ -1,19 +1,24 @@
 """A gateway's `[ingest]` settings: how devices' topics and payloads become measurements."""
 
+import dataclasses
 import re
 import struct
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from spanwise.errors import BadInput
 from spanwise.mqtt import Broker
-from spanwise.settings import Name, Settings
+from spanwise.settings import LocalPath, Name, Settings
 from spanwise.signals.units import KnownUnit
 from spanwise_edge.ingest.effects import without_effect
 from spanwise_edge.ingest.presets import FRAME_KEYS, LORAWAN_PRESETS, with_preset
+
+if TYPE_CHECKING:
+    from spanwise.signals.files import Options
 
 _PLACEHOLDERS = ("{structure}", "{sensor}", "{channel}")
 
@@ -186,11 +191,55 @@ class Mapping(Settings):
         return self
 
 
+class FolderSettings(Settings):
+    """A folder where a logger leaves files. The settings are the options of `spanwise import`."""
+
+    path: LocalPath
+    structure: Name
+    pattern: str = Field(default="*", pattern="^[^/]+$")
+    """The names of the files to read, such as `*.dat`."""
+    sensor: Name | None = None
+    kind: Literal["vibration", "reading"] | None = None
+    unit: KnownUnit | None = None
+    units: dict[str, KnownUnit] = Field(default_factory=dict)
+    names: dict[str, str] = Field(default_factory=dict)
+
+    rate_hz: float | None = Field(default=None, gt=0)
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    missing: float | None = None
+    time_column: str | None = None
+    time_unit: str | None = None
+    sensor_column: str | None = None
+    columns: str | None = None
+
+    @cached_property
+    def options(self) -> "Options":
+        from spanwise.signals.files import Options
+
+        fields = dataclasses.fields(Options)
+        return Options(
+            **self.model_dump(include={field.name for field in fields}, exclude_none=True)
+        )
+
+    @model_validator(mode="after")
+    def _has_valid_options(self) -> Self:
+        try:
+            _ = self.options
+        except BadInput as error:
+            raise ValueError(str(error).removeprefix("--")) from None
+        return self
+
+
 class IngestSettings(Settings):
     broker: Broker = Broker()
     structures: tuple[Name, ...] = ()
     """The structures to store. If it is empty, every structure on the broker is stored."""
     mappings: tuple[Mapping, ...] = ()
+    folders: tuple[FolderSettings, ...] = ()
     quota_gb: float | None = Field(default=None, gt=0)
     """The disk quota. The default is half of the room on the disk."""
 
@@ -202,6 +251,12 @@ class IngestSettings(Settings):
         for mapping in self.mappings:
             if mapping.structure is not None and not self.takes(mapping.structure):
                 raise ValueError(f"{mapping.structure} has a mapping, but is not in `structures`")
+        for folder in self.folders:
+            if not self.takes(folder.structure):
+                raise ValueError(f"{folder.structure} has a folder, but is not in `structures`")
+            holding = [f for f in self.folders if folder.path.is_relative_to(f.path)]
+            if sum(other.pattern in ("*", folder.pattern) for other in holding) > 1:
+                raise ValueError(f"two folders would take the same files in {folder.path}")
         for index, later in enumerate(self.mappings):
             if any(earlier.covers(later) for earlier in self.mappings[:index]):
                 raise ValueError(
