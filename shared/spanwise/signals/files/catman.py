@@ -37,7 +37,7 @@ def blocks(source: Source) -> Iterator[Block]:
         len(set(steps)) == 1 == len(set(starts))
     ):  # the devices keep step, so one pass reads them all
         for index in clocks[1:]:
-            names[index], kinds[index] = "", "missing"
+            names[index] = "-"
         clocks = []
     for low, high in pairwise(sorted({0, *clocks, len(names)})):
         if high - low == 1 and units[low] == "s":

@@ -43,6 +43,9 @@ _SENSOR = re.compile(
     r"(sensor|channel|device|node|gau?ge|station|point|logger|instrument|variable|parameter)"
     r" ?(?P<key>id|no\.?|number|name|code|serial)?"
 )
+_NAMES = re.compile(
+    r"name|tag|id|key|source|location|site|series|field|measurement|kanal|messstelle|测点|传感器|通道"
+)
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
 _REMARKS = re.compile(r"(comments?|notes?|remarks?|events?|status|kommentar|bemerkung)")
 
@@ -127,6 +130,8 @@ def choose_columns(
             left_out[index] = "it is for remarks"
         elif kind == "number" or name:
             columns.channels.append(index)
+        elif not layout.header or index < len(layout.kinds) - 1:  # not a trailing separator
+            left_out[index] = "it has no title, and its first rows are empty; --columns names it"
     groups = [columns] if source.options.time_column else _by_clock(layout, columns, stamps, clocks)
     for index, reason in left_out.items():
         title = layout.names[index] or index + 1
@@ -204,7 +209,8 @@ def _numeric_clocks(
             doubtful += [index] if (rises and (step.any() or not len(step))) or falls else []
         elif _is_time(name, unit, step, leads=index == 0 and not has_stamps):
             clocks.append(index)
-    return clocks or ([] if has_stamps else doubtful[:1])
+    alike = [index for index in doubtful if layout.names[index] == layout.names[doubtful[0]]]
+    return clocks or ([] if has_stamps else alike)
 
 
 def _is_time(name: str, unit: str, steps: np.ndarray, leads: bool) -> bool:
@@ -261,7 +267,7 @@ def _sensor_columns(layout: TableLayout, rows: Rows, free: list[int], source: So
         take_turns = 1 < count <= len(cells) / 2 and repeats >= 0.8 * (len(cells) - count)
         take_turns = take_turns and cells[0] != cells[1] != cells[2]
         if layout.kinds[index] == "text":
-            found += [index] if named or take_turns else []
+            found += [index] if named or take_turns or _NAMES.fullmatch(name) else []
         elif layout.kinds[index] == "number" and not layout.units[index] and count > 1:
             is_key = (named and named["key"]) or ((named or name == "id") and take_turns)
             found += [index] if is_key and all(map(str.isdecimal, filter(None, cells))) else []

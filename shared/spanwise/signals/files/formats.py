@@ -1,5 +1,6 @@
 """The table of formats. Each module has `blocks(source)`, and is imported when it is needed."""
 
+import codecs
 import gzip
 import importlib
 import re
@@ -16,6 +17,7 @@ from spanwise.signals.files.source import Source
 from spanwise.signals.files.unread_formats import refuse_by_name
 
 MAX_UNPACKED_BYTES = 8 << 30
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TABLE_OPTIONS = ("columns", "sensor_column")
 
 
@@ -52,7 +54,7 @@ FORMATS = (
         tuple(f".{axis}{sensor}" for axis in ("ew", "ns", "ud") for sensor in ("", "1", "2")),
         rb"\s*Origin Time .*Scale Factor",
     ),
-    Format("SAC", "sac", (".sac",)),
+    Format("SAC", "sac", (".sac",), rb"(?=.{304}(\x06\0\0\0|\0\0\0\x06)).*-12345"),
     Format("TSPAIR or SLIST", "timeseries", (), rb"TIMESERIES \S+, \d+ samples"),
     Format("CSMIP V2", "csmip", (".v2",), rb"(?i)\s*corrected accelerogram\s.*\bchan\b"),
     Format("SMC", "smc", (".smc",), rb"\d ((UN)?CORRECTED ACCELEROGRAM|VELOCITY|DISPLACEMENT)\s"),
@@ -79,7 +81,15 @@ def format_of(source: Source) -> Format:
     suffix = source.path.suffix.lower()
     # A browser may unpack a download and leave its name.
     matches += [format for format in FORMATS if suffix in format.suffixes and format != GZIP]
-    return matches[0] if matches else CSV
+    if matches and matches[0] != CSV:
+        return matches[0]
+    # A power cut leaves a run of NULs in text, but only binary data has them all through.
+    if len(re.findall(rb"[\0-\x08]+", heads[-1][:256])) > 3 and head[:2] not in _UTF16_MARKS:
+        raise source.error(
+            "it is neither text nor a logger format that Spanwise reads: export it as CSV or, "
+            "if it is UTF-16, give --encoding utf-16-le"
+        )
+    return CSV
 
 
 def blocks(source: Source) -> Iterator[Block]:

@@ -136,6 +136,8 @@ def split_title(title: str) -> tuple[str, str]:
     if not match or not match[1]:
         return title, ""
     unit = (match[2] or match[3] or "").strip()
+    if ":" in unit and (remarked := re.fullmatch(r"(.+), (\S+)", match[1])):
+        return remarked[1], remarked[2]  # the brackets hold a remark: Temp, °C (S/N: 12)
     is_part_of_name = re.fullmatch(r"(?!1$)\d+|[XYZxyz]", unit)  # temp(2), accel (X)
     return (title, "") if is_part_of_name else (match[1], unit)
 
@@ -185,7 +187,8 @@ def _titles(above: Rows, kinds: list[Kind]) -> tuple[list[str], list[str]]:
     # A comment mark, or a label such as `;Headers`, is not a column's name.
     if (name := _ROW_LABEL.sub("", first)) or len(titles) < width or not first:
         titles.insert(0, name or first)
-    if titles and titles[0].endswith(":") and not (titles[1:] and titles[-1].endswith(":")):
+    is_key = [bool(re.search(r":$" if titles[1:] else r":( |$)", title)) for title in titles]
+    if is_key and is_key[0] and not (titles[1:] and is_key[-1]):
         return [""] * width, [""] * width  # a statement, such as `Rate: 10 Hz`
     titles += [""] * (width - len(titles))
     if len(rows) > 1 and len(rows[-2]) >= width:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from spanwise.signals.files.columns import SECONDS_PER
-from spanwise.signals.files.layout import Rows, TableLayout
+from spanwise.signals.files.layout import Rows, TableLayout, split_title
 from spanwise.signals.files.source import Stated
 
 _KEYS = {
@@ -23,13 +23,15 @@ _STATEMENT = re.compile(
 )
 _QUANTITY = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)[\s,;(\[]*([^\s,;)\]]*)\W*", re.IGNORECASE)
 _HERTZ = {"hz": 1.0, "sps": 1.0, "s/s": 1.0, "samples/s": 1.0, "khz": 1e3, "ks/s": 1e3}
-_OFFSET = re.compile(r"(?:\b(?:UTC|GMT) ?|^)([-+])(\d\d?)(?::?(\d\d))?\b")
+_OFFSET = re.compile(r"(?:\b(?:UTC|GMT) ?|^)([-+])(?!\d{3}\b)(0?\d|1[0-4])(?::?([0-5]\d))?\b")
 
 
 def read_preamble(layout: TableLayout) -> Stated:
     """Return what the header states. Of two statements of one thing, the first holds."""
     stated = Stated()
     for row in layout.header:
+        if len({split_title(cell)[0] for cell in row} & set(layout.names) - {""}) > 1:
+            continue  # the titles
         line = " ".join(filter(None, map(str.strip, row)))[:300]
         if match := _STATEMENT.fullmatch(line):
             with suppress(ValueError):
@@ -82,7 +84,7 @@ def _zone(value: str) -> str:
         return named[0]
     if offset := _OFFSET.search(value):
         return f"{offset[1]}{int(offset[2]):02}:{offset[3] or '00'}"
-    return "UTC" if re.match(r"(?i)(utc|gmt|z|0)\b", value) else value
+    return "UTC" if re.match(r"(?i)(utc|gmt|z|0)\b(?! ?[-+])", value) else value
 
 
 def _order(value: str) -> str | None:

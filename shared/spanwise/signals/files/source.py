@@ -3,7 +3,6 @@
 import importlib
 import logging
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -161,12 +160,6 @@ def head_lines(source: Source) -> list[str]:
         raise source.error("it is empty")
     if any(len(line) == MAX_LINE_BYTES for line in lines):
         raise source.error(f"it has a line of over {MAX_LINE_BYTES} characters")
-    # A power cut leaves NULs in a text file, but not all through its first line.
-    if len(re.findall(r"[\0-\x08]+", "".join(lines[:3]))) > 3:
-        raise source.error(
-            "it is neither text nor a logger format that Spanwise reads: export it as CSV or, "
-            "if it is UTF-16, give --encoding utf-16-le"
-        )
     return [line.replace("\0", "") for line in lines]
 
 

@@ -34,6 +34,7 @@ _BY_SIGNATURE = (
     ("ASAM MDF", _EXPORT, rb"(MDF     |UnFinMF )\d"),
     ("imc FAMOS", _EXPORT, rb"\|CF,\d"),
     ("RPC III", _EXPORT, rb"FORMAT\0"),
+    ("a full SEED volume", _TO_MINISEED, rb"\d{6}V[ *]0(05|08|10)"),
     ("SEG-2", _TO_MINISEED, rb"\x55\x3a\x01\0"),
     ("Kinemetrics EVT", _TO_MINISEED, rb"KMI?[\0\x01]|K[\0\x01]\x01\x14"),
     ("GSE2", _TO_MINISEED, rb"WID2 \d{4}/"),

@@ -75,7 +75,7 @@ def test_sensors_in_rows_are_never_merged(read, title, label):
 
 def test_a_second_sensor_far_down_the_file_is_not_merged(read):
     with pytest.raises(BadInput, match="--sensor-column"):
-        read("time (s),device,z", lambda i: f"{i % 900},d{i // 900},0.5", 1000)
+        read("time (s),tag,z", lambda i: f"{i % 900},d{i // 900},0.5", 1000)
 
 
 def test_a_slowly_rising_t_is_a_channel(read):
@@ -102,6 +102,7 @@ def test_a_channel_in_every_fourth_row_has_its_own_rate(read, tmp_path):
     ("header", "row"),
     [
         ("time 1 (s),a,time 2 (s),b", lambda i: f"{i / 100},1,{i / 50},2"),
+        ("t,a,t,b", lambda i: f"{i / 100},1,{i / 50},2"),
         ("a,time a (s),b,time b (ms)", lambda i: f"1,{i / 100},2,{i * 20}"),
     ],
 )
@@ -147,9 +148,10 @@ def test_a_stated_zone_is_believed_and_the_option_overrules_it(read, notices, he
     assert not notices
 
 
-def test_a_stated_zone_that_is_unknown_needs_the_option(read):
-    with pytest.raises(BadInput, match=r"'Local'.*--time-zone"):
-        read("Time zone,Local\ntime,z", lambda i: f"{stamp(i)},0.5")
+@pytest.mark.parametrize("zone", ["Local", "-300"])
+def test_a_stated_zone_that_is_unknown_needs_the_option(read, zone):
+    with pytest.raises(BadInput, match=f"'{zone}'.*--time-zone"):
+        read(f"Time zone,{zone}\ntime,z", lambda i: f"{stamp(i)},0.5")
 
 
 @pytest.mark.parametrize(
@@ -177,6 +179,15 @@ def test_a_stated_start_dates_an_elapsed_clock(read):
     header = "Start date: 5/19/2026\nStart time: 09:30:00.000\nTime\tz\ns\tg"
     block = read(header, lambda i: f"{i / 100}\t0.5")["z"]
     assert (block.dated, block.t[0]) == (True, T0)
+
+
+def test_titles_are_not_statements_nor_statements_titles(read):
+    assert read("timezone,time,z", lambda i: f"UTC,{stamp(i)},0.5")["z"].t[0] == T0
+    assert list(read("Sample rate: 100\nOperator: none", lambda i: f"{i * 3 % 7}")) == ["column 1"]
+
+
+def test_a_remark_in_brackets_is_no_unit(read):
+    assert read('time,"air, °C (S/N: 12)"', lambda i: f"{i},0.5")["air"].units == ("°C",)
 
 
 def test_times_need_no_padding(read):

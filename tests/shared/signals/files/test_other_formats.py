@@ -138,6 +138,16 @@ def test_another_format_is_refused_by_its_name(tmp_path, head, name):
         read_record(tmp_path / "a.dat", 100)
 
 
+def test_sac_is_known_without_its_suffix(tmp_path):
+    import obspy
+
+    trace = obspy.Trace(VALUES, {"sampling_rate": 100, "starttime": T0})
+    trace.write(str(tmp_path / "pier.HNZ"), "SAC")
+    record = read_record(tmp_path / "pier.HNZ")
+    assert (record.start, record.rate_hz) == (T0, 100)
+    assert_array_equal(record.samples, [VALUES])
+
+
 def test_a_zip_is_no_workbook(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a.csv", "t,z\n0,1\n")
