@@ -177,6 +177,8 @@ def _titles(above: Rows, kinds: list[Kind]) -> tuple[list[str], list[str]]:
     needed = max(1, sum(kind in ("number", "stamp") for kind in kinds) / 2 + 0.1 * (width > 1))
     rows = [[cell.strip() for cell in row] for row in above[-3:]]
     unit_row: list[str] = []
+    if len(rows) == 3 and rows[1][0] and not rows[2][0] and _is_units(rows[1]):
+        rows.pop()  # a row of details under the units, such as Campbell's `Avg` and `Smp`
     if len(rows) > 1 and _is_units(rows[-1]) and sum(map(bool, rows[-2])) >= needed:
         unit_row = rows.pop()
     while rows and sum(map(bool, rows[-1])) < needed:  # a remark, or a rule, under the names

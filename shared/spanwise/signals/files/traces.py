@@ -1,5 +1,6 @@
 """What the seismic and strong-motion formats share: one evenly sampled trace at a time."""
 
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -47,8 +48,8 @@ def trace_blocks(
 def obspy_traces(source: Source, format: str) -> list[Any]:
     obspy = source.library("obspy")
     # Given a path and no format, ObsPy would expand wildcards, and try to unpickle the file.
-    with source.path.open("rb") as file:
-        return list(obspy.read(file, format=format, check_compression=False))
+    content = source.path.read_bytes() if format == "SAC" else header_and_values(source).encode()
+    return list(obspy.read(io.BytesIO(content), format=format, check_compression=False))
 
 
 def obspy_blocks(source: Source, trace: Any, unit: str, count: int) -> Iterator[Block]:

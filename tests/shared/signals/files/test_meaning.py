@@ -190,6 +190,11 @@ def test_a_remark_in_brackets_is_no_unit(read):
     assert read('time,"air, °C (S/N: 12)"', lambda i: f"{i},0.5")["air"].units == ("°C",)
 
 
+def test_a_row_of_details_under_the_units_is_not_the_titles(read):
+    block = read("TIMESTAMP,a,b\nTS,mm,degC\n,Avg,Smp", lambda i: f"{stamp(i)},0.5,2")["a"]
+    assert (block.channels, block.units) == (("a", "b"), ("mm", "degC"))
+
+
 def test_times_need_no_padding(read):
     block = read("time,z", lambda i: f"2026-5-19 9:30:{i / 100:.3f},0.5")["z"]
     assert (block.t[0], block.rate_hz) == (T0, 100)

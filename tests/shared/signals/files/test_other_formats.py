@@ -73,7 +73,7 @@ SLIST = (
 )
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("text", "unit"),
     [(KNET, "gal"), (V2, "cm/s2"), (SMC, "cm/s2"), (ESM, "cm/s2"), (SLIST, "g")],
