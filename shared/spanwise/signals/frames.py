@@ -109,8 +109,11 @@ def upright(image: Image.Image, mode: str, scale: float = 1) -> Image.Image:
 def _in_8_bits(counts: np.ndarray) -> np.ndarray:
     """Return 16-bit grey in 8 bits, by the range that the camera uses. A PNG does not state it."""
     low, high = int(counts.min()), int(counts.max())
-    # Zeros in the low bits, or a repeated byte, show values that were scaled up to fill 16 bits.
-    if not (counts & 3).any() or ((counts >> 8) == (counts & 255)).all():
+    # A repeated byte shows 8 bits scaled up to 16. Zeros in the low bits may show 12 or 14 scaled
+    # up, which matters in the dark: the frame is then a black level and its noise, with no scene.
+    darkest, brightest = np.percentile(counts[::4, ::4], [1, 99])
+    is_black_level = high >> 8 < DARK_LEVEL and brightest < 2 * darkest and not (counts & 3).any()
+    if is_black_level or ((counts >> 8) == (counts & 255)).all():
         return (counts >> 8).astype(np.uint8)
     # No depth under 12 bits is assumed, so that a dark frame stays dark.
     shift = next(bits for bits in (12, 14, 16) if high < 1 << bits) - 8
