@@ -1,28 +1,14 @@
-"""Decides which columns of a table are its clock, whole or in parts, and which its channels."""
+"""Decides which columns of a table are its clock, which name its sensors, and which are its channels."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
 from spanwise.signals.files.layout import Rows, TableLayout
 from spanwise.signals.files.source import NONE, Source
+from spanwise.signals.files.time_parts import DATE_PARTS, find_parts, unnamed_parts
 
-# A part's titles, and the number that it stays under. `mm` is a month first, and then a minute.
-_PARTS = {
-    "year": ("year|yr|yy|yyyy|jahr", 2200),
-    "month": ("month|mon|mo|mm|monat", 13),
-    "day": ("day|dd|dy|tag", 367),
-    "day of year": ("doy|day of year|julian day|jday", 367),
-    "hhmm": ("hhmm|hour minute|hrmn", 2401),
-    "hour": ("hour|hr|hh|stunde", 25),
-    "minute": ("minutes?|min|mn|mi|mm", 60),
-    "second": ("seconds?|secs?|ss|sekunde", 61),
-    "millisecond": ("milliseconds?|msec|ms", 1000),
-}
-DATE_PARTS = ("year", "month", "day", "day of year")
 SECONDS_PER = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds", "sek"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
@@ -169,8 +155,8 @@ def _choose_clock(
     chosen = _stamp_columns(layout, stamps, examples)
     has_date = any(_stamp_form(examples[index]) != "clock" for index in chosen)
     has_clock = any(_stamp_form(examples[index]) != "date" for index in chosen)
-    parts = _find_parts(list(map(words, layout.names)), values, has_date)
-    if not (any(layout.names) or chosen or wanted) and (parts := _unnamed_parts(values)):
+    parts = find_parts(list(map(words, layout.names)), values, has_date)
+    if not (any(layout.names) or chosen or wanted) and (parts := unnamed_parts(values)):
         numbers = ", ".join(f"{index + 1} as {part}" for part, index in parts.items())
         source.notice(f"it has no titles: columns are read {numbers}; --columns says otherwise")
     used = list(parts.values())
@@ -282,104 +268,3 @@ def _is_counter(name: str, unit: str, steps: np.ndarray) -> bool:
     if _COUNTER.fullmatch(name):
         return bool(np.mean(steps == 1) >= 0.8)
     return bool(len(steps) >= 100 and np.mean(steps == 1) >= 0.99)
-
-
-def _find_parts(
-    names: Sequence[str], values: Mapping[int, np.ndarray], dated: bool
-) -> dict[str, int]:
-    """Return the column of each part of the time. `dated` is whether a date is given as text."""
-    # A minimum and millimetres are spelt like minutes.
-    measured = {"min": "max" in names, "mm": "hh" not in names and "dd" not in names}
-    free = [index for index in values if not measured.get(names[index])]
-    found: dict[str, int] = {}
-    for part in _PARTS:
-        if fitting := [i for i in free if _is_named(part, names[i]) and _holds(part, values[i])]:
-            found[part] = fitting[0]
-            free.remove(fitting[0])
-    if "day" in found and not any(_is_named("month", name) for name in names):
-        found.setdefault("day of year", found.pop("day"))
-    date = _leading(found, "year", "month", "day")
-    if len(date) < 3:
-        date = _leading(found, "year", "day of year") if "day of year" in found else []
-    hours = ["hhmm"] if "hhmm" in found else ["hour", "minute"]
-    clock = _leading(found, *hours, "second", "millisecond")
-    if clock == ["hour"] and not (date or dated):
-        return {}  # a count of hours
-    return {part: found[part] for part in date + clock}
-
-
-def _unnamed_parts(values: Mapping[int, np.ndarray]) -> dict[str, int]:
-    """Return the parts from a four-digit year on, in the orders of loggers with no titles."""
-    for first, years in values.items():
-        if not ((years >= 1980) & (years < 2100)).all() or np.ptp(years) > 1:
-            continue
-        for order in ("year,month,day,hour,minute", "year,day of year,hhmm"):
-            parts = {part: first + offset for offset, part in enumerate(order.split(","))}
-            if all(i in values and _holds(part, values[i]) for part, i in parts.items()):
-                seconds = first + len(parts)
-                is_seconds = seconds in values and _holds("second", values[seconds])
-                times = np.array([values[index] for index in parts.values()])
-                if is_seconds and not (np.diff(times).any(axis=0).all() and values[seconds].any()):
-                    parts["second"] = seconds  # all zero, or needed to tell the rows apart
-                return parts
-    return {}
-
-
-def _is_named(part: str, name: str) -> bool:
-    return bool(re.fullmatch(_PARTS[part][0], name))
-
-
-def _holds(part: str, values: np.ndarray) -> bool:
-    """Whether most values fit the part. Some rows may be totals."""
-    known = values[~np.isnan(values)]
-    whole = (known % 1 == 0) | (part == "second")
-    fits = whole & (known >= 0) & (known < _PARTS[part][1])
-    return int(fits.sum()) > 0.8 * len(known)
-
-
-def _leading(found: Mapping[str, int], *parts: str) -> list[str]:
-    """Return the parts up to the first that is absent: each needs the larger ones."""
-    return list(parts[: next((n for n, part in enumerate(parts) if part not in found), None)])
-
-
-def with_parts(stamps: list[pa.Array], parts: Mapping[str, np.ndarray]) -> list[pa.Array]:
-    """Return the parts as text: a date before the `stamps`, and a time of day after them."""
-    date = [_date(parts)] if "year" in parts else []
-    clock = [_clock(parts)] if parts.keys() & {"hour", "hhmm"} else []
-    return [*date, *stamps, *clock]
-
-
-def _date(parts: Mapping[str, np.ndarray]) -> pa.Array:
-    year = parts["year"]
-    year = year + np.select([year < 70, year < 100], [2000, 1900])
-    if "month" in parts:
-        return _joined_text("-", year, parts["month"], parts["day"])
-    day = parts["day of year"]
-    new_year = (np.nan_to_num(year) - 1970).astype("datetime64[Y]")
-    date = new_year + (np.nan_to_num(day) - 1).astype("timedelta64[D]")
-    month = date.astype("datetime64[M]")
-    # A day outside its year is written as it is, so that it is refused by name.
-    inside = date.astype("datetime64[Y]") == new_year
-    day = np.where(inside, (date - month).astype(int) + 1, day)
-    return _joined_text("-", year, np.where(inside, month.astype(int) % 12 + 1, 0), day)
-
-
-def _clock(parts: Mapping[str, np.ndarray]) -> pa.Array:
-    if "hhmm" in parts:
-        hour, minute = np.divmod(parts["hhmm"], 100)
-    else:
-        hour, minute = parts["hour"], parts.get("minute", 0 * parts["hour"])
-    second = parts.get("second", 0 * hour) + parts.get("millisecond", 0) / 1000
-    return _joined_text(":", hour, minute, np.round(second, 6))
-
-
-def _joined_text(mark: str, *columns: np.ndarray) -> pa.Array:
-    """Return the columns as text joined by `mark`, and null where a part is missing."""
-    import pyarrow.compute as pc
-
-    texts = []
-    for column in columns:
-        coded = pa.array(column, from_pandas=True).dictionary_encode()
-        distinct = [f"{n:09.6f}".rstrip("0").rstrip(".") for n in coded.dictionary.to_pylist()]
-        texts.append(pa.array(distinct, pa.string()).take(coded.indices))
-    return pc.binary_join_element_wise(*texts, mark)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from spanwise.errors import BadInput
 from spanwise.signals.files.block import Block
 from spanwise.signals.files.clock import NumericClock, RowClock
-from spanwise.signals.files.columns import choose_columns, with_parts
+from spanwise.signals.files.columns import choose_columns
 from spanwise.signals.files.layout import (
     Rows,
     TableLayout,
@@ -26,6 +26,7 @@ from spanwise.signals.files.layout import (
 from spanwise.signals.files.preamble import listed_units, read_preamble
 from spanwise.signals.files.source import NONE, Source
 from spanwise.signals.files.strides import Strides
+from spanwise.signals.files.time_parts import with_parts
 
 MAX_SENSORS = 10_000
 _SUMMARY = re.compile(
