@@ -111,8 +111,7 @@ def _in_8_bits(counts: np.ndarray) -> np.ndarray:
     low, high = int(counts.min()), int(counts.max())
     # A repeated byte shows 8 bits scaled up to 16. Zeros in the low bits may show 12 or 14 scaled
     # up, which matters in the dark: the frame is then a black level and its noise, with no scene.
-    darkest, brightest = np.percentile(counts[::4, ::4], [1, 99])
-    is_black_level = high >> 8 < DARK_LEVEL and brightest < 2 * darkest and not (counts & 3).any()
+    is_black_level = high >> 8 < DARK_LEVEL and high < 2 * low and not (counts & 3).any()
     if is_black_level or ((counts >> 8) == (counts & 255)).all():
         return (counts >> 8).astype(np.uint8)
     # No depth under 12 bits is assumed, so that a dark frame stays dark.

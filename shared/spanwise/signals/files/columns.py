@@ -1,4 +1,4 @@
-"""Decides which columns of a table are its clock, which name its sensors, and which are its channels."""
+"""Decides which columns of a table are its clock, its names of sensors and its channels."""
 
 import re
 from dataclasses import dataclass, field, replace
