@@ -54,10 +54,20 @@ def show_incident(client: "Client", incident_id: Id, as_json: AsJson = False) ->
         for item in found["evidence"]
     ]
     parts = [f"{found['structure']}, {_stage(found)}: {found['summary']}", table(columns, evidence)]
+    if "worst" in found:
+        names = {"first": "first", "worst": "worst", "last": "latest"}
+        rows = [[name, *_measured(found[key])] for key, name in names.items()]
+        if found["episodes"][1:]:
+            rows += [["episode", *_measured(each["worst"])] for each in found["episodes"]]
+        parts.append(table(["finding", "time", "level", "what was measured"], rows))
+    if frames := [[_when(f["t"]), f["label"], f["frame"]] for f in found.get("frames", ())]:
+        parts.append(table(["time", "shows", "frame"], frames))
     if steps := [
         [_when(s["at"]), s["event"], s["by"], s["note"]] for s in found.get("history", ())
     ]:
         parts.append(table(["time", "event", "by", "note"], steps))
+    if "revision" in found and found["status"] != "closed":
+        parts.append(f"To give a verdict on this evidence, close with --seen {found['revision']}.")
     emit(found, as_json, "\n\n".join(parts))
 
 
@@ -81,11 +91,15 @@ def close(
     ],
     task: Annotated[str | None, typer.Option(help="The task to label its data for.")] = None,
     label: Annotated[str | None, typer.Option(help="What its data really shows.")] = None,
+    seen: Annotated[
+        int | None, typer.Option(metavar="REVISION", help="The evidence that `show` gave you.")
+    ] = None,
     note: Note = "",
     as_json: AsJson = False,
 ) -> None:
     """Close an incident with a verdict, which becomes a training label where it can."""
-    body = {"verdict": verdict, "task": task, "label": label, "note": note}
+    body: dict[str, Any] = {"verdict": verdict, "task": task, "label": label, "note": note}
+    body |= {} if seen is None else {"seen": seen}  # a 0.1.0 gateway refuses the key
     found = client.request("POST", "/v1/incidents/{}/close", incident_id, json=body)
     taught = "No training label was made" if found["label_id"] is None else "Its data is labelled"
     emit(found, as_json, f"{incident_id} is {_stage(found)}. {taught}.")
@@ -176,6 +190,10 @@ def _structures(found: list[dict[str, Any]]) -> str:
     keys = ("structure", "state", "grade", "incidents", "condition_class")
     rows = [list(map((s | {"grade": s.get("grade") or "unknown"}).get, keys)) for s in found]
     return table(["structure", "state", "grade", "incidents", "condition class"], rows)
+
+
+def _measured(found: dict[str, Any]) -> list[str]:
+    return [_when(found["t"]), found["level"], found["summary"]]
 
 
 def _opened(found: dict[str, Any]) -> str:

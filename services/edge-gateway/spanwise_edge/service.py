@@ -45,12 +45,12 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             ledger.set_limit(db, config.max_epsilon)
         archive = Archive(database)
         link = _federate(config, archive, stack)
+        grades, tasks = config.monitoring.grades, partial(_tasks, database)
         incidents = Incidents(
-            config.name, config.incidents, archive, config.ingest.broker, partial(_tasks, database)
+            config.name, config.incidents, archive, config.ingest.broker, tasks, grades
         )
         monitor = MonitoringService(config.monitoring, archive, incidents)
-        cameras = Cameras(config.cameras, archive, incidents, partial(_tasks, database))
-        grades = config.monitoring.grades
+        cameras = Cameras(config.cameras, archive, incidents, tasks)
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
         listeners: list[Listener] = [monitor.listen, cameras.listen, models]
         ingest = Ingest(config.name, config.ingest, archive, listeners, cameras.listen, incidents)

@@ -9,12 +9,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from spanwise.federation import task_store
 from spanwise.federation.aggregator import merging
 from spanwise.monitoring.findings import Evidence, Finding
+from spanwise.monitoring.settings import Grades
 from spanwise.node.access import accounts
 from spanwise_cloud import registry, service
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.pages import history, routes
-from spanwise_edge.incidents.incident import Incident
+from spanwise_edge.incidents.finding import apply_finding
 from support.fleet import tensor_task, zeros
 from support.reporting import incident, report, structure
 from support.served import credentials, serving
@@ -35,7 +36,8 @@ def reported_to(config):
             reason = {"text": MARKUP, "incident": "i1"}
             structure(db, "east/甲", BRIDGE, now, "changed", "warning", [reason])
             evidence = (Evidence("mode 1", 3.25, 3.125, "Hz"),)
-            found = Incident.of(Finding(BRIDGE, "change", "structure", now, MARKUP, evidence))
+            finding = Finding(BRIDGE, "change", "structure", now, MARKUP, evidence)
+            [(found, _)] = apply_finding(finding, None, Grades(), now)
             report(db, "east/甲", "incident", "i1", found.for_cloud(), now)
             summary = {"modes_hz": {"mode 1": 3.125}, "sensors": {"桥面": "faulty"}}
             report(db, "east/甲", "summary", BRIDGE, summary | {"temperature_c": -2.5}, now)

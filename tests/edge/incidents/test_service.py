@@ -60,10 +60,12 @@ def test_a_closed_cause_pages_again_only_when_it_worsens_or_returns(rig):
     first = opened(rig)
     rig.incidents.close(first, "ann", Verdict(verdict="inconclusive"))
     assert opened(rig) == first
-    second = opened(rig, replace(DROP, worse=True))
-    rig.incidents.close(second, "ann", Verdict(verdict="inconclusive"))
+    assert rig.incidents.get(first).status == "closed"
+    assert opened(rig, replace(DROP, worse=True)) == first
+    assert rig.incidents.get(first).status == "open"
+    rig.incidents.close(first, "ann", Verdict(verdict="inconclusive"))
     rig.incidents.clear_cause("桥", "change:modes")
-    assert len({first, second, opened(rig)}) == 3
+    assert opened(rig) != first
 
 
 def test_steps_out_of_order_are_refused(rig):

@@ -124,8 +124,8 @@ class Sightings:
 
     def _prune(self) -> None:
         listed = self._incidents.listed
-        incidents = [*listed(current=True), *listed(_INCIDENTS_KEPT, kind="structure")]
-        named = {incident.frame for incident in incidents}
+        named = {incident.frame for incident in listed(_INCIDENTS_KEPT, kind="structure")}
+        named |= {each.frame for incident in listed(current=True) for each in incident.frames}
         with self._database.write() as db:
             kept = _newest(db, _c.alarm) | _newest(db, _c.uncertain)
             for number, frame in db.execute(sa.select(_c.id, _c.frame)).all():

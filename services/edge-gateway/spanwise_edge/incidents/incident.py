@@ -1,14 +1,14 @@
 """An incident as it is stored and shown, a person's verdict on it, and the verdict's label."""
 
 import math
-import secrets
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from spanwise.errors import BadInput
+from spanwise.errors import BadInput, Conflict
+from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.classifier import Classifier
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Evidence, Finding, IncidentKind, IncidentStatus
@@ -18,7 +18,7 @@ from spanwise.signals.values import Label
 Outcome = Literal["confirmed", "false-alarm", "sensor-fault", "inconclusive"]
 Note = Annotated[str, Field(max_length=4000)]
 
-_AS_FOUND = ("structure", "cause", "kind", "source", "level", "task", "frame", "label")
+DISMISSALS = ("false-alarm", "sensor-fault")
 _MOST_EVIDENCE = 32
 _MOST_STEPS = 100
 
@@ -30,6 +30,8 @@ class Verdict(Settings):
     note: Note = ""
     task: Name | None = None
     label: Text | None = None
+    seen: int | None = Field(None, ge=1)
+    """The `revision` of the incident that the person judged. None stands for its first."""
 
 
 class Step(BaseModel):
@@ -39,8 +41,61 @@ class Step(BaseModel):
     note: str = ""
 
 
+class Measured(BaseModel):
+    """What one finding said."""
+
+    t: float
+    summary: str
+    level: str | None = None
+    severity: float | None = None
+    evidence: list[Evidence] = []
+
+    @classmethod
+    def of(cls, finding: Finding) -> Self:
+        return cls(
+            t=finding.t,
+            summary=finding.summary[:1000],
+            level=finding.level,
+            severity=_for_json(finding.severity),
+            evidence=[
+                replace(item, expected=_for_json(item.expected), observed=_for_json(item.observed))
+                for item in finding.evidence[:_MOST_EVIDENCE]
+            ],
+        )
+
+
+class EpisodeSummary(BaseModel):
+    """One stretch of time in which the cause was present. `worst` is without its evidence."""
+
+    since: float
+    latest: float
+    cleared: float | None = None
+    worst: Measured
+
+
+class AlarmFrame(BaseModel):
+    """A frame that upheld an incident, and the revision that it made."""
+
+    frame: str
+    t: float
+    label: str | None = None
+    score: float | None = None
+    revision: int = 1
+
+
+class Mark(BaseModel):
+    """How bad the cause was at some moment, by the gateway's clock."""
+
+    at: float = 0
+    severity: float | None = None
+    level: str | None = None
+
+
 class Incident(BaseModel):
-    """An incident. Its times are by the data's clock, and its `history` by the gateway's."""
+    """An incident. Its times are by the data's clock, and its `history` by the gateway's.
+
+    `summary`, `level`, `evidence`, `frame` and `label` are those of its worst finding.
+    """
 
     id: str
     structure: str
@@ -63,22 +118,41 @@ class Incident(BaseModel):
     label: str | None = None
     label_id: int | None = None
     history: list[Step] = []
+    first: Measured
+    worst: Measured
+    last: Measured
+    episodes: list[EpisodeSummary]
+    episode_count: int = 1
+    frames: list[AlarmFrame] = []
+    revision: int = 1
+    """Rises with each new alarm frame, and whenever the evidence gets worse."""
+    worse_revision: int = 1
+    revised: Mark = Mark()
+    """The worst evidence as it was at `worse_revision`."""
+    alerts: int = 1
+    """How many times it has been opened, has recurred or has worsened."""
+    told: Mark = Mark()
+    """What people last heard, or gave their verdict on."""
 
+    @model_validator(mode="before")
     @classmethod
-    def of(cls, finding: Finding) -> Self:
-        return cls(
-            id=secrets.token_hex(5),
-            **{name: getattr(finding, name) for name in _AS_FOUND},
-            since=finding.t if finding.since is None else finding.since,
-            opened=finding.t,
-            latest=finding.t,
-            summary=finding.summary[:1000],
-            channels=finding.channels[:_MOST_EVIDENCE],
-            evidence=[
-                replace(item, expected=_for_json(item.expected), observed=_for_json(item.observed))
-                for item in finding.evidence[:_MOST_EVIDENCE]
-            ],
-        )
+    def _from_one_finding(cls, stored: Any) -> Any:
+        """Fill in the record of an incident that holds one finding, as those of 0.1.0 do."""
+        if not isinstance(stored, dict) or "worst" in stored:
+            return stored
+        brief = {"t": stored["opened"], "summary": stored["summary"], "level": stored["level"]}
+        if stored["cause"].startswith("limit:") and stored["evidence"]:
+            brief["severity"] = _limit_severity(stored["evidence"][0])
+        found = brief | {"evidence": stored["evidence"]}
+        episode = {"since": stored["since"], "latest": stored["latest"], "worst": brief}
+        episode["cleared"] = None if stored.get("active", True) else stored["latest"]
+        frame = {"frame": stored.get("frame"), "t": stored["opened"], "label": stored.get("label")}
+        return stored | {
+            **dict.fromkeys(("first", "worst", "last"), found),
+            **dict.fromkeys(("revised", "told"), brief),
+            "episodes": [episode],
+            "frames": [frame] if frame["frame"] else [],
+        }
 
     def log(self, step: Step) -> None:
         """Add a step to the history. A full one drops its oldest automatic step."""
@@ -88,7 +162,32 @@ class Incident(BaseModel):
 
     def for_cloud(self) -> dict[str, Any]:
         """Return the incident without names, notes or anything that points at raw data."""
-        return self.model_dump(mode="json", exclude={"history", "frame", "label", "label_id"})
+        return self.model_dump(mode="json", include=set(IncidentReport.model_fields))
+
+    def check_seen(self, verdict: Verdict) -> None:
+        """Raise Conflict if there is evidence that the verdict's author has not seen.
+
+        Any unseen frame could show a real defect, so it stops a dismissal. A verdict that names no
+        revision may still confirm the incident, since that hides nothing.
+        """
+        seen = verdict.seen or 1
+        if seen > self.revision:
+            raise BadInput(f"incident {self.id} has no revision {seen}: it is at {self.revision}")
+        dismisses = verdict.verdict in DISMISSALS or verdict.label not in (None, self.label)
+        is_worse = seen < self.worse_revision
+        if (is_worse and verdict.seen) or (dismisses and seen < self.revision):
+            what = f"has got worse ({self.summary})" if is_worse else "has new frames"
+            raise Conflict(
+                f"incident {self.id} {what} since revision {seen}: look at it again, "
+                f"and give the verdict with `seen` (--seen) {self.revision}"
+            )
+
+
+def _limit_severity(evidence: dict[str, Any]) -> float | None:
+    bound, observed = evidence.get("expected"), evidence.get("observed")
+    if bound is None or observed is None:
+        return None
+    return 1 + abs(observed - bound) / (abs(bound) or 1)
 
 
 def _for_json(value: float | None) -> float | None:

@@ -13,14 +13,19 @@ from spanwise.federation import reports
 from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding
+from spanwise.monitoring.settings import Grades
 from spanwise.mqtt import Broker
 from spanwise.node.store.database import Connection
 from spanwise_edge.archive import Archive
 from spanwise_edge.incidents import store
-from spanwise_edge.incidents.finding import apply_finding
-from spanwise_edge.incidents.incident import Incident, Step, Verdict, label_for
+from spanwise_edge.incidents.finding import apply_finding, level_of
+from spanwise_edge.incidents.incident import Incident, Mark, Step, Verdict, label_for
 from spanwise_edge.incidents.notifier import IncidentSettings, Notifier, to_broker, to_webhook
 from spanwise_edge.incidents.store import deliveries
+
+_DEFAULT_GRADES = Grades()
+_REPORT_EVERY_S = 60
+"""The cloud hears this often of a cause that is seen again and is no worse."""
 
 
 class Incidents:
@@ -36,8 +41,10 @@ class Incidents:
         archive: Archive,
         broker: Broker | None = None,
         tasks: Callable[[], Iterable[Task]] = tuple,
+        grades: Grades = _DEFAULT_GRADES,
     ) -> None:
         self.gateway = gateway
+        self.grades = grades
         self._archive = archive
         self._database = archive.database
         self._tasks = tasks
@@ -47,6 +54,7 @@ class Incidents:
             senders["mqtt"] = to_broker(broker, settings.topic)
         self.notifiers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
         self._stack = ExitStack()
+        self._fill_levels()
 
     def __enter__(self) -> Self:
         for notifier in self.notifiers.values():
@@ -57,7 +65,7 @@ class Incidents:
         self._stack.close()
 
     def raise_cause(self, finding: Finding) -> None:
-        """Open an incident, unless this cause has one. Raising it again tells nobody."""
+        """Open an incident, or add to its cause's. People are told again only if it is worse."""
         with self.writing() as db:
             self.apply(db, [finding])
 
@@ -84,21 +92,25 @@ class Incidents:
         for change in changes:
             incident = store.latest(db, change.structure, change.cause)
             if isinstance(change, Finding):
-                for changed, event in apply_finding(change, incident):
-                    if event or not changed.active:
-                        self._save(db, changed, event)
-                    else:
-                        store.store(db, changed)
+                self._add_finding(db, change, incident)
             elif incident and incident.active:
-                incident.active = False
+                incident.active, incident.episodes[-1].cleared = False, change.t
                 self._save(db, incident, "cleared")
+
+    def _add_finding(self, db: Connection, finding: Finding, old: Incident | None) -> None:
+        before = old and old.model_copy(deep=True)
+        for incident, event in apply_finding(finding, old, self.grades, self._archive.clock()):
+            if event or before is None or _shown(incident) != _shown(before):
+                self._save(db, incident, event)
+            elif incident != before:
+                store.store(db, incident)
 
     def acknowledge(self, incident_id: str, by: str, note: str = "") -> Incident:
         with self.writing() as db:
             incident = store.get(db, incident_id)
             if incident.status == "closed":
                 raise Conflict(f"incident {incident_id} is closed already")
-            if incident.status == "open":
+            if incident.status == "open" or note:
                 incident.status = "acknowledged"
                 self._save(db, incident, "acknowledged", by, note)
             return incident
@@ -109,9 +121,14 @@ class Incidents:
             incident = store.get(db, incident_id)
             if incident.status == "closed":
                 raise Conflict(f"incident {incident_id} has a verdict: withdraw it to give another")
-            if label := label_for(incident, verdict, tasks):
+            incident.check_seen(verdict)
+            label = label_for(incident, verdict, tasks)
+            self._withdraw_label(db, incident)  # a verdict's, from before it was reopened
+            if label:
                 incident.label_id = self._archive.add_label(db, incident.structure, label)
             incident.status, incident.verdict = "closed", verdict.verdict
+            worst = incident.episodes[-1].worst
+            incident.told = Mark(at=incident.told.at, severity=worst.severity, level=worst.level)
             self._save(db, incident, "closed", by, verdict.note)
             return incident
 
@@ -121,10 +138,8 @@ class Incidents:
             incident = store.get(db, incident_id)
             if incident.status != "closed":
                 raise Conflict(f"incident {incident_id} has no verdict to withdraw")
-            if incident.label_id is not None:
-                with suppress(NotFound):  # it has since been replaced, or withdrawn by itself
-                    self._archive.withdraw_label(db, incident.label_id)
-            incident.status, incident.verdict, incident.label_id = "acknowledged", None, None
+            self._withdraw_label(db, incident)
+            incident.status, incident.verdict = "acknowledged", None
             self._save(db, incident, "withdrawn", by, note)
             return incident
 
@@ -151,6 +166,21 @@ class Incidents:
         with self._database.read() as db:
             return dict.fromkeys(self.notifiers, 0) | {row[0]: row[1] for row in db.execute(query)}
 
+    def _withdraw_label(self, db: Connection, incident: Incident) -> None:
+        if incident.label_id is not None:
+            with suppress(NotFound):  # it has since been replaced, or withdrawn by itself
+                self._archive.withdraw_label(db, incident.label_id)
+        incident.label_id = None
+
+    def _fill_levels(self) -> None:
+        """Give its source's level to each incident that was stored without one."""
+        with self._database.read() as db:
+            lacking = store.without_level(db)
+        for incident in lacking:
+            incident.level = level_of(incident, self.grades)
+            with self._database.write() as db:
+                store.store(db, incident)
+
     def _save(
         self,
         db: Connection,
@@ -175,3 +205,9 @@ class Incidents:
                 text = json.dumps(body | {"incident": shown}, ensure_ascii=False)
                 db.execute(deliveries.insert(), row | {"target": target, "body": text})
                 db.info[notifier] = True
+
+
+def _shown(incident: Incident) -> tuple[object, ...]:
+    """Return what the cloud should hear of at once when it changes."""
+    minute = incident.latest // _REPORT_EVERY_S
+    return incident.summary, incident.level, incident.active, incident.revision, minute
