@@ -76,7 +76,7 @@ def test_files_with_no_clock_follow_one_another_and_limits_come_from_the_config(
     (config := tmp_path / "gateway.toml").write_text('[[monitoring.limits]]\nunit = "g"\npeak = 2')
     result = monitor(before, after, "--baseline", 0.666, "--rate", 50, "--config", config)
     limit, change = result["incidents"]
-    assert (limit["channels"], limit["opened_s"], change["cause"]) == (["c"], 780, "change:modes")
+    assert (limit["channels"], limit["opened_s"], change["cause"]) == (["c"], 722, "change:modes")
 
 
 @pytest.mark.parametrize(

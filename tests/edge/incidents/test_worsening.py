@@ -162,8 +162,7 @@ def test_an_incident_stored_by_the_first_release_goes_on():
     with rig.archive.database.write() as db:
         db.execute(store.incidents.insert(), row | {"current": True, "body": json.dumps(body)})
     rig.restart()
-    assert only(rig).level == "alarm"
     incident = send(rig, 3)
-    assert (incident.id, incident.status) == ("old", "acknowledged")
+    assert (incident.id, incident.status, incident.level) == ("old", "acknowledged", "alarm")
     assert values(incident) == [9.5, 9.5, 3]
     assert events(send(rig, 15)) == ["worsened"]

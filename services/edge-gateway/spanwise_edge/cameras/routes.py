@@ -16,6 +16,7 @@ from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.values import unix_seconds
 from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.ingest import Ingest
+from spanwise_edge.ingest.admission import clock_objection
 
 _PATIENCE_S = 20.0
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -62,7 +63,10 @@ def _uploads(ingest: Ingest) -> APIRouter:
 
     def store(structure: str, sensor: str, frame: Frame) -> dict[str, Any]:
         frames.check_image(frame.data)
-        new = ingest.add([Measurement(structure, sensor, frame)])
+        item = Measurement(structure, sensor, frame)
+        if objection := clock_objection(item, ingest.archive.clock()):
+            raise BadInput(objection.reason)
+        new = ingest.add([item])
         return {"frame": frame.sha256, "new": bool(new)}
 
     @routes.post("/structures/{structure}/sensors/{sensor}/frames", status_code=201)

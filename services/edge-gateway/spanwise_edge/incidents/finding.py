@@ -30,6 +30,7 @@ def apply_finding(
     if old is None or (old.status == "closed" and not old.active):
         yield _opened(finding, mark), "opened"
         return
+    old.level = old.level or level_of(old, grades)
     event = _event(old, finding, mark, grades)
     _record(old, finding, mark, grades)
     if event:

@@ -54,7 +54,6 @@ class Incidents:
             senders["mqtt"] = to_broker(broker, settings.topic)
         self.notifiers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
         self._stack = ExitStack()
-        self._fill_levels()
 
     def __enter__(self) -> Self:
         for notifier in self.notifiers.values():
@@ -172,15 +171,6 @@ class Incidents:
                 self._archive.withdraw_label(db, incident.label_id)
         incident.label_id = None
 
-    def _fill_levels(self) -> None:
-        """Give its source's level to each incident that was stored without one."""
-        with self._database.read() as db:
-            lacking = store.without_level(db)
-        for incident in lacking:
-            incident.level = level_of(incident, self.grades)
-            with self._database.write() as db:
-                store.store(db, incident)
-
     def _save(
         self,
         db: Connection,
@@ -190,6 +180,7 @@ class Incidents:
         note: str = "",
     ) -> None:
         now = self._archive.clock()
+        incident.level = incident.level or level_of(incident, self.grades)  # 0.1.0 stored none
         if event is not None:
             incident.log(Step(at=now, event=event, by=by, note=note))
         store.store(db, incident)

@@ -42,11 +42,6 @@ def listed(db: Connection, limit: int | None, offset: int = 0, **where: Any) -> 
     return list(map(Incident.model_validate_json, db.scalars(query.limit(limit).offset(offset))))
 
 
-def without_level(db: Connection) -> list[Incident]:
-    query = _NEWEST.where(sa.func.json_extract(incidents.c.body, "$.level").is_(None))
-    return list(map(Incident.model_validate_json, db.scalars(query)))
-
-
 def latest(db: Connection, structure: str, cause: str) -> Incident | None:
     return next(iter(listed(db, 1, structure=structure, cause=cause)), None)
 
