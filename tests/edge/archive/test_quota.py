@@ -1,17 +1,19 @@
 import shutil
 
 import numpy as np
+import pytest
 
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive, quota
 from spanwise_edge.schema import open_database
-from support.sensors import T0, block
+from support.sensors import T0, block, reading
 
 
 def fill(archive, seconds):
-    """40 kB a second."""
-    archive.add(block(t, np.full(10_000, t), 10_000) for t in seconds)
+    """40 kB a second, of samples that do not compress."""
+    noise = np.random.default_rng(0).integers(0, 0x7F000000, 10_000, dtype="u4").view("f4")
+    archive.add(block(t, noise, 10_000) for t in seconds)
 
 
 def label(archive, **subject):
@@ -70,3 +72,41 @@ def test_the_default_is_half_the_room_and_a_full_disk_does_not_shrink_it(tmp_pat
             shutil, "disk_usage", lambda _, free=free: usage._replace(free=int(free))
         )
         assert round(quota.limit_bytes(database, None) / 1e9) == 40
+
+
+def test_vibration_evicts_no_slow_reading_and_nothing_pinned(archive):
+    archive.add(reading(-t, 2.5, "crack", "mm") for t in range(50))
+    with archive.database.write() as db:
+        archive.pin_range(db, "bridge", T0 + 10, T0 + 12, "incident/1")
+        archive.pin_range(db, "bridge", T0 + 20, T0 + 22, "incident/2")
+        archive.unpin_range(db, "incident/2")
+    fill(archive, range(100))
+    quota.enforce(archive.database, 2_000_000)
+    left = kept(archive)
+    assert left == [10, 11, *range(left[2], 100)]
+    assert left[2] > 50
+    assert len(archive.readings("bridge", "crack", T0 - 50, T0 + 1)[0]) == 50
+
+
+def test_data_dated_2099_goes_before_any_good_data(archive):
+    fill(archive, range(40))
+    fill(archive, range(2_300_000_000, 2_300_000_100))
+    quota.enforce(archive.database, 3_000_000, T0 + 100)
+    assert kept(archive) == list(range(40))
+    assert archive.counts()["used_bytes"] <= 3_000_000
+
+
+def test_readings_that_alone_fill_the_quota_lose_their_oldest(archive):
+    archive.add(reading(t, t) for t in range(8000))
+    limit = archive.counts()["used_bytes"] - 200_000
+    quota.enforce(archive.database, limit)
+    t, _ = archive.readings("bridge", "air", T0, T0 + 8000)
+    assert t.tolist() == [T0 + n for n in range(8000 - len(t), 8000)]
+    assert 3000 < len(t) < 8000
+    assert archive.counts()["used_bytes"] <= limit
+
+
+def test_the_days_of_raw_data_that_fit_follow_from_the_pace(archive):
+    fill(archive, range(20))
+    with archive.database.read() as db:
+        assert quota.raw_days(db, 40_000 * 86_400 * 10) == pytest.approx(10, rel=0.05)

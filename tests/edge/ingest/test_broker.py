@@ -184,7 +184,8 @@ def test_a_retained_label_does_not_undo_its_withdrawal(mosquitto, archive):
 
 def test_a_running_gateway_keeps_its_quota(mosquitto, archive):
     with running(mosquitto, archive, quota_gb=0.002):
-        send(mosquitto, *blocks(range(1, 120, 2), samples=10_000))
+        noise = np.random.default_rng(0).normal(size=10_000)  # which does not compress
+        send(mosquitto, *(wire.encode(block(t, noise, 10_000), 1) for t in range(1, 120, 2)))
         wait_for(archive, blocks=60)
         eventually(lambda: archive.counts()["used_bytes"] <= 2e6)
     assert archive.sensors()[0].first > T0 + 1

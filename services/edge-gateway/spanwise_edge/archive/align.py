@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +18,13 @@ from spanwise.errors import TooLarge
 from spanwise.node.store.database import Connection
 from spanwise.signals.resample import HALF_WIDTH, fill_short_gaps, sample_at
 from spanwise.signals.types import Record
-from spanwise_edge.archive import gaps, streams
-from spanwise_edge.archive.chunks import samples_of
+from spanwise_edge.archive import gaps, packing, streams
 
 SHORT_GAP_SAMPLES = 3
 MAX_VALUES = 1 << 27
+_USUAL_VALUES = 1 << 24
+"""The size beyond which slower sensors are not raised to the rate of a very fast one."""
+_LEAST_SHARE = 0.05
 _MAX_DRIFT = 0.03
 _TIMESTAMP_STEP_S = 1e-3
 _CONVINCING_VALUES = 4
@@ -34,10 +35,12 @@ _ROUNDING_S = 1e-6
 _SAME_INSTANT = 0.02
 """The distance from the grid, in samples, under which samples are copied and not resampled."""
 
-_BLOCKS = (
-    "SELECT stream, start, id, rate_hz, data FROM blocks WHERE end > ? AND end <= ? "
+_IN_RANGE = (
+    "FROM blocks WHERE end > ? AND end <= ? "
     "AND start < ? AND stream IN (SELECT value FROM json_each(?))"
 )
+_BLOCKS = f"SELECT stream, start, id, rate_hz, data, packed {_IN_RANGE}"
+_SIZES = f"SELECT samples {_IN_RANGE}"
 _NEXT_END = (
     "SELECT end FROM blocks WHERE end > ? AND stream IN (SELECT value FROM json_each(?)) "
     "ORDER BY end LIMIT 1"
@@ -82,14 +85,18 @@ def record(
     short_gap: int = SHORT_GAP_SAMPLES,
 ) -> AlignedRecord | None:
     known = streams.select(db, structure, "vibration", sensors)
-    _check_size(known, start, end)
+    _check_size(db, known, start, end)
     blocks = _blocks(db, known, start, end, rate_hz)
     if not blocks:
         return None
     joined = {stream: _join(own) for stream, own in blocks.items()}
-    rates = {stream: median_high(b.rate_hz for b in own) for stream, own in blocks.items()}
+    rates = _usual_rates(blocks)
     fastest = max(sorted(rates), key=rates.__getitem__)
-    rate_hz = rate_hz or rates[fastest]
+    if rate_hz is None:
+        width = sum(len(own[0].samples) for own in blocks.values())
+        first = max(start, min(own[0].start for own in joined.values()))
+        affordable_hz = _USUAL_VALUES / width / max(end - first, _ROUNDING_S)
+        rate_hz = min(rates[fastest], max(affordable_hz, min(rates.values())))
     # The grid falls on the fastest sensor's own samples, so that those come back untouched.
     own = joined[fastest]
     origin = next((run for run in own if run.end > start + _ROUNDING_S), own[-1]).start
@@ -134,12 +141,33 @@ def next_time(db: Connection, known: Sequence[Any], t: float) -> float:
     return max(t, db.exec_driver_sql(_FIRST_START, (after, latest, ids)).scalar_one())
 
 
-def _check_size(known: Sequence[Any], start: float, end: float) -> None:
+def _usual_rates(blocks: dict[int, list[ContiguousRun]]) -> dict[int, float]:
+    """Return the rate that each stream had for most of its time, if it covers a real share.
+
+    So one stray message at a wild rate does not set the grid for every sensor.
+    """
+    rates, covered_s = {}, {}
+    for stream, own in blocks.items():
+        by_rate = sorted((block.rate_hz, block.end - block.start) for block in own)
+        seconds = np.cumsum([duration_s for _, duration_s in by_rate])
+        covered_s[stream] = seconds[-1]
+        rates[stream] = by_rate[min(np.sum(seconds <= seconds[-1] / 2), len(own) - 1)][0]
+    least_s = _LEAST_SHARE * max(covered_s.values())
+    return {stream: rate_hz for stream, rate_hz in rates.items() if covered_s[stream] >= least_s}
+
+
+def _check_size(db: Connection, known: Sequence[Any], start: float, end: float) -> None:
     values = 0.0
     for row in known:
         span_s = max(0, min(end, row.last) - max(start, row.first))
         values += min(row.samples, span_s * row.rate_hz * len(streams.layout_of(row.layout)[0]))
-    _check_values(values)
+    if values > MAX_VALUES:  # a stream's rate is only its last block's, so count
+        latest = end + max(row.longest_s for row in known)
+        ids = json.dumps([row.id for row in known])
+        total = 0
+        with db.exec_driver_sql(_SIZES, (start, latest, end, ids)) as sizes:
+            for (samples,) in sizes:
+                _check_values(total := total + samples)
 
 
 def _check_values(count: float) -> None:
@@ -179,11 +207,15 @@ def _read(
     widths = {row.id: len(streams.layout_of(row.layout)[0]) for row in present}
     latest = high + max(row.longest_s for row in present)
     rows = db.exec_driver_sql(_BLOCKS, (low, latest, high, json.dumps(list(widths))))
+    found = [
+        (stream, block.start, row, block)
+        for stream, first, row, own_hz, data, packed in rows
+        for block in packing.blocks_of(first, own_hz, data, packed, widths[stream])
+        if block.start < high and block.start + block.samples.shape[1] / block.rate_hz > low
+    ]
     blocks = defaultdict(list)
-    for stream, first, _, own_hz, data in sorted(map(tuple, rows)):
-        blocks[stream].append(
-            ContiguousRun(first, own_hz, samples_of(data, own_hz, widths[stream]))
-        )
+    for stream, _, _, block in sorted(found, key=lambda each: each[:3]):
+        blocks[stream].append(ContiguousRun(*block))
     return blocks
 
 

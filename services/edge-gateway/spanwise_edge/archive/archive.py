@@ -1,29 +1,25 @@
 """Stores and reads a gateway's raw data. Ranges of time include `start` and exclude `end`."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, compress
-from typing import Any
+from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
+from spanwise.errors import BadInput
 from spanwise.node.store import state
-from spanwise.node.store.database import Clock, Connection, Database, insert_new
+from spanwise.node.store.database import Clock, Connection, Database, insert_new, upsert
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.units import in_si
 from spanwise.signals.values import Label
-from spanwise_edge.archive import align, counters, gaps, labels, queries, quota, streams
+from spanwise_edge.archive import align, counters, gaps, labels, queries, quota, rows, streams
 from spanwise_edge.archive.chunks import Chunk, StreamKey, chunk_of
 from spanwise_edge.archive.counters import Reject
 from spanwise_edge.archive.labels import StoredLabel
-from spanwise_edge.archive.tables import RAW, pins
+from spanwise_edge.archive.tables import RAW, pinned_ranges, pins
 
-_INSERT = (
-    "INSERT INTO {} (serial, stream, start, end, digest, rate_hz, samples, data) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-)
-_NEWEST = "SELECT serial FROM {} ORDER BY id DESC LIMIT ?"
 _COUNTERS = (
     *("blocks", "readings", "frames", "samples", "duplicates", "rejected", "ignored"),
     *("dropped_unlabelled_samples", "dropped_labelled_samples", "dropped_bytes"),
@@ -45,30 +41,25 @@ class Archive:
 
     def add_within(self, db: Connection, items: Iterable[Measurement]) -> list[Measurement]:
         """Do as `add` does, in the caller's transaction. Call it once in each transaction."""
-        converted = list(map(_in_si, items))
-        return list(compress(converted, self.add_chunks(db, list(map(chunk_of, converted)))))
+        offered = list(items)
+        fresh = self.add_chunks(db, list(map(chunk_of, offered)))
+        return list(map(_in_si, compress(offered, fresh)))
 
     def add_chunks(self, db: Connection, chunks: Sequence[Chunk]) -> list[bool]:
         """Store the chunks, and return for each whether it was new."""
         if not chunks:
             return []
         ids = self._identify(db, {chunk.key for chunk in chunks})
-        before = counters.get(db, quota.WRITTEN)
-        *serials, _ = accumulate(map(_size, chunks), initial=before)
-        rows = defaultdict(list)
-        for serial, chunk in zip(serials, chunks, strict=True):
-            rows[RAW[chunk.key.kind].name].append((serial, ids[chunk.key], *chunk[1:]))
-        stored = {serial for table in rows for serial in _insert(db, table, rows[table])}
-        fresh = [serial in stored for serial in serials]
+        placed = [(ids[chunk.key], chunk) for chunk in chunks]
+        spans = streams.spans(db, ids.values())
+        fresh = rows.store(db, placed, spans)
+        streams.extend(db, compress(placed, fresh), spans, self.clock())
         new = list(compress(chunks, fresh))
-        streams.extend(db, [(ids[chunk.key], chunk) for chunk in new], self.clock())
         labels.note_data(db, [chunk for chunk in new if chunk.key.kind != "reading"])
         counts = Counter({"duplicates": len(chunks) - len(new)})
         for chunk in new:
             counts[RAW[chunk.key.kind].name] += chunk.samples if chunk.key.kind == "reading" else 1
             counts["samples"] += chunk.samples
-        if new:
-            counts[quota.WRITTEN] = max(stored) + _size(new[-1]) - before
         counters.add(db, counts)
         return fresh
 
@@ -116,9 +107,21 @@ class Archive:
                 found = min(found, queries.next_reading_time(db, stream, t))
         return None if found == np.inf else found
 
-    def sensors(self, structure: str | None = None) -> list[streams.Sensor]:
+    def sensors(self, structure: str | None = None, removed: bool = False) -> list[streams.Sensor]:
+        """Return the sensors that have raw data. With `removed`, those that were removed too."""
         with self.database.read() as db:
-            return streams.describe(db, structure)
+            return streams.describe(db, structure, removed)
+
+    def sent_unit(self, structure: str, channel: str) -> str | None:
+        """Return the unit that a `sensor` or `sensor/channel` last sent, if it ever did."""
+        with self.database.read() as db, suppress(BadInput):
+            for stream, index in streams.of_channel(db, structure, channel):
+                return streams.sent_units(stream)[index]
+        return None
+
+    def remove_sensor(self, db: Connection, structure: str, sensor: str) -> None:
+        """Take a name off the list of sensors, until it sends again. Its history stays."""
+        streams.remove(db, structure, sensor)
 
     def frame(self, sha256: str) -> Measurement | None:
         with self.database.read() as db:
@@ -139,6 +142,21 @@ class Archive:
 
     def unpin(self, db: Connection, sha256: str, holder: str) -> None:
         db.execute(pins.delete().filter_by(frame=sha256, holder=holder))
+
+    def pin_range(
+        self, db: Connection, structure: str, start: float, end: float, holder: str
+    ) -> None:
+        """Keep a structure's raw data of a range as if it were labelled, even if it comes later.
+
+        A holder may pin many ranges. Pinning the same start again moves its end.
+        """
+        row = {"holder": holder, "start": start, "end": end, "structure": structure}
+        upsert(db, pinned_ranges, row)
+        counters.add(db, {labels.CHANGES: 1})
+
+    def unpin_range(self, db: Connection, holder: str) -> None:
+        """Release every range that the holder pinned."""
+        db.execute(pinned_ranges.delete().filter_by(holder=holder))
 
     def add_label(self, db: Connection, structure: str, label: Label) -> int:
         """Store a label and return its id. It replaces the task's older one on that subject."""
@@ -185,15 +203,3 @@ def _in_si(item: Measurement) -> Measurement:
     if isinstance(item.value, Frame):
         return item
     return Measurement(item.structure, item.sensor, in_si(item.value))
-
-
-def _size(chunk: Chunk) -> int:
-    return len(chunk.data) + quota.ROW_BYTES
-
-
-def _insert(db: Connection, table: str, rows: list[tuple[Any, ...]]) -> Sequence[int]:
-    """Insert the rows, and return the serials of those that were new."""
-    count = db.exec_driver_sql(_INSERT.format(table), rows).rowcount
-    if count == len(rows):
-        return [row[0] for row in rows]
-    return db.exec_driver_sql(_NEWEST.format(table), (count,)).scalars().all()

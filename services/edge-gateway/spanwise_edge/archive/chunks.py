@@ -1,15 +1,16 @@
-"""Converts measurements to and from the database rows that hold them."""
+"""Converts measurements to chunks, the form in which the archive takes them."""
 
 import zlib
 from typing import NamedTuple
 
 import numpy as np
 
+from spanwise.signals import units as known_units
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 
 SLOW_HZ = 1.0
 """The rate up to which blocks keep 64 bits: a gauge's tiny drift can sit on a large offset."""
-_POINT = np.dtype([("t", "<f8"), ("value", "<f8")])
+POINT = np.dtype([("t", "<f8"), ("value", "<f8")])
 
 
 class StreamKey(NamedTuple):
@@ -21,7 +22,7 @@ class StreamKey(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """One row of raw data: a block, a series of readings or a frame.
+    """One piece of raw data: a block, a series of readings or a frame.
 
     Two chunks are the same if stream, times and digest are; for frames, stream and digest.
     """
@@ -33,6 +34,9 @@ class Chunk(NamedTuple):
     rate_hz: float | None
     samples: int
     data: bytes | memoryview
+    sent_units: tuple[str, ...] = ()
+    scale: float = 1.0
+    """What a block's `data` is multiplied by to be in SI."""
 
 
 def chunk_of(item: Measurement) -> Chunk:
@@ -49,25 +53,19 @@ def chunk_of(item: Measurement) -> Chunk:
 def series_chunk(
     structure: str, sensor: str, unit: str, t: np.ndarray, values: np.ndarray
 ) -> Chunk:
-    """Return many readings of one sensor as one chunk."""
-    points = np.empty(len(t), _POINT)
+    """Return many readings of one sensor as one chunk, in SI."""
+    values, si = known_units.to_si(values, unit)
+    points = np.empty(len(t), POINT)
     points["t"], points["value"] = t, values
     data = points.tobytes()
-    key = StreamKey(structure, sensor, "reading", ("value",), (unit,))
-    return Chunk(key, float(t.min()), float(t.max()), zlib.crc32(data), None, len(t), data)
+    key = StreamKey(structure, sensor, "reading", ("value",), (si,))
+    start, end = float(t.min()), float(t.max())
+    return Chunk(key, start, end, zlib.crc32(data), None, len(t), data, (unit,))
 
 
 def reading_name(sensor: str, channel: str) -> str:
     """Return the name under which a device's slow channel is stored, as a sensor of its own."""
     return sensor if channel == "value" else f"{sensor}.{channel}"
-
-
-def points_of(data: bytes) -> np.ndarray:
-    return np.frombuffer(data, _POINT)
-
-
-def samples_of(data: bytes, rate_hz: float, channels: int) -> np.ndarray:
-    return np.frombuffer(data, sample_type(rate_hz)).reshape(channels, -1)
 
 
 def _block(structure: str, sensor: str, record: Record) -> Chunk:
@@ -76,12 +74,21 @@ def _block(structure: str, sensor: str, record: Record) -> Chunk:
         order = sorted(range(len(channels)), key=channels.__getitem__)
         channels, units = tuple(channels[i] for i in order), tuple(units[i] for i in order)
         samples = samples[order]
-    with np.errstate(over="ignore"):
-        samples = np.ascontiguousarray(samples, sample_type(record.rate_hz))
-    data = samples.data.cast("B")
-    key = StreamKey(structure, sensor, "vibration", channels, units)
+    si = known_units.in_si(Record(record.start, record.rate_hz, channels, units, samples))
+    data = _bytes(si.samples, record.rate_hz)
+    digest, scale = zlib.crc32(data), 1.0
+    # Samples are kept as they were sent, whose few digits compress a third better than SI's.
+    unit = known_units.find(units[0])
+    if unit and unit.scale != 1 and not unit.offset and len(set(units)) == 1:
+        data, scale = _bytes(samples, record.rate_hz), float(unit.scale)
+    key = StreamKey(structure, sensor, "vibration", channels, si.units)
     start, end, rate_hz = float(record.start), float(record.end), float(record.rate_hz)
-    return Chunk(key, start, end, zlib.crc32(data), rate_hz, samples.size, data)
+    return Chunk(key, start, end, digest, rate_hz, samples.size, data, units, scale)
+
+
+def _bytes(samples: np.ndarray, rate_hz: float) -> memoryview:
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(samples, sample_type(rate_hz)).data.cast("B")
 
 
 def sample_type(rate_hz: float) -> str:

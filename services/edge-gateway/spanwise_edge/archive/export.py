@@ -88,7 +88,7 @@ def image_type(frame: Frame) -> str:
 def choose(
     archive: Archive, structure: str, sensors: Sequence[str] | None, start: float, end: float
 ) -> list[Sensor]:
-    known = archive.sensors(structure)
+    known = archive.sensors(structure, removed=True)
     if not known:
         stored = ", ".join(sorted({sensor.structure for sensor in archive.sensors()})) or "none"
         raise NotFound(f"nothing is stored for {structure}; the structures are: {stored}")

@@ -17,9 +17,9 @@ from spanwise.node.store.database import Connection
 from spanwise.signals import units, wire
 from spanwise.signals.files import Block, Options, read_blocks
 from spanwise.signals.files.source import Notify
-from spanwise.signals.types import Measurement
+from spanwise.signals.types import Measurement, Record
 from spanwise.signals.values import unix_seconds
-from spanwise_edge.archive import quota, streams, tables
+from spanwise_edge.archive import quota, streams, summaries, tables
 from spanwise_edge.archive.archive import Archive
 from spanwise_edge.archive.chunks import SLOW_HZ, Chunk, chunk_of, reading_name, series_chunk
 
@@ -76,6 +76,23 @@ class Placement:
         if len({(column.sensor, column.channel) for column in found}) < len(found):
             raise BadInput("two columns would get one name: part them with --name COLUMN=NAME")
         return found
+
+    def records(self, block: Block) -> Iterator[tuple[str, Record]]:
+        """Yield each sensor's vibration in records of a bounded size, in the file's units."""
+        by_sensor = defaultdict(list)
+        for column in self.columns(block):
+            if column.channel is not None:
+                by_sensor[column.sensor].append(column)
+        for record in block.records() if by_sensor else ():
+            for sensor, own in by_sensor.items():
+                own.sort(key=lambda column: column.channel or "")
+                rows, _, channels, each = zip(*own, strict=True)
+                length = max(256, _BLOCK_VALUES // len(rows))
+                for first in range(0, record.samples.shape[1], length):
+                    samples = record.samples[rows, first : first + length]
+                    if not np.isnan(samples).all():
+                        start = record.start + first / record.rate_hz
+                        yield sensor, Record(start, record.rate_hz, channels, each, samples)
 
     def _column(self, block: Block, row: int) -> Column:
         title = block.channels[row]
@@ -185,6 +202,8 @@ def _delete_earlier_import(db: Connection, chunks: Iterable[Chunk], overwrite: b
                         "give --replace to store these instead, or --sensor if it is another sensor"
                     )
                 streams.shorten(db, stream.id, count * chunk.samples)
+                if table is tables.blocks:
+                    summaries.retract(db, stream, chunk.start, chunk.end)
 
 
 def _dated(block: Block, place: Placement, path: Path) -> Block:
@@ -198,34 +217,20 @@ def _dated(block: Block, place: Placement, path: Path) -> Block:
 
 
 def _chunks(block: Block, place: Placement) -> Iterator[Chunk]:
-    by_sensor = defaultdict(list)
     for column in place.columns(block):
         if column.channel is None:
             yield from _series(block, column, place.structure)
-        else:
-            by_sensor[column.sensor].append(column)
-    for record in block.records() if by_sensor else ():
-        for sensor, own in by_sensor.items():
-            own.sort(key=lambda column: column.channel or "")
-            rows, _, channels, each = zip(*own, strict=True)
-            length = max(256, _BLOCK_VALUES // len(rows))
-            for first in range(0, record.samples.shape[1], length):
-                samples = record.samples[rows, first : first + length]
-                if not np.isnan(samples).all():
-                    start = record.start + first / record.rate_hz
-                    part = replace(
-                        record, start=start, channels=channels, units=each, samples=samples
-                    )
-                    yield chunk_of(Measurement(place.structure, sensor, units.in_si(part)))
+    for sensor, record in place.records(block):
+        yield chunk_of(Measurement(place.structure, sensor, record))
 
 
 def _series(block: Block, column: Column, structure: str) -> Iterator[Chunk]:
     present = ~np.isnan(block.samples[column.row])
     t = block.t[present]
-    values, unit = units.to_si(block.samples[column.row, present], column.unit)
+    values = block.samples[column.row, present]
     for first in range(0, len(t), _SERIES_POINTS):
         part = slice(first, first + _SERIES_POINTS)
-        yield series_chunk(structure, column.sensor, unit, t[part], values[part])
+        yield series_chunk(structure, column.sensor, column.unit, t[part], values[part])
 
 
 def is_slow(block: Block, row: int, unit: str) -> bool:

@@ -15,7 +15,7 @@ from spanwise_edge.archive.chunks import Chunk
 from spanwise_edge.archive.tables import labels
 
 CHANGES = "label_changes"
-"""The counter of every label added or withdrawn, for any task."""
+"""The counter of every label added or withdrawn, for any task, and of every range pinned."""
 
 _IN_FORCE = ~labels.c.withdrawn
 _RANGES = (

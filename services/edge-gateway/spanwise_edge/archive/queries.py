@@ -1,6 +1,8 @@
 """Reads stored readings and frames back, in order of time."""
 
 import math
+from collections.abc import Iterator
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,15 @@ import sqlalchemy as sa
 
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Frame, Measurement
-from spanwise_edge.archive.chunks import points_of
+from spanwise_edge.archive.packing import points_of
 from spanwise_edge.archive.tables import frames, streams
 
 _ROWS = (
-    "SELECT data FROM readings INDEXED BY readings_by_stream "
+    "SELECT data, packed FROM readings INDEXED BY readings_by_stream "
     "WHERE stream = ? AND end >= ? AND end <= ? AND start < ? ORDER BY id"
 )
 _NEXT_END = "SELECT min(end) FROM readings WHERE stream = ? AND end >= ?"
+_PIECE_POINTS = 1 << 20
 _FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.c.data).join(
     streams, streams.c.id == frames.c.stream
 )
@@ -32,10 +35,29 @@ def readings_between(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return times and values. Of two readings at one time, the first to arrive counts."""
     rows = db.exec_driver_sql(_ROWS, (stream.id, start, end + stream.longest_s, end))
-    points = points_of(b"".join(rows.scalars()))
-    points = points[(points["t"] >= start) & (points["t"] < end)]
-    t, first = np.unique(points["t"], return_index=True)
-    return t, points["value"][first]
+    parts = []
+    for packed, run in groupby(rows, key=lambda row: row[1]):
+        data = [row[0] for row in run]
+        parts += [points_of(each, packed) for each in (data if packed else [b"".join(data)])]
+    t, values = map(np.concatenate, zip(*parts or [points_of(b"", False)], strict=True))
+    if not (inside := (t >= start) & (t < end)).all():
+        t, values = t[inside], values[inside]
+    if (t[1:] > t[:-1]).all():
+        return t, values
+    t, first = np.unique(t, return_index=True)
+    return t, values[first]
+
+
+def readings_in_pieces(
+    db: Connection, stream: Any, start: float, end: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield what `readings_between` returns, in pieces that are small enough for memory."""
+    if not stream.samples:
+        return
+    share = min(1.0, (end - start) / max(stream.last - stream.first, 1.0))
+    pieces = max(1, math.ceil(share * stream.samples / _PIECE_POINTS))
+    for low, high in pairwise(np.linspace(start, end, pieces + 1).tolist()):
+        yield readings_between(db, stream, low, high)
 
 
 def frame_by_hash(db: Connection, sha256: str) -> Measurement | None:

@@ -1,8 +1,14 @@
-"""Keeps the database inside its disk quota by dropping the oldest raw data, unlabelled first."""
+"""Keeps the database inside its disk quota, by dropping the data that matters least.
+
+In order: data dated in the future, raw vibration and frames, what is over ten years old, raw data
+that is labelled or pinned, and last the slow readings and summaries. Each goes oldest first.
+"""
 
 import heapq
 import logging
+import math
 import shutil
+import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,22 +20,41 @@ import sqlalchemy as sa
 
 from spanwise.node.store import blobs, state
 from spanwise.node.store.database import Connection, Database
-from spanwise_edge.archive import counters, gaps, labels
+from spanwise_edge.archive import counters, gaps, labels, tables
+from spanwise_edge.archive import summaries as summarising
+from spanwise_edge.archive.rows import ROW_BYTES, WRITTEN
 from spanwise_edge.archive.streams import shorten
-from spanwise_edge.archive.tables import RAW, pins, streams
+from spanwise_edge.archive.tables import RAW, blocks, frames, readings, streams, summaries
 
 log = logging.getLogger(__name__)
 
-WRITTEN = "written_bytes"
-"""The counter of all the raw bytes ever stored."""
-ROW_BYTES = 100
-"""About what a row costs beside its data."""
+DAY_S = 86_400.0
+KEPT_S = 3653 * DAY_S
+FUTURE_S = DAY_S
+"""How far ahead of the gateway's clock data may be dated, and still count as good."""
 
-_PRUNE_TO = 0.95
+_RELEASED = 1_798_761_600.0
+"""2027-01-01, before which no clock that runs this code is right."""
+_HEADROOM_SHARE = 0.05
+_HEADROOM_BYTES = 4 << 20
 _NEWEST_SHARE = 0.1
 """The share of the quota that always keeps the newest data, since monitoring needs it."""
 _BATCH_ROWS = 5000
 _BATCH_BYTES = 16 << 20
+_PACE_ROWS = 1000
+_ROWID = sa.literal_column("rowid", sa.Integer)
+
+
+class _Tier(NamedTuple):
+    """The rows that are dropped together: those of `tables` that end between two times."""
+
+    tables: tuple[sa.Table, ...]
+    after: float = -math.inf
+    before: float = math.inf
+    held: bool = False
+    """Whether it is the labelled and pinned rows of raw data, or the others."""
+    is_future: bool = False
+    warning: str | None = None
 
 
 class _Row(NamedTuple):
@@ -41,6 +66,19 @@ class _Row(NamedTuple):
     digest: int | str
     samples: int
     size: int
+
+
+def _tiers(now: float) -> list[_Tier]:
+    raw, history = (blocks, frames), (readings, summaries)
+    return [
+        _Tier(raw, after=now + FUTURE_S, is_future=True),
+        # A gateway that boots in 1970 must not take its whole history for the future.
+        _Tier(history, after=max(now, _RELEASED) + KEPT_S, is_future=True),
+        _Tier(raw),
+        _Tier(history, before=now - KEPT_S),
+        _Tier(raw, held=True, warning="labelled and pinned data"),
+        _Tier(history, warning="the history of slow readings and summaries"),
+    ]
 
 
 def used_bytes(db: Connection) -> int:
@@ -69,38 +107,68 @@ def limit_bytes(database: Database, quota_gb: float | None) -> int:
     return max(half, before)
 
 
-def enforce(database: Database, limit: int) -> None:
+def raw_days(db: Connection, limit: int) -> float | None:
+    """Return how many days of raw data fit the quota, at the pace of the newest; None if none."""
+    per_s = held = 0.0
+    for table in (blocks, frames):
+        size = sa.func.length(table.c.data) + ROW_BYTES
+        newest = sa.select(table.c.stream, table.c.start, table.c.end, size, table.c.samples)
+        rows = db.execute(newest.order_by(table.c.id.desc()).limit(_PACE_ROWS)).all()
+        by_stream = defaultdict(list)
+        for row in rows:
+            by_stream[row.stream].append(row)
+        for own in by_stream.values():
+            span_s = max(row.end for row in own) - min(row.start for row in own)
+            # A frame has no length, so n of them span n - 1 intervals.
+            counted = own if table is blocks else own[1:]
+            per_s += sum(row[3] for row in counted) / span_s if span_s else 0
+        if rows:
+            kind = "vibration" if table is blocks else "image"
+            samples = db.scalar(sa.select(sa.func.sum(streams.c.samples)).filter_by(kind=kind))
+            held += (samples or 0) * sum(row[3] for row in rows) / sum(row[4] for row in rows)
+    return (
+        round(max(limit - max(used_bytes(db) - held, 0), 0) / per_s / DAY_S, 2) if per_s else None
+    )
+
+
+def enforce(
+    database: Database, limit: int, now: float | None = None, raw_only: bool = False
+) -> None:
+    """Drop data until the database fits `limit`. With `raw_only`, only raw data that may roll."""
     with database.read() as db:
         if used_bytes(db) <= limit:
             return
-    for keep_labelled, target in ((True, _PRUNE_TO * limit), (False, limit)):
-        after = float("-inf")
+    while summarising.advance(database):
+        pass
+    for tier in _tiers(time.time() if now is None else now):
+        rolls = blocks in tier.tables and not tier.held
+        if raw_only and not rolls:
+            continue
+        headroom = min(_HEADROOM_SHARE * limit, _HEADROOM_BYTES) if rolls else 0
         while True:
             # Chosen in a snapshot, so that a long search among labelled data holds up no writer.
             with database.read() as db:
-                excess = used_bytes(db) - target
+                excess = used_bytes(db) - limit + headroom
                 changes = counters.get(db, labels.CHANGES)
-                rows = _oldest(db, after, min(excess, _BATCH_BYTES), limit, keep_labelled)
+                rows = _oldest(db, tier, min(excess, _BATCH_BYTES), limit)
             if not rows:
                 break
             with database.write() as db:
                 if counters.get(db, labels.CHANGES) == changes:
-                    _drop(db, rows, labelled=not keep_labelled)
-                    after = rows[-1].end
+                    _drop(db, rows, tier)
+                    tier = tier._replace(after=rows[-1].end)
 
 
-def _oldest(
-    db: Connection, after: float, size: float, limit: int, keep_labelled: bool
-) -> list[_Row]:
+def _oldest(db: Connection, tier: _Tier, size: float, limit: int) -> list[_Row]:
     if size <= 0:
         return []
     newest = counters.get(db, WRITTEN) - _NEWEST_SHARE * limit
-    labelled = _Labelled(db)
+    held = _Held(db) if blocks in tier.tables else None
     chosen = []
     with ExitStack() as cursors:
-        tables = [_rows(cursors, db, table, after, newest) for table in RAW.values()]
-        for row in heapq.merge(*tables):
-            if labelled.holds(row) != keep_labelled:
+        queries = (_query(db, table, tier, newest) for table in tier.tables)
+        for row in heapq.merge(*(_rows(cursors, db, query) for query in queries)):
+            if held is None or held.holds(row) == tier.held:
                 chosen.append(row)
                 size -= row.size
                 if size <= 0 or len(chosen) == _BATCH_ROWS:
@@ -108,30 +176,46 @@ def _oldest(
     return chosen
 
 
-def _rows(
-    cursors: ExitStack, db: Connection, table: sa.Table, after: float, newest: float
-) -> Iterator[_Row]:
-    c = table.c
-    size = sa.func.length(c.data) + ROW_BYTES
-    query = sa.select(
-        c.end, sa.literal(table.name), c.id, c.stream, c.start, c.digest, c.samples, size
-    )
-    query = query.where(c.end >= after, c.serial + size <= newest).order_by(c.end)
+def _rows(cursors: ExitStack, db: Connection, query: sa.Executable) -> Iterator[_Row]:
     return map(_Row._make, cursors.enter_context(db.execute(query)))
 
 
-class _Labelled:
+def _query(db: Connection, table: sa.Table, tier: _Tier, newest: float) -> sa.Executable:
+    c, name, nothing = table.c, sa.literal(table.name), sa.literal(0)
+    size = sa.func.length(c.data) + ROW_BYTES
+    if table is summaries:
+        end = (c.hour + 1) * 3600
+        query = sa.select(end, name, _ROWID, c.stream, end, nothing, nothing, size)
+        hours = c.hour.between(tier.after / 3600 - 1, tier.before / 3600 - 1)
+        return query.where(hours).order_by(end)
+    query = sa.select(c.end, name, c.id, c.stream, c.start, c.digest, c.samples, size)
+    query = query.where(c.end.between(tier.after, tier.before)).order_by(c.end)
+    if table is readings:  # its index is by stream
+        reaching = sa.select(streams.c.id).filter_by(kind="reading")
+        query = query.where(c.stream.in_(reaching))
+    if not tier.is_future:
+        query = query.where(c.serial + size <= newest)
+    if table is blocks:
+        query = query.where(c.id + 0 <= summarising.mark(db))  # + 0: search by time, not by id
+    return query
+
+
+class _Held:
     """Which rows lie under a label of any task, or are pinned."""
 
     def __init__(self, db: Connection) -> None:
         self._structures = {row.id: row.structure for row in db.execute(streams.select())}
-        self._frames = set(db.scalars(sa.select(pins.c.frame)))
-        self._ranges: dict[str, list[list[float]]] = defaultdict(list)
+        self._frames = set(db.scalars(sa.select(tables.pins.c.frame)))
+        spans = [(r.start, r.end, r.structure) for r in db.execute(tables.pinned_ranges.select())]
         for structure, start, end, frame in labels.subjects(db):
-            ranges = self._ranges[structure]
-            if frame is not None:
+            if frame is None:
+                spans.append((start, end, structure))
+            else:
                 self._frames.add(frame)
-            elif ranges and start <= ranges[-1][1]:
+        self._ranges: dict[str, list[list[float]]] = defaultdict(list)
+        for start, end, structure in sorted(spans):
+            ranges = self._ranges[structure]
+            if ranges and start <= ranges[-1][1]:
                 ranges[-1][1] = max(ranges[-1][1], end)
             else:
                 ranges.append([start, end])
@@ -144,29 +228,36 @@ class _Labelled:
         )
 
 
-def _drop(db: Connection, rows: list[_Row], labelled: bool) -> None:
-    for table in RAW.values():
-        db.execute(
-            table.delete().where(table.c.id.in_(r.id for r in rows if r.table == table.name))
-        )
+def _drop(db: Connection, rows: list[_Row], tier: _Tier) -> None:
+    for table in tier.tables:
+        db.execute(table.delete().where(_ROWID.in_(r.id for r in rows if r.table == table.name)))
+    summarising.note_deletion(db)
+    raw = [row for row in rows if row.table != summaries.name]
     samples: Counter[int] = Counter()
-    for row in rows:
+    for row in raw:
         samples[row.stream] += row.samples
-    for stream, oldest in {row.stream: row for row in reversed(rows)}.items():
-        _shorten(db, stream, samples[stream], oldest)
-    kind = "labelled" if labelled else "unlabelled"
+    for stream, table_name in {row.stream: row.table for row in raw}.items():
+        own = [row for row in raw if row.stream == stream]
+        _shorten(db, stream, next(t for t in RAW.values() if t.name == table_name), own)
+    kind = "labelled" if tier.held else "unlabelled"
     size = sum(row.size for row in rows)
     counters.add(db, {f"dropped_{kind}_samples": samples.total(), "dropped_bytes": size})
-    if labelled:
+    if tier.held:
         labels.revise_all(db)
-        log.warning("labelled data fills the disk quota, so the oldest is dropped: raise quota_gb")
+    if tier.warning:
+        log.warning("%s fills the quota, so the oldest is dropped: raise quota_gb", tier.warning)
 
 
-def _shorten(db: Connection, stream: int, samples: int, oldest: _Row) -> None:
-    first = shorten(db, stream, samples)
-    if first is not None and oldest.start <= first:
-        table = next(table for table in RAW.values() if table.name == oldest.table)
-        remaining = sa.select(table.c.start).where(table.c.stream == stream, table.c.end >= first)
-        first = db.execute(remaining.order_by(table.c.end).limit(1)).scalar_one()
-        db.execute(streams.update().filter_by(id=stream).values(first=first))
-        gaps.forget(db, stream, first)
+def _shorten(db: Connection, stream: int, table: sa.Table, dropped: list[_Row]) -> None:
+    """Bring a stream's count, span and gaps into line with the rows that it has left."""
+    if shorten(db, stream, sum(row.samples for row in dropped)) is None:
+        return
+    c, own = table.c, streams.c.id == stream
+    first, last = db.execute(sa.select(streams.c.first, streams.c.last).where(own)).one()
+    left = sa.select(c.start, c.end).where(c.stream == stream, c.end.between(first, last)).limit(1)
+    if min(row.start for row in dropped) <= first:
+        first = db.execute(left.order_by(c.end)).one().start
+    if dropped[-1].end >= last:
+        last = db.execute(left.order_by(c.end.desc())).one().end
+    db.execute(streams.update().where(own).values(first=first, last=last))
+    gaps.keep_within(db, stream, first, last)

@@ -1,0 +1,99 @@
+"""The lossless formats of stored rows, on pcodec (Loncaric et al., 2025, arXiv:2502.06112).
+
+A row of blocks holds one or more consecutive blocks of a stream: their count, the scale to SI, a
+header for each, and the samples of all, channel after channel. A row of readings holds the length
+of its times, the times, and the values. A row that is not `packed` is a bare array.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from pcodec import ChunkConfig, standalone
+
+from spanwise_edge.archive.chunks import POINT, Chunk, sample_type
+
+_BLOCKS = struct.Struct("<Hd")
+_HEADER = struct.Struct("<ddII")
+_LENGTH = struct.Struct("<I")
+_CONFIG = ChunkConfig()
+
+
+class Header(NamedTuple):
+    """What a row says of one of its blocks."""
+
+    start: float
+    rate_hz: float
+    length: int
+    digest: int
+
+
+class Block(NamedTuple):
+    """One stored block. Its samples are (channels, time), in SI."""
+
+    start: float
+    rate_hz: float
+    samples: np.ndarray
+
+
+def header_of(block: Chunk) -> Header:
+    length = block.samples // len(block.key.channels)
+    return Header(block.start, block.rate_hz or 0, length, int(block.digest))
+
+
+def pack_blocks(blocks: Sequence[Chunk]) -> bytes:
+    """Return the data of one row, for blocks that share their stream, rate and scale."""
+    first = blocks[0]
+    dtype, channels = sample_type(first.rate_hz or 0), len(first.key.channels)
+    samples = np.hstack([np.frombuffer(b.data, dtype).reshape(channels, -1) for b in blocks])
+    headers = (_HEADER.pack(*header_of(block)) for block in blocks)
+    return b"".join((_BLOCKS.pack(len(blocks), first.scale), *headers, _compress(samples)))
+
+
+def headers(data: bytes) -> list[Header]:
+    count, _ = _BLOCKS.unpack_from(data)
+    table = data[_BLOCKS.size : _BLOCKS.size + count * _HEADER.size]
+    return list(map(Header._make, _HEADER.iter_unpack(table)))
+
+
+def blocks_of(
+    start: float, rate_hz: float, data: bytes, packed: bool | None, channels: int
+) -> list[Block]:
+    """Return the blocks of one stored row."""
+    if not packed:
+        samples = np.frombuffer(data, sample_type(rate_hz)).reshape(channels, -1)
+        return [Block(start, rate_hz, samples)]
+    count, scale = _BLOCKS.unpack_from(data)
+    samples = _decompress(data[_BLOCKS.size + count * _HEADER.size :]).reshape(channels, -1)
+    if scale != 1:
+        with np.errstate(over="ignore"):
+            samples = samples * scale
+    blocks, at = [], 0
+    for header in headers(data):
+        blocks.append(Block(header.start, header.rate_hz, samples[:, at : at + header.length]))
+        at += header.length
+    return blocks
+
+
+def pack_points(points: np.ndarray) -> bytes:
+    times = _compress(points["t"])
+    return _LENGTH.pack(len(times)) + times + _compress(points["value"])
+
+
+def points_of(data: bytes, packed: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the times and values of one stored row of readings."""
+    if not packed:
+        points = np.frombuffer(data, POINT)
+        return points["t"], points["value"]
+    middle = _LENGTH.size + _LENGTH.unpack_from(data)[0]
+    return _decompress(data[_LENGTH.size : middle]), _decompress(data[middle:])
+
+
+def _compress(values: np.ndarray) -> bytes:
+    return standalone.simple_compress(np.ascontiguousarray(values).ravel(), _CONFIG)
+
+
+def _decompress(data: bytes) -> np.ndarray:
+    values = standalone.simple_decompress(data)
+    return np.empty(0) if values is None else values
