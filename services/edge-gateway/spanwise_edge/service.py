@@ -16,6 +16,7 @@ from spanwise.node.store.database import Database
 from spanwise.node.web.auth import Reader
 from spanwise.node.web.server import create_app
 from spanwise_edge.archive import Archive
+from spanwise_edge.archive import routes as archive_routes
 from spanwise_edge.cameras import routes as camera_routes
 from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.config import GatewayConfig
@@ -60,6 +61,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         routers = [
             _status_router(config.name, archive, link),
             ingest_routes.router(archive, ingest),
+            archive_routes.router(archive),
             monitoring_routes.router(monitor),
             incident_routes.router(incidents),
             assessor.router(models),
