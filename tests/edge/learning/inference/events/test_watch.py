@@ -85,7 +85,8 @@ def test_an_event_that_is_cut_or_has_a_dead_sensor_is_not_trained_on(site, recor
 
 def test_an_event_outlives_the_disk_quota(site):
     site.send(at(0))
-    quiet = Record(T0 + 16, RATE_HZ, ("ground", "roof"), ("m/s2",) * 2, np.zeros((2, 300_000)))
+    noise = np.random.default_rng(0).normal(0, 1e-4, (2, 300_000))  # which does not compress
+    quiet = Record(T0 + 16, RATE_HZ, ("ground", "roof"), ("m/s2",) * 2, noise)
     site.send(quiet, 3000, tell=False)
     quota.enforce(site.archive.database, 1_500_000)
     assert site.archive.record("tower", T0 + 16, T0 + 60) is None
