@@ -35,7 +35,7 @@ def new_watch():
 
 def fork(watch):
     memory = copy.deepcopy(watch.memory)
-    return Monitor("bridge", MonitorSettings(), len, None, memory, watch.baselines)
+    return Monitor("bridge", MonitorSettings(), len, watch.history, memory, watch.baselines)
 
 
 def bridge_hours(watch, bridge, hours, thermometer=float):

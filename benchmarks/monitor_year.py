@@ -52,7 +52,9 @@ def run(bridge, learn, watched, prior, rng, drop, seen_only=False):
     for hour in watched:
         if hour in onsets and not watch.memory.recent[MODES].raised:
             memory = copy.deepcopy(watch.memory)
-            fork = Monitor(bridge.name, MonitorSettings(), len, None, memory, watch.baselines)
+            fork = Monitor(
+                bridge.name, MonitorSettings(), len, watch.history, memory, watch.baselines
+            )
             fork.use_fleet(prior)
             day = range(hour, hour + 24)
             counts["caught"] += any(feed(fork, bridge, h, 1 - drop, seen_c)[0] for h in day)

@@ -1,5 +1,6 @@
-"""The baseline of a structure's modes or of one slow channel, and the fleet's prior for it."""
+"""The baseline of a structure's modes, and the fleet's prior for it. A gauge's is only its span."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -7,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import ndimage
 
-from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.monitoring.channels import is_modal
+from spanwise.monitoring.settings import HOUR_S
 from spanwise.monitoring.temperature import FROST_C, LAGS_S, TERMS, Prior, ThermalModel, scatter
 
 MODES = "modes"
@@ -22,6 +24,7 @@ _MOST_ROWS = 10_000
 _SHORT_WINDOW_FACTOR = 2.5
 _MEDIAN_SCATTER = 1.2
 """The standard error of the median of n values, as a multiple of the mean's."""
+_LEAST_SCATTER = 1e-4
 _FINE, _MOST_ROUGH = 0.0025, 45
 """Rough frequencies get a window, of up to so many records, whose median scatters this little."""
 
@@ -37,32 +40,33 @@ class Observation(NamedTuple):
 
 
 class SeriesBaseline(BaseModel):
-    """The baseline of one series. Frequencies are logarithms, so their scatter is a share."""
+    """The baseline of one mode. Frequencies are logarithms, so their scatter is a share."""
 
     thermal: ThermalModel
     lag: int | None
     """Its place in LAGS_S; None where there was no thermometer."""
     scatter: tuple[float, float]
     """Of the median over the quick window, and over the steady one."""
-    least_change: float | None
-    """Of a slow channel, in its unit. For frequencies it is a setting."""
+    rare: bool = False
+    """It was found less than half as often as another mode, so is too often mistaken."""
 
 
 class Baseline(BaseModel):
     """One group's baseline, whose steady window holds `steady` values, `spacing_s` apart.
 
     It grows with the baseline: one that has seen days of weather waits out a gale. It grows too
-    where single records are rough, as they are for a lone low mode.
+    where single records are rough, as they are for a lone low mode. A gauge has no `series`: its
+    model is made from its stored values, from `start` on.
     """
 
     start: float
     end: float
     unit: str
-    spacing_s: float
-    steady: int
-    haste: float
+    spacing_s: float = 0
+    steady: int = QUICK
+    haste: float = 1
     """The short-window factor: how much larger a change must be to count in the quick window."""
-    series: dict[str, SeriesBaseline]
+    series: dict[str, SeriesBaseline] = {}
     joint_scatter: tuple[float, float] = (0, 0)
 
     @classmethod
@@ -73,6 +77,8 @@ class Baseline(BaseModel):
         times = np.unique([row.t for row in history])
         if times.size < FEWEST:
             return None
+        if not is_modal(history[0].group):
+            return cls(start=times[0], end=times[-1], unit=history[0].unit)
         interval_s = float(np.median(np.diff(times)))
         span_s = min(interval_s * times.size / 16, _LONGEST_STEADY_S)
         steady = int(np.clip(span_s / interval_s, QUICK, _MOST_STEADY)) | 1
@@ -85,7 +91,6 @@ class Baseline(BaseModel):
             spacing_s=0.9 * span_s / size if steady == _MOST_STEADY else 0,
             steady=size,
             haste=_SHORT_WINDOW_FACTOR if steady > QUICK else 1,
-            series={},
         )
         medians = {}
         for name in sorted({name for row in history for name in row.values}):
@@ -94,6 +99,9 @@ class Baseline(BaseModel):
                 medians[name] = baseline._add(name, rows, times)
         if not medians:
             return None
+        counts = Counter(name for row in history for name in row.values)
+        for name, series in baseline.series.items():
+            series.rare = 2 * counts[name] < max(counts.values())
         joint = [
             np.average([m[window] for m in medians.values()], 0, baseline.weights(window))
             for window in (0, 1)
@@ -110,23 +118,16 @@ class Baseline(BaseModel):
         has_temperature = len(measured) >= max(FEWEST, len(rows) / 4)
         rows = measured if has_temperature else rows
         t, y = np.array([(row.t, row.values[name]) for row in rows]).T
-        relative = rows[0].group == MODES
-        y = np.log(y) if relative else y
-        extent = _extent(y)
-        resolution = np.diff(np.unique(y)).min(initial=extent or 1e-3 * abs(y[0]) or 1e-9)
-        scale = 1 if relative else 100 * max(extent, resolution)
-
+        y = np.log(y)
         lagged = np.array([row.lagged_c if has_temperature else [15.0] for row in rows])
         lags = len(LAGS_S) if has_temperature and t[-1] - t[0] > 4 * LAGS_S[-1] else 1
-        fits = [ThermalModel.fit(lagged[:, lag], y, scale) for lag in range(lags)]
+        fits = [ThermalModel.fit(lagged[:, lag], y) for lag in range(lags)]
         lag = int(np.argmin([np.abs(residual).mean() for _, residual in fits]))
         thermal, residual = fits[lag]
-        if not relative:  # nothing is known of a gauge: all that is unexplained may be thermal
-            thermal.doubt_per_c = _extent(residual) / max(float(np.ptp(lagged[:, lag])), 0.1)
         if (mild := lagged[:, lag] >= FROST_C).mean() > 0.25:  # frost has its own allowance
             t, residual = t[mild], residual[mild]
 
-        noise = max(scatter(residual), 1e-4 if relative else resolution / 2)
+        noise = max(scatter(residual), _LEAST_SCATTER)
         spaced = np.unique(t // self.spacing_s, return_index=True)[1] if self.spacing_s else ...
         windows = ((t, residual, QUICK), (t[spaced], residual[spaced], self.steady))
         medians, scatters = [], []
@@ -134,29 +135,21 @@ class Baseline(BaseModel):
             median = ndimage.median_filter(values, size, mode="mirror")
             medians.append(np.interp(times, at, median))
             scatters.append(max(scatter(median), _MEDIAN_SCATTER * noise / np.sqrt(size)))
-        # Seasons that the baseline has not seen move a gauge in ways that no thermometer explains.
-        unseen = np.interp((self.end - self.start) / DAY_S, (1, 14, 365), (1, 0.25, 0.05))
-        least = max(1.5 * _extent(medians[1]), unseen * extent, 2 * resolution)
         self.series[name] = SeriesBaseline(
             thermal=thermal,
             lag=lag if has_temperature else None,
             scatter=(scatters[0], scatters[1]),
-            least_change=None if relative else least,
         )
         return medians
-
-
-def _extent(values: np.ndarray) -> float:
-    return float(np.ptp(np.quantile(values, [0.01, 0.99])))
 
 
 def _records_needed(history: Sequence[Observation]) -> float:
     """For the modes' joint median to be fine, by their scatter from one record to the next."""
     precision = 0.0
-    for name in {name for row in history for name in row.values if row.group == MODES}:
+    for name in {name for row in history for name in row.values}:
         steps = np.diff(np.log([row.values[name] for row in history if name in row.values]))
         if steps.size + 1 >= FEWEST:
-            precision += 2 / max(scatter(steps), 1e-4) ** 2
+            precision += 2 / max(scatter(steps), _LEAST_SCATTER) ** 2
     return (_MEDIAN_SCATTER / _FINE) ** 2 / precision if precision else 0
 
 

@@ -1,4 +1,4 @@
-"""A structure's temperature, and how a measured quantity follows it: a line, bent at frost.
+"""A structure's temperature, and how a natural frequency follows it: a line, bent at frost.
 
 This is a Bayesian linear regression, so it knows what it has not seen. What a structure's own
 data says is kept apart from the prior, which may be the fleet's.
@@ -6,7 +6,7 @@ data says is kept apart from the prior, which may be the fleet's.
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple, Self
@@ -22,18 +22,10 @@ COLDEST_C, HOTTEST_C = -60.0, 84.0
 """Beyond these a thermometer is broken; a common digital one says 85 when it resets."""
 FROST_C = 3.0
 _FRESH_S = 3 * HOUR_S
-_THAW_S = 2 * DAY_S
+THAW_S = 2 * DAY_S
+"""Ice may last this long after the air has left frost."""
 _SPACING_S = 600.0
 _KEPT = 300
-_SMOOTHED_LAGS_S = {
-    "season": (0.0, 2 * DAY_S, 8 * DAY_S, 32 * DAY_S),  # thick concrete and ground take weeks
-    "thermometer": (0.0, 12 * HOUR_S),  # their differences bend a structure
-    "load": (0.0, DAY_S, 8 * DAY_S, 32 * DAY_S),
-}
-_MOST_SMOOTHED = 8
-"""Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
-_INTERVAL_KEPT = 0.8
-"""The share of a long interval between readings that is still expected after one more."""
 
 
 class Conditions(NamedTuple):
@@ -44,74 +36,15 @@ class Conditions(NamedTuple):
 
     @property
     def may_be_frozen(self) -> bool:
-        return self.frost_t is not None and self.t - self.frost_t < _THAW_S
-
-
-class Smoothed(BaseModel):
-    """A channel's latest value and its low-passed copies, which stand for a delayed effect."""
-
-    t: float
-    first: float
-    values: list[float]
-    interval_s: float = 0
-
-    def add(self, t: float, value: float, lags_s: Sequence[float]) -> None:
-        if t == self.t:  # another thermometer of the same moment
-            self.values[0] = value
-            return
-        self.values = low_pass(self.values, value, abs(t - self.t), lags_s)
-        self.t, self.interval_s = t, max(abs(t - self.t), _INTERVAL_KEPT * self.interval_s)
-
-    def is_fresh(self, t: float) -> bool:
-        return abs(t - self.t) <= max(_FRESH_S, 2 * self.interval_s)
-
-
-def low_pass(
-    old: Sequence[float], now: float, elapsed_s: float, lags_s: Sequence[float]
-) -> list[float]:
-    """Return first-order low-pass filters, one for each time constant, after one more value."""
-    return [
-        now + (value - now) * math.exp(-elapsed_s / lag_s) if lag_s else now
-        for value, lag_s in zip(old, lags_s, strict=True)
-    ]
+        return self.frost_t is not None and self.t - self.frost_t < THAW_S
 
 
 class Weather(BaseModel):
-    """The temperatures and loads that explain a structure's readings."""
-
     latest: dict[str, tuple[float, float]] = {}
     recent: list[Conditions] = []
-    smoothed: dict[str, dict[str, Smoothed]] = {}
-    """By kind ("season", "thermometer" or "load"), and then by channel."""
-
-    def add_load(self, name: str, t: float, value: float) -> None:
-        """Note a reading of a load, such as water level or wind."""
-        self._smooth("load", name, t, value)
-
-    def influences(self, t: float) -> dict[str, float]:
-        """Return the explanatory variables at `t` beyond `at`'s, as `kind:lag:channel`."""
-        found = {}
-        for kind, channels in self.smoothed.items():
-            if kind == "thermometer" and len(channels) == 1:
-                continue
-            for name, each in channels.items():
-                if each.is_fresh(t):
-                    found |= {f"{kind}:{i}:{name}": value for i, value in enumerate(each.values)}
-                    if kind == "load":  # water presses with the square of its depth
-                        found[f"load:square:{name}"] = (each.values[0] - each.first) ** 2
-        return found
-
-    def _smooth(self, kind: str, name: str, t: float, value: float) -> None:
-        channels, lags_s = self.smoothed.setdefault(kind, {}), _SMOOTHED_LAGS_S[kind]
-        if name in channels:
-            channels[name].add(t, value, lags_s)
-        elif len(channels) < _MOST_SMOOTHED:
-            channels[name] = Smoothed(t=t, first=value, values=[value] * len(lags_s))
 
     def add(self, sensor: str, t: float, celsius: float) -> None:
-        """Note a believed reading of a thermometer."""
         self.latest[sensor] = (t, celsius)
-        self._smooth("thermometer", sensor, t, celsius)
         if self.recent and t < self.recent[-1].t - _FRESH_S:
             del self.recent[bisect_right(self.recent, t, key=lambda row: row.t) :]
         if self.recent and t < self.recent[-1].t:
@@ -123,8 +56,10 @@ class Weather(BaseModel):
         if last.t == t and self.recent:  # another thermometer of the same moment
             self.recent.pop()
             last = self.recent[-1] if self.recent else last._replace(lagged_c=(now,) * len(LAGS_S))
-        lagged = tuple(low_pass(last.lagged_c, now, t - last.t, LAGS_S))
-        self._smooth("season", "", t, now)
+        lagged = tuple(
+            now + (old - now) * math.exp((last.t - t) / lag_s) if lag_s else now
+            for old, lag_s in zip(last.lagged_c, LAGS_S, strict=True)
+        )
         self.recent.append(Conditions(t, lagged, t if now < FROST_C else last.frost_t))
         del self.recent[:-_KEPT]
 
@@ -145,6 +80,8 @@ _DOUBT = 2.0
 """The standard errors by which the model may be wrong."""
 _SLOPE_DOUBT = 0.25
 """The share by which the slope may differ, past the temperatures seen."""
+_MOST_FALL = 0.08
+"""No weather lowers an unfrozen frequency this much further than expected."""
 STEP_C = 0.25
 GRID_C = np.arange(COLDEST_C, HOTTEST_C + STEP_C, STEP_C)
 
@@ -178,21 +115,17 @@ class ThermalModel(BaseModel):
     """A regression on temperature. `information` and `evidence` are X'X/σ² and X'y/σ²."""
 
     centre: float
-    scale: float
-    """1 for a log frequency; otherwise what makes the same priors wide enough."""
     information: list[list[float]]
     evidence: list[float]
     seen_c: tuple[float, float]
-    doubt_per_c: float = 0
-    """How fast it may stray from the line, past the temperatures seen, beside its slope's share."""
     frost_scatter: list[float]
     """In each band of frost, the scatter beyond the usual: ice comes and goes at its own pace."""
 
     @classmethod
-    def fit(cls, celsius: np.ndarray, y: np.ndarray, scale: float) -> tuple[Self, np.ndarray]:
+    def fit(cls, celsius: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return the model and its residuals, for values in order of time."""
         centre = float(np.median(y))
-        x, y = basis(celsius), (y - centre) / scale
+        x, y = basis(celsius), y - centre
         band = np.searchsorted(-np.array(_KNOTS_C[:-1]), -celsius)
         residual, precision = y, _prior({})[1]
         for _ in range(4):
@@ -211,13 +144,12 @@ class ThermalModel(BaseModel):
         extra[0] = 0
         model = cls(
             centre=centre,
-            scale=scale,
             information=information.tolist(),
             evidence=evidence.tolist(),
             seen_c=(float(celsius.min()), float(celsius.max())),
             frost_scatter=extra.tolist(),
         )
-        return model, residual * scale
+        return model, residual
 
     def posterior(self, fleet: Prior) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and covariance of the offset and the TERMS."""
@@ -247,17 +179,17 @@ class ThermalModel(BaseModel):
         x = basis(GRID_C)
         expected, uncertainty = predict(x)
         band = np.searchsorted(-np.array(_KNOTS_C[:-1]), -GRID_C)
-        uncertainty += (
-            2 * np.array(self.frost_scatter)[band] + self.doubt_per_c / self.scale * beyond
-        )
-        low = expected - uncertainty
-        if self.scale == 1:
-            # Ice only stiffens, so a frequency under the unfrozen line is low however cold it is.
-            x[:, 2:] = 0
-            unfrozen, unfrozen_doubt = predict(x)
-            low = np.maximum(low, np.minimum(unfrozen, expected) - unfrozen_doubt)
+        uncertainty += 2 * np.array(self.frost_scatter)[band]
+        # Ice only stiffens, so a frequency under the unfrozen line is low however cold it is.
+        x[:, 2:] = 0
+        unfrozen, unfrozen_doubt = predict(x)
+        low = np.maximum(expected - uncertainty, np.minimum(unfrozen, expected) - unfrozen_doubt)
+        if self.seen_c[1] > FROST_C:
+            low = np.maximum(
+                low, np.minimum(expected, expected[beyond == 0].min(initial=0)) - _MOST_FALL
+            )
         rows = (expected, low, expected + uncertainty)
-        return Envelope(*(self.centre + self.scale * row for row in rows))
+        return Envelope(*(self.centre + row for row in rows))
 
 
 def _prior(fleet: Prior) -> tuple[np.ndarray, np.ndarray]:

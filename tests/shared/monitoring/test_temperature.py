@@ -54,7 +54,7 @@ def test_the_slope_and_the_knee_are_recovered_despite_wild_values():
     celsius = rng.uniform(-12, 30, 2000)
     y = -0.001 * (celsius - 15) + 0.01 * np.maximum(-celsius, 0) + rng.normal(0, 0.002, 2000)
     y[::50] += 0.1
-    learned = ThermalModel.fit(celsius, y, 1)[0].learned()
+    learned = ThermalModel.fit(celsius, y)[0].learned()
     assert learned["slope"][0] == pytest.approx(-0.001, rel=0.03)
     assert learned["frost -6 to -12"][0] == pytest.approx(0.06, abs=0.002)
     assert "frost -12 to -30" not in learned
@@ -194,4 +194,4 @@ def test_a_gauge_that_moves_by_a_part_of_its_thermal_range_is_found_that_day(lea
     [finding] = strain_changes(learn_days, step)
     assert finding.t > 86_400 * (learn_days + 29) and finding.cause == "change:g"
     [evidence] = finding.evidence
-    assert evidence.observed - evidence.expected == pytest.approx(1e-6 * step, abs=1e-5)
+    assert evidence.observed - evidence.expected == pytest.approx(step, abs=10)

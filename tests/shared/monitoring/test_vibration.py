@@ -113,7 +113,8 @@ def test_drift_on_a_tiltmeter_is_the_signal(rng):
     watch = learned(with_tilt(minute, 1) for minute in range(15))
     assert watch.freeze("a4", np.inf)
     changes = [c for i in range(15, 23) for c in watch.record(with_tilt(i, 1 + 0.2 * (i - 14)))]
-    assert {(finding.kind, finding.cause) for finding in changes} == {("structure", "change:a4")}
+    causes = {(finding.kind, finding.cause) for finding in changes}
+    assert causes == {("structure", "change:a4"), ("structure", "speeding:a4")}
 
 
 def test_one_nan_changes_no_frequency_and_all_nan_is_never_normal(rng):

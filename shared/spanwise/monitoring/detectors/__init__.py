@@ -2,6 +2,7 @@
 
 from spanwise.monitoring.detectors.base import Context, Detector, Stage
 from spanwise.monitoring.detectors.limits import Limits
+from spanwise.monitoring.detectors.movement import MovementDetector
 from spanwise.monitoring.detectors.novelty import NoveltyDetector
 from spanwise.monitoring.detectors.sensor_faults import SensorFaults
 from spanwise.monitoring.detectors.silence import SilenceDetector
@@ -12,6 +13,7 @@ DETECTORS: list[type[Detector]] = [
     Limits,
     SensorFaults,
     NoveltyDetector,
+    MovementDetector,
 ]
 
 

@@ -1,4 +1,4 @@
-"""Finds a group of series that has left its baseline and stayed away."""
+"""Finds modes that have left the envelope of their baseline, and stayed away."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from spanwise.monitoring.baseline import MODES, QUICK, Baseline, Observation
+from spanwise.monitoring.channels import is_modal
 from spanwise.monitoring.debounce import Debounce
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
@@ -50,6 +51,14 @@ class Recent(BaseModel):
 
 
 _WORSE = 2.5
+_ALONE = 1.2, 1.6
+"""One mode among several must fall this much further than all: as a share, and in scatters."""
+_SHOWS = 0.3
+"""A mode is named in the evidence from this share of the largest change."""
+_ARRIVED = 0.7
+"""A change began with the first reading that shows this share of it."""
+_SEASON, _SEASON_S = 0.01, 30 * DAY_S
+"""With no thermometer, seasons may move the modes by this share, once this time has passed."""
 _CLEAR = 0.4
 """A change has gone once it is under this share of what raises one."""
 
@@ -69,10 +78,10 @@ class Novelty:
     ) -> None:
         self._baseline = baseline
         self._group = group
-        self._relative = group == MODES
-        self._uses_fleet = self._relative and bool(fleet)
+        fleet = fleet if group == MODES else {}
+        self._uses_fleet = bool(fleet)
         self._envelopes = {
-            name: [row.tolist() for row in series.thermal.envelope(fleet if self._relative else {})]
+            name: [row.tolist() for row in series.thermal.envelope(fleet)]
             for name, series in baseline.series.items()
         }
         self._weights = [
@@ -87,9 +96,9 @@ class Novelty:
         least, sigmas = settings.least_change, settings.sigmas
         self._joint = thresholds(least, sigmas, baseline.joint_scatter)
         if len(baseline.series) > 1:  # wind or rain can move one mode alone, and each is a chance
-            least, sigmas = 1.2 * least, 1.6 * sigmas
+            least, sigmas = _ALONE[0] * least, _ALONE[1] * sigmas
         self._thresholds = {
-            name: thresholds(series.least_change or least, sigmas, series.scatter)
+            name: thresholds(least, sigmas, series.scatter)
             for name, series in baseline.series.items()
         }
 
@@ -114,7 +123,7 @@ class Novelty:
         news = self._is_news(recent, t, size)
         if recent.raised and not news:
             # Only a full window of conditions that are well known can show that a change has gone.
-            clear_sight = recent.state == "normal" and not (may_be_frozen and self._relative)
+            clear_sight = recent.state == "normal" and not may_be_frozen
             recent.calm = recent.calm + 1 if size < _CLEAR and clear_sight else 0
         debounce = Debounce(to_clear=2 * self._baseline.steady)
         outcome = debounce.step(bool(recent.raised), news, recent.calm)
@@ -123,8 +132,7 @@ class Novelty:
             since, evidence = self._explain(recent, t, model)
             worse, recent.raised, recent.raised_t, recent.calm = bool(recent.raised), size, t, 0
             finding = Finding(structure, cause, "structure", t, _describe(evidence), evidence)
-            source = "vibration" if self._relative else "slow"
-            return [replace(finding, source=source, since=since, worse=worse)]
+            return [replace(finding, source="vibration", since=since, worse=worse, severity=size)]
         if outcome == "cleared":
             recent.raised = 0
             return [Cleared(structure, cause, t)]
@@ -133,10 +141,9 @@ class Novelty:
     def curve(self, name: str) -> dict[str, list[float]]:
         """Return the envelope of one series for each whole degree, for a plot."""
         each = slice(_ANY_WEATHER.start, _ANY_WEATHER.stop, round(1 / STEP_C))
-        physical = math.exp if self._relative else float
         rows = zip(("expected", "low", "high"), self._envelopes[name], strict=True)
         return {"temperature_c": GRID_C[each].tolist()} | {
-            key: [physical(value) for value in row[each]] for key, row in rows
+            key: [math.exp(value) for value in row[each]] for key, row in rows
         }
 
     def _is_news(self, recent: Recent, t: float, size: float) -> bool:
@@ -156,13 +163,14 @@ class Novelty:
         shares = {name: shift / self._thresholds[name][window] for name, shift in shifts.items()}
         if -min(shares.values()) >= min(1, max(shares.values())) or sum(shares.values()) < 0:
             shares = {name: -share for name, share in shares.items()}
-        physical = math.exp if self._relative else float
         evidence, onsets = [], []
-        for name in (name for name in shares if shares[name] >= 0.3 * max(shares.values())):
-            points = [p for p in recent.windows[name][window] if p.excess / shifts[name] >= 0.7]
+        for name in (name for name in shares if shares[name] >= _SHOWS * max(shares.values())):
+            points = [
+                p for p in recent.windows[name][window] if p.excess / shifts[name] >= _ARRIVED
+            ]
             typical = sorted(points, key=lambda point: point.excess)[len(points) // 2]
             onsets.append(points[0].t)
-            expected, observed = physical(typical.expected), physical(typical.observed)
+            expected, observed = math.exp(typical.expected), math.exp(typical.observed)
             unit = self._baseline.unit
             evidence.append(Evidence(name, expected, observed, unit, typical.celsius, model))
         return median(onsets), tuple(evidence)
@@ -170,7 +178,7 @@ class Novelty:
     def _point(
         self, name: str, value: float, seen: Observation, may_be_frozen: bool
     ) -> ScoredPoint:
-        y = math.log(value) if self._relative else value
+        y = math.log(value)
         lag = self._baseline.series[name].lag
         expected, lows, highs = self._envelopes[name]
         celsius = None if lag is None or seen.lagged_c is None else seen.lagged_c[lag]
@@ -180,7 +188,10 @@ class Novelty:
             low, high = min(lows[_ANY_WEATHER]), max(highs[_ANY_WEATHER])
         threshold = self._thresholds[name][1]
         known = high - low < 2 * threshold and (lag is None or celsius is not None)
-        if self._relative and may_be_frozen and y > high:
+        if lag is None:
+            season = _SEASON * min(abs(seen.t - self._baseline.end) / _SEASON_S, 1)
+            low, high = low - season, high + season
+        if may_be_frozen and y > high:
             known, high = known and y < high + threshold, y
         return ScoredPoint(seen.t, y - min(max(y, low), high), y, expected[at], celsius, known)
 
@@ -205,21 +216,24 @@ class Novelty:
 
     def _size(self, shifts: dict[str, float], window: int) -> float:
         sizes = [shift / self._thresholds[name][window] for name, shift in shifts.items()]
-        if not self._relative or len(self._envelopes) == 1:
+        if len(self._envelopes) == 1:
             return max(map(abs, sizes), default=0)
         # One mode rising alone is most often the other mode of a close pair, not the structure.
         weights = self._weights[window]
         joint = sum(weights[name] * shift for name, shift in shifts.items()) / sum(weights.values())
         together = abs(joint) / self._joint[window]
-        if joint > 0 and 2 * sum(size > 0.4 for size in sizes) <= len(sizes):
+        if joint > 0 and 2 * sum(size > _CLEAR for size in sizes) <= len(sizes):
             together = 0
-        return max(together, -min(sizes, default=0))
+        alone = zip(shifts, sizes, strict=True)
+        falls = [-size for name, size in alone if not self._baseline.series[name].rare]
+        return max([together, *falls])
 
 
 class NoveltyDetector(Detector):
-    """The detector of changes in the modes, and in each gauge."""
+    """The detector of modes that their baseline and the temperature do not explain."""
 
     causes = ("change",)
+    roles = ("vibration", "member")
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -254,7 +268,12 @@ class NoveltyDetector(Detector):
                 recent.raised = 0
 
     def states(self) -> dict[str, State]:
-        return {g: "changed" if each.raised else each.state for g, each in self._recent.items()}
+        return {group: state for group in self._recent if (state := self.judgement(group))}
+
+    def judgement(self, group: str) -> State | None:
+        if not is_modal(group) or (recent := self._recent.get(group)) is None:
+            return None
+        return "changed" if recent.raised else recent.state
 
 
 def _describe(evidence: Sequence[Evidence]) -> str:

@@ -4,6 +4,7 @@ A wrong temperature looks like a changed structure, so a suspect thermometer is 
 thunderstorm makes a sound thermometer leap too: what tells them apart is the day that follows.
 """
 
+import math
 from statistics import median
 from typing import NamedTuple, Self
 
@@ -15,6 +16,9 @@ from spanwise.monitoring.temperature import COLDEST_C, HOTTEST_C
 from spanwise.signals import units
 
 ABSURD = 1e15
+_POSSIBLE = {"degC": (COLDEST_C, HOTTEST_C), "rad": (-math.tau, math.tau)}
+_NO_READING = {-6999.0, -7999.0, -9999.0, -99999.0, -999999.0, 99999.0, 999999.0}
+"""What loggers write in place of a reading."""
 _LEAP_C, _LEAP_C_PER_H = 3.0, 2.0
 _BEYOND_C = 10.0
 """After a leap, this far past its own readings is a fault at once."""
@@ -27,7 +31,8 @@ _DAYS = 14
 
 def out_of_range(value: float, unit: str) -> SensorFault | None:
     si, si_unit = units.to_si(value, unit)
-    if abs(value) > ABSURD or (si_unit == "degC" and not COLDEST_C <= si <= HOTTEST_C):
+    low, high = _POSSIBLE.get(si_unit, (-math.inf, math.inf))
+    if abs(value) > ABSURD or value in _NO_READING or not low <= si <= high:
         return SensorFault("out of range", observed=value)
     return None
 

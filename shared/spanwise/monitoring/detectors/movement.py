@@ -1,0 +1,433 @@
+"""Finds a gauge, or the modes together, that has jumped, shifted, sped up or drifted."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from spanwise.monitoring.baseline import Baseline, Observation
+from spanwise.monitoring.channels import JUDGED_ROLES, is_modal
+from spanwise.monitoring.detectors.base import Context, Detector
+from spanwise.monitoring.detectors.limits import applies
+from spanwise.monitoring.detectors.novelty import Recent
+from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
+from spanwise.monitoring.influences import KEPT_S, Influence
+from spanwise.monitoring.series import TEMPERATURE, Followed, Measured
+from spanwise.monitoring.settings import DAY_S
+from spanwise.monitoring.shifts import Shift, ShiftModel, Speed
+from spanwise.monitoring.temperature import FROST_C, THAW_S
+from spanwise.signals import display, units
+
+_EXPLAINING = ("temperature", "load")
+_MOST_INFLUENCES = 8
+"""Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
+_RETURNED = 0.4
+"""A change has gone once less than this share of it, as first seen, is left."""
+_GROWN = 1.5
+"""An open finding is reported again when it has grown by this factor."""
+_REFERENCE_WINDOWS = 10
+"""A reference stays good for so many windows. After that only a move back undoes a change."""
+_MODAL_SHARE = 0.6
+"""The least shift of the modes that counts, as a share of `least_change`, which it must find."""
+
+
+class Open(BaseModel):
+    """A finding that has been raised, and not yet measured to be gone."""
+
+    size: float
+    """The whole change, or for a speed-up the rate beyond the usual one."""
+    first: float
+    """Its size when it was raised."""
+    limit: float
+    since: float
+    window_s: float
+    reference: tuple[float, float] = (0, 0)
+    good_until: float = 0
+    earlier: float = 0
+    """The part of `size` that came before `reference`."""
+    told: float = 0
+    """Its size when last reported, or zero if it is yet to be."""
+
+
+class Moves(BaseModel):
+    """The saved state of one group."""
+
+    judged_t: float | None = None
+    open: dict[str, Open] = {}
+    """By type of cause."""
+    not_before: float = -1e18
+    """When a finding last ended. The readings before this are no reference for a new one."""
+
+
+@dataclass
+class Group:
+    """A gauge, or a structure's modes, whose series is the weighted mean of their logarithms."""
+
+    name: str
+    unit: str
+    baseline: Baseline
+    followed: Followed
+    moves: Moves
+    frost_t: float = -math.inf
+
+    def add(self, seen: Observation) -> bool:
+        """Add an observation, unless it is of modes that ice may be stiffening."""
+        if not is_modal(self.name):
+            self.followed.add(seen.t, seen.values[self.name], seen.lagged_c)
+            return True
+        if seen.lagged_c and seen.lagged_c[0] < FROST_C:
+            self.frost_t = seen.t
+        modes = [(self.baseline.series.get(name), hz) for name, hz in seen.values.items()]
+        terms = [(m.scatter[0] ** -2, math.log(hz) - m.thermal.centre) for m, hz in modes if m]
+        weight = sum(weight for weight, _ in terms)
+        if abs(seen.t - self.frost_t) < THAW_S or 2 * weight < sum(self.baseline.weights(0)):
+            return False
+        self.followed.add(seen.t, sum(w * share for w, share in terms) / weight, seen.lagged_c)
+        return True
+
+
+class MovementDetector(Detector):
+    """The detector of changes against a series' own recent past, and against earlier years."""
+
+    causes = ("change", "speeding", "drift")
+    roles = (*JUDGED_ROLES, "temperature", "load")
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._recent = context.saved.part("recent", dict[str, Recent])
+        self._moves = context.saved.part("moves", dict[str, Moves])
+        self._version = context.saved.part("version", int)
+        self._influences: dict[str, Influence] = {}
+        self._groups: dict[str, Group] = {}
+        for name, recent in self._recent.items():
+            if not is_modal(name) and recent.windows:
+                self._moves[name] = _taken_over(recent)
+
+    def observe(self, seen: Observation) -> list[Change]:
+        name = seen.group
+        if self.context.role(name) in _EXPLAINING:
+            if influence := self._influence(name, seen.t):
+                influence.add(seen.t, seen.values[name])
+            return []
+        if name not in self.context.baselines:
+            return []
+        group = self._groups.get(name)
+        changes: list[Change] = []
+        if group is None or group.baseline is not self.context.baselines[name]:
+            group, changes = self._load(name, seen.t)
+        if group.add(seen):
+            changes += self._judge(group, seen)
+        return changes
+
+    def resume(self, raised: Collection[Cause], now: float) -> None:
+        for name, moves in self._moves.items():
+            for kind, each in moves.open.items():
+                each.told = each.told if Cause(kind, name) in raised else 0
+
+    def judgement(self, group: str) -> State | None:
+        if group in self._moves and self._moves[group].open:
+            return "changed"
+        return None if is_modal(group) or group not in self._recent else self._recent[group].state
+
+    def states(self) -> dict[str, State]:
+        return {name: state for name in self._recent if (state := self.judgement(name))}
+
+    def outlook(self, name: str, times: Sequence[float] = ()) -> dict[str, Any] | None:
+        """Return a gauge's expected band at `times`, its rate and notes, in SI units."""
+        if is_modal(name) or name not in self.context.baselines:
+            return None
+        group = self._groups.get(name) or self._read(name, math.inf)[0]
+        followed = group.followed
+        if followed.model is None and followed.rows.t.size:
+            followed.measure(group.baseline.end)
+        if (model := followed.model) is None:
+            return None
+        series = followed.series()
+        expected = np.interp(times, series.t, model.expected(series))
+        drift_judged = model.drift(series) is not None
+        notes = list(self._baseline_notes(group, model))
+        return {
+            "expected": expected.tolist(),
+            "low": (expected - model.jump_limit).tolist(),
+            "high": (expected + model.jump_limit).tolist(),
+            "rate_per_day": model.rate(series) * DAY_S,
+            "drift_judged": drift_judged,
+            "notes": notes + ["slow drift is not judged before a year"] * (not drift_judged),
+        }
+
+    def _influence(self, name: str, t: float) -> Influence | None:
+        role = self.context.role(name)
+        alike = sum(each.role == role for each in self._influences.values())
+        if name not in self._influences and alike < _MOST_INFLUENCES:
+            rows = self.context.history(name, -math.inf, t)
+            readings = ((row.t, row.values[name]) for row in rows if row.t < t)
+            self._influences[name] = Influence(role, readings)
+        return self._influences.get(name)
+
+    def _read(self, name: str, t: float) -> tuple[Group, list[Observation]]:
+        """A group with the stored values that it has judged, and those before `t` it has not."""
+        context = self.context
+        for other in context.channels:
+            if context.role(other) in _EXPLAINING:
+                self._influence(other, math.inf)
+        baseline, moves = context.baselines[name], self._moves.setdefault(name, Moves())
+        followed = Followed(self._influences, context.settings.sigmas)
+        group, unjudged = Group(name, baseline.unit, baseline, followed, moves), []
+        judged_t = baseline.end if moves.judged_t is None else moves.judged_t
+        start = max(self._recent[name].start, min(t, self._recent[name].latest) - KEPT_S)
+        for row in context.history(name, start, t):
+            if row.t <= judged_t and row.t < t:
+                group.add(row)
+            elif row.t < t:
+                unjudged.append(row)
+        return group, unjudged
+
+    def _load(self, name: str, t: float) -> tuple[Group, list[Change]]:
+        """Take up a group, and report what is still open of all that followed its baseline."""
+        group, unjudged = self._read(name, t)
+        self._groups[name] = group
+        told = {kind: each.told for kind, each in group.moves.open.items()}
+        cleared: dict[str, Change] = {}
+        for row in unjudged:
+            changes = self._judge(group, row) if group.add(row) else []
+            cleared |= {each.cause: each for each in changes if isinstance(each, Cleared)}
+        for kind, each in group.moves.open.items():
+            each.told = told.get(kind, 0)
+        gone = [Cause(kind, name) for kind in told.keys() - group.moves.open.keys()]
+        return group, [cleared[cause] for cause in gone if cause in cleared]
+
+    def _judge(self, group: Group, seen: Observation) -> list[Change]:
+        followed, moves, t = group.followed, group.moves, seen.t
+        recent, modal = self._recent[group.name], is_modal(group.name)
+        measured, moves.judged_t = followed.measure(group.baseline.end), t
+        model = followed.model
+        if not modal:
+            # One thermometer among several is not missed.
+            roles = (self._influences[n].role if n else "load" for n in followed.lacks)
+            blind = model is None or "load" in roles
+            recent.state = "outside learned conditions" if blind else "normal"
+        elif recent.raised:  # the envelope has found it, and will say when it has gone
+            moves.open, moves.not_before = {}, t
+            return []
+        if model is None:
+            return []
+        gone = self._shift(group, model, measured, t)
+        if not modal:
+            gone += self._speed(group, model, measured) + self._drift(group, model, measured)
+        structure = self.context.structure
+        changes: list[Change] = [Cleared(structure, Cause(kind, group.name), t) for kind in gone]
+        for kind, each in moves.open.items():
+            if abs(each.size) > _GROWN * each.told:
+                each.told = abs(each.size)
+                changes.append(self._finding(group, model, kind, each, seen, measured))
+        return changes
+
+    def _shift(self, group: Group, model: ShiftModel, measured: Measured, t: float) -> list[str]:
+        """Open, measure or close a group's change, and return the types of cause that closed."""
+        moves, shifts = group.moves, measured.shifts
+        if is_modal(group.name):  # their envelope judges anything quicker than a day
+            least = _MODAL_SHARE * self.context.settings.least_change
+            shifts = [
+                each._replace(limit=max(each.limit, least))
+                for each in shifts
+                if t - each.since >= DAY_S and each.reference[0] > moves.not_before
+            ]
+        found = max(shifts, key=lambda each: each.severity, default=None)
+        found = found if found and found.severity > 1 else None
+        change = moves.open.get("change")
+        if change is None:
+            if found:
+                moves.open["change"] = _opened(found, t)
+            return []
+        if found and found.reference[0] > change.reference[1] + change.window_s * 2:
+            if t > change.good_until:  # a further move, measured from where the last one ended
+                change.earlier, change.reference = change.size, found.reference
+                change.window_s, change.size = found.window_s, change.size + found.size
+            change.good_until = t + _REFERENCE_WINDOWS * found.window_s
+        if t > change.good_until or not (measured.looked or found):
+            return []
+        followed, window_s = group.followed, model.scales[0].window_s
+        before, tail = model.rest(followed.between(*change.reference)), followed.tail(window_s)
+        if not before.t.size or not tail.t.size:
+            return []
+        now = model.windows(tail, window_s, 2)
+        left = change.earlier + now.y - np.median(before.y)
+        if now.t[0] - window_s / 2 < change.since and not found:
+            return []  # these windows are mostly from before the change
+        left = np.append(left, change.size) if now.t[0] - window_s / 2 < change.since else left
+        change.size = float(max(left, key=abs))
+        if abs(change.size) >= _RETURNED * abs(change.first):
+            return []
+        del moves.open["change"]
+        moves.not_before = t
+        return ["change"]
+
+    def _speed(self, group: Group, model: ShiftModel, measured: Measured) -> list[str]:
+        found = max(measured.speeds, key=lambda each: each.severity, default=None)
+        speeding, opened = group.moves.open.get("speeding"), group.moves.open
+        if found and found.severity > 1 and found.since > group.moves.not_before:
+            size = found.rate - found.usual
+            opened.setdefault("speeding", _sped_up(found)).size = size
+        elif speeding and measured.looked:
+            t, y, _ = model.windows(group.followed.tail(speeding.window_s), speeding.window_s)
+            rate = (y[-1] - y[0]) / (t[-1] - t[0]) - model.scales[0].rate if t.size > 1 else np.inf
+            if t[0] > speeding.since and rate / speeding.first < _RETURNED / 2:
+                del opened["speeding"]
+                group.moves.not_before = float(t[-1])
+                return ["speeding"]
+        return []
+
+    def _drift(self, group: Group, model: ShiftModel, measured: Measured) -> list[str]:
+        opened = group.moves.open
+        if not measured.refitted or not (found := model.drift(group.followed.series())):
+            return []
+        if drift := opened.get("drift"):
+            if found.reference[0] > drift.good_until - DAY_S * 180:
+                return []  # the stored values no longer reach back to before the drift
+            drift.size = found.size
+            if abs(found.size) < _RETURNED * abs(drift.first):
+                del opened["drift"]
+                return ["drift"]
+        elif found.severity > 1 and "change" not in opened:
+            opened["drift"] = _opened(found, 0)
+            opened["drift"].good_until = group.followed.rows.last
+        return []
+
+    def _finding(
+        self,
+        group: Group,
+        model: ShiftModel,
+        kind: str,
+        found: Open,
+        seen: Observation,
+        measured: Measured,
+    ) -> Finding:
+        name, followed = group.name, group.followed
+        since = _date(found.since)
+        if kind == "speeding":
+            speed = max(measured.speeds, key=lambda each: each.severity, default=None)
+            usual = self._size(group, model.scales[0].rate * DAY_S)
+            rate = self._size(group, (found.size + model.scales[0].rate) * DAY_S)
+            summary = f"{name} has sped up to {rate} a day since {since}, from {usual} a day"
+            summary += self._forecast(group, speed, seen.values[name]) if speed else ""
+        else:
+            subject = f"the {name} have" if is_modal(name) else f"{name} has"
+            verb = "drifted by" if kind == "drift" else "moved by"
+            scatter = self._size(group, model.scales[0].scatter, sign=False)
+            summary = (
+                f"{subject} {verb} {self._size(group, found.size)} since {since}, against a "
+                f"limit of {self._size(group, found.limit, sign=False)} and a scatter of {scatter}"
+            )
+        removed = [each or "temperature" for each in followed.uses]
+        loads = [each for each in removed if self.context.role(each) == "load"]
+        removed = ["temperature"] * (len(removed) > len(loads)) + loads
+        summary += (
+            f". The effect of {' and '.join(removed)} is taken out"
+            if removed
+            else ". No temperature or load could be taken out"
+        )
+        moved = found.size * (seen.t - found.since) if kind == "speeding" else found.size
+        celsius = seen.lagged_c[0] if seen.lagged_c and TEMPERATURE in followed.uses else None
+        evidence = tuple(
+            Evidence(
+                channel,
+                value * math.exp(-moved) if is_modal(name) else value - moved,
+                value,
+                group.unit,
+                celsius,
+                f"baseline {self._version}",
+            ).in_unit(self._sent(channel))
+            for channel, value in seen.values.items()
+        )
+        return Finding(
+            self.context.structure,
+            Cause(kind, name),
+            "structure",
+            seen.t,
+            summary,
+            evidence,
+            source="vibration" if is_modal(name) else "slow",
+            since=found.since,
+            severity=abs(found.size) / found.limit,
+        )
+
+    def _forecast(self, group: Group, speed: Speed, value: float) -> str:
+        """When the gauge would reach the nearest of the owner's limits that lies ahead of it."""
+        bounds = [
+            units.to_si(bound, limit.unit)[0]
+            for limit in self.context.settings.limits
+            if applies(limit, self.context.structure, group.name, group.unit)
+            and (bound := limit.above if speed.rate > 0 else limit.below) is not None
+        ]
+        ahead = [bound for bound in bounds if (bound - value) * speed.rate > 0]
+        if not ahead:
+            return ""
+        bound = min(ahead, key=lambda each: abs(each - value))
+        times = sorted(t for r in (speed.low, speed.high) if r and (t := (bound - value) / r) > 0)
+        spans = [display.duration(each) for each in times] + ["never"]
+        return (
+            f". At this rate it reaches {display.amount(bound, group.unit, self._sent(group.name))}"
+            f" in {display.duration((bound - value) / speed.rate)} ({spans[0]} to {spans[1]})"
+        )
+
+    def _baseline_notes(self, group: Group, model: ShiftModel) -> Iterator[str]:
+        baseline, scale = group.baseline, model.scales[0]
+        limit = scale.multiple * scale.scatter
+        steps = [(t, size) for t, size in model.steps if t <= baseline.end and abs(size) > limit]
+        for at, size in sorted(steps, key=lambda step: -abs(step[1]))[:3]:
+            yield f"the baseline holds a step of {self._size(group, size)} on {_date(at)}"
+        learned = group.followed.between(baseline.start, baseline.end + 1)
+        if learned.t.size:
+            t, y, _ = model.windows(learned, scale.window_s, learned.t.size)
+            trend = y[-1] - y[0] - sum(size for _, size in steps)
+            if abs(trend) > max(limit / 2, float(np.ptp(learned.y)) / 2):
+                rate = self._size(group, trend / (t[-1] - t[0]) * DAY_S)
+                yield f"the baseline holds a trend of {rate} a day"
+
+    def _size(self, group: Group, size: float, sign: bool = True) -> str:
+        if is_modal(group.name):
+            return f"{math.expm1(size):{'+' * sign}.2%}"
+        text = display.difference(float(f"{size:.3g}"), group.unit, self._sent(group.name))
+        return "+" * (sign and size > 0) + text
+
+    def _sent(self, name: str) -> str | None:
+        channel = self.context.channels.get(name)
+        return channel.unit if channel else None
+
+
+def _opened(found: Shift, t: float) -> Open:
+    return Open(
+        size=found.size,
+        first=found.size,
+        limit=found.limit,
+        since=found.since,
+        window_s=found.window_s,
+        reference=found.reference,
+        good_until=t + _REFERENCE_WINDOWS * found.window_s,
+    )
+
+
+def _sped_up(found: Speed) -> Open:
+    size = found.rate - found.usual
+    limit = abs(size) / found.severity
+    return Open(size=size, first=size, limit=limit, since=found.since, window_s=found.window_s)
+
+
+def _taken_over(recent: Recent) -> Moves:
+    """The state of a gauge that release 0.1.0 judged. A change that it had found stays open."""
+    moves, points = Moves(judged_t=recent.latest), next(iter(recent.windows.values()))[0]
+    if recent.raised and points and (size := points[-1].observed - points[-1].expected):
+        limit, since = abs(size) / recent.raised, recent.raised_t
+        moves.open["change"] = Open(
+            size=size, first=size, limit=limit, since=since, window_s=0, told=abs(size)
+        )
+    recent.windows, recent.raised = {}, 0
+    return moves
+
+
+def _date(t: float) -> str:
+    return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M} UTC"
