@@ -5,6 +5,7 @@ from spanwise.federation.secure_services import KeyHolderConfig
 from spanwise.node.access.accounts import hash_token
 from spanwise.settings import load
 from spanwise_cloud.config import CloudConfig
+from spanwise_edge.config import GatewayConfig
 from spanwise_region.config import RegionConfig
 from support.command import spanwise, spanwise_json
 
@@ -31,3 +32,11 @@ def test_a_secure_region_is_a_peer_at_each_of_its_holders(tmp_path, scheme, hold
 def test_a_fleet_too_small_for_its_scheme_is_refused(tmp_path, options, cause):
     with pytest.raises(BadInput, match=cause):
         spanwise("init", tmp_path, "--secure", "shamir", *options)
+
+
+@pytest.mark.parametrize(
+    ("options", "on"), [([], []), (["--office"], ["orders", "trends", "records"])]
+)
+def test_gateways_are_open_to_the_office_only_if_asked(tmp_path, options, on):
+    spanwise("init", tmp_path, *options)
+    assert load(GatewayConfig, tmp_path / "gateway-3.toml").office.on == on

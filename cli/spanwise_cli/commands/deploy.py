@@ -11,6 +11,17 @@ from spanwise_cli.output import AsJson, emit
 app = typer.Typer()
 
 _READY_TIMEOUT_S = 8
+_OFFICE_HELP = "The cloud is your own: let it give orders, and see trends, waveforms and frames."
+Office = Annotated[bool, typer.Option("--office", help=_OFFICE_HELP)]
+
+
+def _office_note(office: bool) -> str:
+    if office:
+        return "The cloud may give orders to the gateways, and see their trends and records."
+    return (
+        "The cloud sees only summaries, and can give no orders. If it is your own, give --office,\n"
+        "or set orders, trends and records to true under [office] in each gateway's config."
+    )
 
 
 @app.command()
@@ -37,6 +48,7 @@ def init(
         Literal["masks", "shamir", "ckks"] | None,
         typer.Option(help="Add the servers and tokens that this scheme needs."),
     ] = None,
+    office: Office = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a deployment's config files and secrets."""
@@ -49,6 +61,8 @@ def init(
         gateways = LEAST_SITES * max(regions, 1) if secure else 4
     names = [f"structure-{n + 1}" for n in range(gateways)]
     nodes = plan.tiers(regions, [[name] for name in names], count(port), broker_port)
+    if office:
+        plan.open_to_office(nodes)
     if secure:
         plan.add_holders(nodes, secure)
     for name, _, address in sorted(entry.rpartition("=") for entry in host or ()):
@@ -68,6 +82,7 @@ def init(
         "spanwise simulate simulator.toml",
     ]
     text = "\n  ".join([f"Wrote {folder.resolve()}. In it, run each of:", *commands])
+    text += f"\n{_office_note(office)}"
     emit({"dir": str(folder), "nodes": {node.name: node.url for node in nodes}}, as_json, text)
 
 
@@ -82,13 +97,16 @@ def join(
     plaintext: Annotated[
         bool, typer.Option("--plaintext", help="Allow a parent that is http, and off loopback.")
     ] = False,
+    office: Office = False,
     as_json: AsJson = False,
 ) -> None:
     """Join this machine to a deployment as a gateway."""
     from spanwise_cli.deploy import enrolment
 
-    config = enrolment.join(enrolment.Code.from_text(code), folder, port, broker_port, plaintext)
-    emit({"config": str(config)}, as_json, f"Joined. Start it with: spanwise gateway {config}")
+    invitation = enrolment.Code.from_text(code)
+    config = enrolment.join(invitation, folder, port, broker_port, plaintext, office)
+    text = f"Joined. Start it with: spanwise gateway {config}\n{_office_note(office)}"
+    emit({"config": str(config)}, as_json, text)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from spanwise.node.web.address import Address
 from spanwise.settings import FileSecret, Name, Settings, parse
 from spanwise_cli.connection import OPERATOR_FILE
 from spanwise_cli.deploy import provision
-from spanwise_cli.deploy.plan import Node, Toml
+from spanwise_cli.deploy.plan import Node, Toml, open_to_office
 
 
 class Code(Settings):
@@ -35,7 +35,9 @@ class Code(Settings):
             raise BadInput("that is not a whole code from `spanwise node invite`") from None
 
 
-def join(code: Code, folder: Path, port: int, broker_port: int, plaintext: bool) -> Path:
+def join(
+    code: Code, folder: Path, port: int, broker_port: int, plaintext: bool, office: bool
+) -> Path:
     """Enrol a gateway, and return its config file. After a lost link, a second run finishes."""
     provision.prepare(folder)
     own = provision.SharedFolder(folder, code.name, "gateway.toml")
@@ -49,6 +51,8 @@ def join(code: Code, folder: Path, port: int, broker_port: int, plaintext: bool)
     rotate(parse(Address, parent, "the code", folder))
     config = {"parent": parent, "ingest": {"broker": {"port": broker_port}}}
     nodes, folders = [Node("gateway", code.name, port, config=config)], {code.name: own}
+    if office:
+        open_to_office(nodes)
     provision.write_nodes(nodes, folders)
     provision.write_toml(folder, {OPERATOR_FILE: provision.operator_file(nodes, folders)})
     return folder / "gateway.toml"

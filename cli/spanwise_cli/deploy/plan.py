@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from spanwise.errors import BadInput
+from spanwise.federation.office import SWITCHES
 from spanwise.federation.tasks.privacy import LEAST_SITES
 from spanwise.settings import Name, Settings, is_loopback
 
@@ -78,6 +79,13 @@ def tiers(
         for n, own in enumerate(structures)
     ]
     return [cloud, *middle, *gateways]
+
+
+def open_to_office(nodes: list[Node]) -> None:
+    """Turn on every `[office]` switch of these nodes' gateways."""
+    for node in nodes:
+        if node.role == "gateway":
+            node.config["office"] = dict.fromkeys(SWITCHES, True)
 
 
 def add_holders(nodes: list[Node], scheme: str) -> None:

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from spanwise.client import Client
 from spanwise.errors import SpanwiseError, Unavailable
 from spanwise_cli.connection import connect
-from spanwise_cli.deploy.plan import LOOPBACK, Node, Toml, tiers
+from spanwise_cli.deploy.plan import LOOPBACK, Node, Toml, open_to_office, tiers
 from spanwise_cli.deploy.provision import write_folder
 
 T = TypeVar("T")
@@ -117,6 +117,7 @@ def demo_stack(
     """Provision and start a broker and every tier, with no pause between a node's uploads."""
     broker_port, *ports = free_ports(2 + regions + len(structures))
     nodes = tiers(regions, structures, iter(ports), broker_port)
+    open_to_office(nodes)
     for node in nodes[1:]:
         node.config["parent"] = {"every_s": 0, "max_retry_s": 0.5}
     write_folder(folder, nodes, {"simulator.toml": {"broker": {"port": broker_port}} | simulator})

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from spanwise.federation.office import OfficeSettings
 from spanwise.federation.uplink.link import ParentSettings
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.config import NodeConfig
@@ -17,6 +18,7 @@ class GatewayConfig(NodeConfig):
     name: Name
     parent: ParentSettings | None = None
     """With none, the gateway monitors alone."""
+    office: OfficeSettings = OfficeSettings()
     ingest: IngestSettings = IngestSettings()
     monitoring: MonitorSettings = MonitorSettings()
     incidents: IncidentSettings = IncidentSettings()
