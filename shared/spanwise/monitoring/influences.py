@@ -40,6 +40,13 @@ class Rows:
         spacing_s = min((self.last - self.first) / _FINEST_ROWS, self._spacing_s)
         return not self._size or not 0 <= t - self.last <= 0.9 * spacing_s
 
+    def fill(self, t: np.ndarray, values: np.ndarray) -> None:
+        """Replace the rows with these, thinned."""
+        spacing_s = min((t[-1] - t[0]) / _FINEST_ROWS, self._spacing_s) or 1
+        kept = np.unique((t - t[0]) // spacing_s, return_index=True)[1]
+        self._table, self._size = np.vstack([t[kept], values[kept].T]), kept.size
+        self.first, self.last = float(t[0]), float(t[kept[-1]])
+
     def add(self, t: float, values: Sequence[float]) -> None:
         if t <= self.last:  # a clock was set back, and what it had stamped is void
             self._size = int(self.t.searchsorted(t))

@@ -22,7 +22,7 @@ _REFIT_SHARE, _REFIT_S = 0.1, 7 * DAY_S
 """The model is fitted again when the history has grown by this share, or this time."""
 _ENOUGH_S = 30 * DAY_S
 """An influence that came late is used once it covers half of the history, or this time."""
-_NO_TEMPERATURE = (math.nan,) * len(LAGS_S)
+NO_TEMPERATURE = (math.nan,) * len(LAGS_S)
 
 
 class Measured(NamedTuple):
@@ -45,6 +45,8 @@ class Followed:
         self.lacks: tuple[str, ...] = ()
         """Those that the history has, and the present has not."""
         self.expected = self.half_width = math.nan
+        self.per_c = 0.0
+        """The effect of a degree that lasts, by the last model that had a temperature."""
         self.model: ShiftModel | None = None
         self._influences, self._sigmas = influences, sigmas
         self._models: dict[tuple[str, ...], ShiftModel | None] = {}
@@ -56,10 +58,16 @@ class Followed:
             maxlen=JUMP_READINGS
         )
 
+    def extend(self, t: np.ndarray, y: np.ndarray, lagged_c: np.ndarray) -> None:
+        """Take up a stored history at once."""
+        self.rows.fill(t, np.column_stack([y, lagged_c]))
+        for at, value, *celsius in np.column_stack([t, y, lagged_c])[-JUMP_READINGS:].tolist():
+            self._latest.append((at, value, None if math.isnan(celsius[0]) else celsius))
+
     def add(self, t: float, y: float, lagged_c: Sequence[float] | None) -> None:
         self._latest.append((t, y, lagged_c))
         if self.rows.is_due(t):
-            self.rows.add(t, (y, *(lagged_c or _NO_TEMPERATURE)))
+            self.rows.add(t, (y, *(lagged_c or NO_TEMPERATURE)))
 
     def measure(self, learned_until: float) -> Measured:
         """Judge the reading that was added last. The model always has the baseline to go on."""
@@ -168,7 +176,9 @@ class Followed:
         for name in self.uses:
             each = self._influences.get(name)
             celsius += [each.role == "temperature"] * each.width if each else [True] * len(LAGS_S)
-        return ShiftModel.fit(series, np.array(celsius, bool), self._sigmas)
+        model = ShiftModel.fit(series, np.array(celsius, bool), self._sigmas)
+        self.per_c = float(model.effects[celsius].sum()) if any(celsius) else self.per_c
+        return model
 
     def _jump(self, model: ShiftModel, band: Band) -> list[Shift]:
         """The least departure of the last few readings, if all are on one side of the band."""

@@ -6,11 +6,13 @@ from spanwise.monitoring.detectors.movement import MovementDetector
 from spanwise.monitoring.detectors.novelty import NoveltyDetector
 from spanwise.monitoring.detectors.sensor_faults import SensorFaults
 from spanwise.monitoring.detectors.silence import SilenceDetector
+from spanwise.monitoring.detectors.spikes import Spikes
 from spanwise.monitoring.findings import Cause
 
 DETECTORS: list[type[Detector]] = [
     SilenceDetector,
     Limits,
+    Spikes,
     SensorFaults,
     NoveltyDetector,
     MovementDetector,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.detectors.novelty import Recent
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.monitoring.influences import KEPT_S, Influence
-from spanwise.monitoring.series import TEMPERATURE, Followed, Measured
-from spanwise.monitoring.settings import DAY_S
+from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Followed, Measured
+from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.monitoring.shifts import Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import FROST_C, THAW_S
 from spanwise.signals import display, units
@@ -31,6 +32,8 @@ _GROWN = 1.5
 """An open finding is reported again when it has grown by this factor."""
 _REFERENCE_WINDOWS = 10
 """A reference stays good for so many windows. After that only a move back undoes a change."""
+_FOLLOWED = 1.6
+"""A series followed the temperature if it moved within this factor of what was expected."""
 _MODAL_SHARE = 0.6
 """The least shift of the modes that counts, as a share of `least_change`, which it must find."""
 
@@ -75,19 +78,33 @@ class Group:
     frost_t: float = -math.inf
 
     def add(self, seen: Observation) -> bool:
-        """Add an observation, unless it is of modes that ice may be stiffening."""
+        """Add an observation, and return whether it had a value."""
+        if (value := self.value(seen)) is not None:
+            self.followed.add(seen.t, value, seen.lagged_c)
+        return value is not None
+
+    def extend(self, history: Sequence[Observation]) -> None:
+        rows = [
+            (row.t, value, *(row.lagged_c or NO_TEMPERATURE))
+            for row in history
+            if (value := self.value(row)) is not None
+        ]
+        if rows:
+            table = np.array(rows)
+            self.followed.extend(table[:, 0], table[:, 1], table[:, 2:])
+
+    def value(self, seen: Observation) -> float | None:
+        """Return the series' value, or None for modes that are too few, or may be iced."""
         if not is_modal(self.name):
-            self.followed.add(seen.t, seen.values[self.name], seen.lagged_c)
-            return True
+            return seen.values[self.name]
         if seen.lagged_c and seen.lagged_c[0] < FROST_C:
             self.frost_t = seen.t
         modes = [(self.baseline.series.get(name), hz) for name, hz in seen.values.items()]
         terms = [(m.scatter[0] ** -2, math.log(hz) - m.thermal.centre) for m, hz in modes if m]
         weight = sum(weight for weight, _ in terms)
         if abs(seen.t - self.frost_t) < THAW_S or 2 * weight < sum(self.baseline.weights(0)):
-            return False
-        self.followed.add(seen.t, sum(w * share for w, share in terms) / weight, seen.lagged_c)
-        return True
+            return None
+        return float(sum(each * share for each, share in terms) / weight)
 
 
 class MovementDetector(Detector):
@@ -159,6 +176,33 @@ class MovementDetector(Detector):
             "notes": notes + ["slow drift is not judged before a year"] * (not drift_judged),
         }
 
+    def followed_temperature(self, t: float, leap_c: float) -> bool | None:
+        """Return whether most series moved as a leap of the temperature at `t` would move them.
+
+        Those on which it would have no clear effect have no say.
+        """
+        votes = []
+        for name, baseline in self.context.baselines.items():
+            before = self.context.history(name, t - DAY_S, t - HOUR_S)
+            after = self.context.history(name, t, t + DAY_S)
+            effects = {
+                mode: (float(each.thermal.posterior({})[0][1]), each.scatter[1])
+                for mode, each in baseline.series.items()
+                if is_modal(name)
+            }
+            if not is_modal(name) and (group := self._groups.get(name)) and group.followed.model:
+                effects[name] = group.followed.per_c, group.followed.model.scales[0].scatter
+            for channel, (per_c, scatter) in effects.items():
+                old, new = (
+                    [r.values[channel] for r in rows if channel in r.values]
+                    for rows in (before, after)
+                )
+                if old and new and abs(per_c * leap_c) > 2 * scatter:
+                    start, end = median(old), median(new)
+                    moved = math.log(end / start) if is_modal(name) else end - start
+                    votes.append(1 / _FOLLOWED < moved / (per_c * leap_c) < _FOLLOWED)
+        return 2 * sum(votes) > len(votes) if votes else None
+
     def _influence(self, name: str, t: float) -> Influence | None:
         role = self.context.role(name)
         alike = sum(each.role == role for each in self._influences.values())
@@ -176,15 +220,12 @@ class MovementDetector(Detector):
                 self._influence(other, math.inf)
         baseline, moves = context.baselines[name], self._moves.setdefault(name, Moves())
         followed = Followed(self._influences, context.settings.sigmas)
-        group, unjudged = Group(name, baseline.unit, baseline, followed, moves), []
+        group = Group(name, baseline.unit, baseline, followed, moves)
         judged_t = baseline.end if moves.judged_t is None else moves.judged_t
         start = max(self._recent[name].start, min(t, self._recent[name].latest) - KEPT_S)
-        for row in context.history(name, start, t):
-            if row.t <= judged_t and row.t < t:
-                group.add(row)
-            elif row.t < t:
-                unjudged.append(row)
-        return group, unjudged
+        rows = [row for row in context.history(name, start, t) if row.t < t]
+        group.extend([row for row in rows if row.t <= judged_t])
+        return group, [row for row in rows if row.t > judged_t]
 
     def _load(self, name: str, t: float) -> tuple[Group, list[Change]]:
         """Take up a group, and report what is still open of all that followed its baseline."""

@@ -1,10 +1,12 @@
 """Finds faults in gauges and thermometers. The thresholds are engineering judgement.
 
 A wrong temperature looks like a changed structure, so a suspect thermometer is left out. A
-thunderstorm makes a sound thermometer leap too: what tells them apart is the day that follows.
+thunderstorm makes a sound thermometer leap too: what tells them apart is the day that follows,
+and whether the structure's readings moved as they would have in real weather.
 """
 
 import math
+from collections.abc import Callable
 from statistics import median
 from typing import NamedTuple, Self
 
@@ -27,6 +29,19 @@ _NEAR_ZERO_C = 5.0
 """Any weather, scaled down tenfold, lies within this."""
 _STRIKES = 3
 _DAYS = 14
+_WITNESSED_C = 8.0
+"""After a leap of this size, the structure's readings must have followed."""
+_UNLIKE, _STILL_UNLIKE = 5, 3
+"""A day's swing is unlike the others by this factor, or by the second once it is suspect."""
+_WILD_SWING_C = 15.0
+_USUAL_MARGIN = 1.5
+"""A leap, or a run of one value, is suspect at this multiple of the largest so far."""
+_STUCK_READINGS, _STUCK_S, _STUCK_MARGIN = 12, 6 * HOUR_S, 5
+_LIVELY = 20
+"""Changes before a gauge can be stuck. A dry drain reads zero for months, and is not."""
+
+Witness = Callable[[float, float], bool | None]
+"""Whether the structure followed a leap, at a time, of so many degrees. None if it cannot say."""
 
 
 def out_of_range(value: float, unit: str) -> SensorFault | None:
@@ -57,13 +72,13 @@ class GaugeCheck(BaseModel):
         return out_of_range(value, unit) or stuck
 
     def may_be_stuck(self) -> bool:
-        return self._has_repeated(2, 1.5 * self.longest_s)
+        return self._has_repeated(2, _USUAL_MARGIN * self.longest_s)
 
     def _is_stuck(self) -> bool:
-        return self._has_repeated(12, max(6 * HOUR_S, 5 * self.longest_s))
+        return self._has_repeated(_STUCK_READINGS, max(_STUCK_S, _STUCK_MARGIN * self.longest_s))
 
     def _has_repeated(self, times: int, for_s: float) -> bool:
-        lively = self.changes >= 20  # a dry drain reads zero for months, and is not stuck
+        lively = self.changes >= _LIVELY
         return lively and self.repeats >= times and self.t - self.same_since > for_s
 
 
@@ -77,6 +92,10 @@ class Day(NamedTuple):
     @property
     def swing(self) -> float:
         return self.high - self.low
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
 
 
 class ThermometerCheck(BaseModel):
@@ -92,6 +111,10 @@ class ThermometerCheck(BaseModel):
     glitch: bool = False
     strikes: int = 0
     """One for each day unlike its others, and two for a leap. A typical day clears them."""
+    leap: tuple[float, float] | None = None
+    """The time and size of a large leap that has not been undone, nor borne out."""
+    refuted: bool = False
+    """The structure did not follow that leap, so only a leap back restores belief."""
 
     @classmethod
     def first(cls, t: float, celsius: float) -> Self:
@@ -105,18 +128,24 @@ class ThermometerCheck(BaseModel):
         """Pass over a plainly wrong reading, so that it does not count as a gap in time."""
         self.t = t
 
-    def check(self, t: float, celsius: float) -> SensorFault | None:
+    def check(
+        self, t: float, celsius: float, followed: Witness = lambda t, by: None
+    ) -> SensorFault | None:
         step = abs(celsius - self.celsius) - _LEAP_C_PER_H * abs(t - self.t) / HOUR_S
         # One in the sun leaps every day, and that is typical for it.
-        leapt = step > max([_LEAP_C, *(1.5 * day.step for day in self.days)])
+        leapt = step > max([_LEAP_C, *(_USUAL_MARGIN * day.step for day in self.days)])
         self.t, self.glitch = t, leapt and not (self.glitch or self.strikes)
         if self.glitch:
             return None
+        moved = celsius - self.celsius
+        if self.leap and moved * self.leap[1] < 0 and abs(moved) > _WITNESSED_C:
+            self.leap, self.refuted = None, False
         if leapt and not self.strikes:
             self._keep_today()
             self.today, self.strikes = Day(t, celsius, celsius), _STRIKES - 1
+            self.leap = (t, moved) if abs(moved) > _WITNESSED_C else None
         elif abs(t - self.today.start) >= DAY_S:
-            self.strikes = 0 if self._today_is_typical() else self.strikes + 1
+            self._end_day(followed)
             self._keep_today()
             self.today = Day(t, celsius, celsius)
         start, low, high, most = self.today
@@ -127,7 +156,16 @@ class ThermometerCheck(BaseModel):
         if self.strikes < _STRIKES:
             return None
         name = "gain or offset" if self.today.swing else "stuck"
-        return SensorFault(name, (self.days[-1].low + self.days[-1].high) / 2, celsius)
+        return SensorFault(name, self.days[-1].middle, celsius)
+
+    def _end_day(self, followed: Witness) -> None:
+        typical = self._today_is_typical()
+        if typical and self.leap and not self.refuted:
+            before = median(day.middle for day in self.days[-_STRIKES:])
+            lasted = (self.today.middle - before) / self.leap[1] > 0.5
+            self.refuted = lasted and followed(*self.leap) is False
+            self.leap = self.leap if self.refuted else None
+        self.strikes = _STRIKES if self.refuted else 0 if typical else self.strikes + 1
 
     def _keep_today(self) -> None:
         if not self.strikes:
@@ -147,8 +185,8 @@ class ThermometerCheck(BaseModel):
         if len(self.days) < 3:
             return True
         today, typical = self.today, median(day.swing for day in self.days)
-        ratio = 3 if self.strikes else 5
+        ratio = _STILL_UNLIKE if self.strikes else _UNLIKE
         shrunk = today.swing * ratio < typical - 1 and max(today.high, -today.low) < _NEAR_ZERO_C
-        grown = today.swing > max(ratio * typical, 15)
-        moved = self.strikes and self._beyond((today.low + today.high) / 2) > _BEYOND_C / 2
+        grown = today.swing > max(ratio * typical, _WILD_SWING_C)
+        moved = self.strikes and self._beyond(today.middle) > _BEYOND_C / 2
         return not (shrunk or grown or moved)
