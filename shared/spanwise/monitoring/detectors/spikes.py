@@ -20,6 +20,9 @@ _BURST, _BURST_READINGS = 3, 600
 """So many spikes, within so many readings, are a fault. One or two may be real loads."""
 _LONGEST = 120
 """Readings after which a leap that has not come back is a step, and not a spike."""
+_MOVING, _ABSURD = 30, 100
+"""A range of under so many usual steps is only noise, and traffic may leap beyond it. Then a
+spike must leap by the second number of ranges."""
 _CLEAR_S = DAY_S
 
 
@@ -31,6 +34,7 @@ class Gauge:
     low: float
     high: float
     readings: int = 0
+    travelled: float = 0
     away: int = 0
     """The readings since it leapt out."""
     peak: float = 0
@@ -41,13 +45,16 @@ class Gauge:
         """Note a reading, and return whether it ends a spike."""
         self.readings += 1
         extent, leap = self.high - self.low, abs(value - self.last)
-        out = leap > (1 if self.away else _BEYOND) * extent > 0 and self.readings > _LEARNING
+        moving = extent * self.readings > _MOVING * self.travelled
+        ranges = 1 if self.away else _BEYOND if moving else _ABSURD
+        out = leap > ranges * extent > 0 and self.readings > _LEARNING
         if out and self.away < _LONGEST:
             if not self.away or leap > abs(self.peak - self.last):
                 self.peak = value
             self.away += 1
             return False
         ended, self.away = 0 < self.away < _LONGEST, 0
+        self.travelled += leap
         self.last, self.low, self.high = value, min(self.low, value), max(self.high, value)
         return ended
 
