@@ -36,6 +36,20 @@ def ambient(rng, modes_hz=(3.1, 8.4), channels=3, seconds=60, damping=0.012):
     return samples
 
 
+def cable_stayed(rng, seconds, slack=None):
+    """Two deck channels, then four stays that feel the deck. Stay `slack` is 10% lower.
+
+    The first two stays are twins, with equal frequencies.
+    """
+    deck = ambient(rng, (0.9, 2.3), 2, seconds)
+    stays = []
+    for number, hz in enumerate((1.6, 1.6, 2.9, 3.7)):
+        hz *= 0.9 if number == slack else 1
+        own = ambient(rng, (hz, 2 * hz, 3 * hz), 4, seconds, damping=0.005)[0]
+        stays.append(own + 0.3 * deck[number % 2])
+    return np.vstack([deck, stays])
+
+
 def record(at_s, samples, unit="m/s2"):
     names = tuple(f"a{i + 1}" for i in range(len(samples)))
     return Record(T0 + at_s, RATE_HZ, names, (unit,) * len(names), samples)
@@ -50,6 +64,7 @@ class Rig:
 
     def __init__(self, hooks=(), tasks=tuple, **settings):
         self.now = T0
+        self.allows_errors = False
         self.archive = Archive(open_database(None), lambda: self.now)
         self._told = IncidentSettings(webhooks=hooks)
         self._tasks = tasks
@@ -58,7 +73,9 @@ class Rig:
 
     def restart(self):
         """As after kill -9: only the database is left."""
-        self.incidents = Incidents("gateway", self._told, self.archive, tasks=self._tasks)
+        self.incidents = Incidents(
+            "gateway", self._told, self.archive, tasks=self._tasks, grades=self._settings.grades
+        )
         self.monitor = MonitoringService(self._settings, self.archive, self.incidents)
 
     def send(self, *items):
@@ -66,11 +83,17 @@ class Rig:
         self.monitor.listen(self.archive.add(items))
         self.wait(0)
 
+    def arrive(self, at_s, *items):
+        """Take in items at a time by the gateway's clock, whatever their own clocks say."""
+        self.now = T0 + at_s
+        self.monitor.listen(self.archive.add(items))
+        self.wait(0)
+
     def wait(self, seconds):
         self.now += seconds
         while self.monitor.step() == 0:
             pass
-        assert self.monitor.errors == 0
+        assert self.allows_errors or self.monitor.errors == 0
 
     def deliver(self):
         for notifier in self.incidents.notifiers.values():

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
+    from spanwise.monitoring.findings import Episode
     from spanwise.signals.files import Options
 
 app = typer.Typer()
@@ -32,12 +34,23 @@ def monitor(
     structure: Annotated[
         str, typer.Option(metavar="NAME", help="Whose limits in --config apply.")
     ] = "structure",
+    role: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CHANNEL=ROLE",
+            help="A column's role, in place of the one that its unit gives it: vibration, member, "
+            "mode, gauge, temperature, load or other. CHANNEL may hold * and ?. Repeat for more.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn a structure from the first part of its history, and list the incidents in the rest.
 
     Columns in Hz are tracked frequencies, and columns in degC are temperatures.
     """
+    from spanwise.monitoring.channels import names_channel
+    from spanwise.monitoring.findings import episodes
+    from spanwise.monitoring.monitor import with_roles
     from spanwise.monitoring.settings import MonitorSettings
     from spanwise.settings import parse, read_toml
     from spanwise_edge.monitoring.replay import replay
@@ -46,28 +59,70 @@ def monitor(
     settings = parse(MonitorSettings, values, str(config))
     if record_s is not None:
         settings = parse(MonitorSettings, values | {"record_s": record_s}, "--record-s")
-    replayed = replay(files, baseline, settings, options, progress, structure)
-    incidents: list[dict[str, Any]] = [
-        {
-            "kind": finding.kind,
-            "opened_s": round(finding.t - replayed.start, 3),
-            "channels": finding.channels,
-            "cause": finding.cause,
-            "summary": finding.summary,
-            "evidence": list(map(asdict, finding.evidence)),
-        }
-        for finding in replayed.incidents()
-    ]
+    roles = dict(map(_role, role or ()))
+    replayed = replay(files, baseline, with_roles(settings, roles), options, progress, structure)
+    names, monitor = [channel.name for channel in replayed.channels], replayed.monitor
+    for pattern in roles:
+        if not any(names_channel(pattern, name) for name in names):
+            raise BadInput(f"--role: no column is named {pattern!r}. They are {', '.join(names)}")
     result: dict[str, Any] = {
-        "incidents": incidents,
-        "state": replayed.monitor.state,
+        "incidents": [_incident(each, replayed.start) for each in episodes(replayed.changes)],
+        "state": replayed.state,
         "baseline_s": round(replayed.baseline_end - replayed.start, 3),
-        "modes_hz": [track.hz for track in replayed.monitor.memory.vibration.tracks],
+        "modes_hz": [track.hz for track in monitor.memory.vibration.tracks],
+        "member_modes_hz": {
+            name: [track.hz for track in tracks]
+            for name, tracks in monitor.memory.vibration.members.items()
+        },
+        "channels": [
+            {"name": each.name, "role": each.role, "judged": each.judged, "reason": each.reason}
+            for each in replayed.channels
+        ],
     }
+    emit(result, as_json, _text(result))
+
+
+def _role(given: str) -> tuple[str, str]:
+    channel, _, role = given.rpartition("=")
+    if not channel.strip():
+        raise BadInput(f"--role takes CHANNEL=ROLE, such as tide=load, and not {given!r}")
+    return channel.strip(), role.strip().lower()
+
+
+def _incident(episode: "Episode", start: float) -> dict[str, Any]:
+    """Describe one episode by its worst finding, with times counted from `start`."""
+    worst, cleared = episode.worst, episode.cleared
+    return {
+        "kind": worst.kind,
+        "opened_s": round(episode.first.t - start, 3),
+        "worst_s": round(worst.t - start, 3),
+        "cleared_s": None if cleared is None else round(cleared - start, 3),
+        "channels": list(dict.fromkeys(episode.first.channels + worst.channels)),
+        "cause": worst.cause,
+        "summary": worst.summary,
+        "evidence": list(map(asdict, worst.evidence)),
+    }
+
+
+def _text(result: dict[str, Any]) -> str:
     lines = [f"Learned from the first {result['baseline_s']:.0f} s."]
-    if result["modes_hz"]:
-        lines.append("Modes: " + ", ".join(f"{hz:.4g}" for hz in result["modes_hz"]) + " Hz.")
+    own = {f"Modes of {name}": modes for name, modes in result["member_modes_hz"].items()}
+    for title, modes in ({"Modes": result["modes_hz"]} | own).items():
+        lines += [f"{title}: {', '.join(f'{hz:.4g}' for hz in modes)} Hz."] if modes else []
     lines.append(f"State at the end: {result['state']}.")
-    rows = [(f"{each['opened_s']:.0f}", each["kind"], each["summary"]) for each in incidents]
-    lines.append(table(("opened (s)", "kind", "why"), rows) if rows else "No incidents.")
-    emit(result, as_json, "\n".join(lines))
+    channels = [
+        (each["name"], each["role"], "yes" if each["judged"] else f"no: {each['reason']}")
+        for each in result["channels"]
+    ]
+    rows = [
+        (
+            f"{each['opened_s']:.0f}",
+            "" if each["cleared_s"] is None else f"{each['cleared_s']:.0f}",
+            each["kind"],
+            each["summary"],
+        )
+        for each in result["incidents"]
+    ]
+    incidents = table(("opened (s)", "cleared (s)", "kind", "why"), rows) if rows else None
+    parts = ["\n".join(lines), table(("channel", "role", "judged"), channels), incidents]
+    return "\n\n".join(part or "No incidents." for part in parts)

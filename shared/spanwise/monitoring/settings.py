@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanwise.monitoring.findings import SOURCES
 from spanwise.settings import Settings, Text
 from spanwise.signals.units import KnownUnit
 
@@ -50,9 +51,13 @@ class Grades(Settings):
     sources: dict[str, Text] = {}
 
     def level(self, source: str) -> str:
-        """Return a source's level: by default the worst for a limit, else the one before it."""
-        default = self.levels[-1 if source == "limit" else max(len(self.levels) - 2, 1)]
-        return self.sources.get(source, default)
+        """Return a source's level.
+
+        By default a limit gives the worst level, and other structural findings the one before it.
+        Faults of sensors and of the system give the one after the best.
+        """
+        rank = {"limit": -1, "sensor": 1, "system": 1}.get(source, max(len(self.levels) - 2, 1))
+        return self.sources.get(source, self.levels[rank])
 
 
 class MonitorSettings(Settings):
@@ -74,8 +79,6 @@ class MonitorSettings(Settings):
         for level in (*self.grades.sources.values(), *(limit.level for limit in self.limits)):
             if level is not None and level not in levels[1:]:
                 raise ValueError(f"the level {level!r} is not one of {', '.join(levels[1:])}")
-        if unknown := set(self.grades.sources) - {"limit", "vibration", "slow", "camera", "other"}:
-            raise ValueError(
-                f"no source {min(unknown)!r}: they are limit, vibration, slow, camera and other"
-            )
+        if unknown := set(self.grades.sources) - set(SOURCES):
+            raise ValueError(f"no source {min(unknown)!r}: they are {', '.join(SOURCES)}")
         return self

@@ -1,6 +1,7 @@
 """The real gateway and cloud, over Mosquitto and HTTP."""
 
 import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -23,6 +24,7 @@ from support.sensors import T0, reading
 from support.servers import eventually, free_port
 from support.watching import ambient, receiver, record
 
+START = time.time() // 60 * 60 - 1800
 ROLES = {"ann": "admin", "bob": "reader", "north": "gateway"}
 CREDENTIALS = [{"name": n, "role": r, "token_sha256": hash_token(n)} for n, r in ROLES.items()]
 
@@ -46,11 +48,12 @@ def served(running):
 def publish(broker, minutes, modes_hz, tilt_mrad):
     with Publisher(broker) as publisher:
         for minute in minutes:
+            at_s = START - T0 + 60 * minute
             samples = ambient(np.random.default_rng(minute), modes_hz)
             for item in (
-                reading(60 * minute, 15 + minute / 100),
-                reading(60 * minute, tilt_mrad, "tilt", "mrad"),
-                Measurement("bridge", "deck", record(60 * minute, samples)),
+                reading(at_s, 15 + minute / 100),
+                reading(at_s, tilt_mrad, "tilt", "mrad"),
+                Measurement("bridge", "deck", record(at_s, samples)),
             ):
                 publisher.publish(*wire.encode(item, packed=True))
 
@@ -117,6 +120,11 @@ def operate(url, ann, incident_id):
     at_15_c = first["envelope"]["temperature_c"].index(15)
     assert first["envelope"]["expected"][at_15_c] == pytest.approx(3.1, rel=0.005)
     assert ann.request("GET", "/v1/limits")["limits"][0]["channels"] == ["bridge/tilt"]
+    *_, tilt = ann.request("GET", "/v1/structures/bridge/channels")["channels"]
+    assert tilt == {
+        **{"name": "tilt", "role": "gauge", "unit": "mrad", "value": 3, "t": START + 1320},
+        **{"judged": True, "reason": None},
+    }
     metrics = ann._caller.call("GET", "/metrics").text
     assert 'spanwise_structure_grade{structure="bridge"} 3.0' in metrics
     assert "mode 2" in command(url, "incident", "show", incident_id)
@@ -127,12 +135,12 @@ def operate(url, ann, incident_id):
     command(url, "structure", "condition", "bridge", "三类")
     shown = command(url, "structure", "show", "bridge")
     assert "三类" in shown and "tilt broke its limit" in shown and "Baseline 1" in shown
-    since = ["--from", "2026-01-15T08:16:00Z"]
+    since = ["--from", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(START + 960))]
     assert "baseline 2" in command(
         url, "structure", "rebaseline", "bridge", "--reason", "x", *since
     )
     [act] = ann.request("GET", "/v1/structures/bridge/baselines")["baselines"]
-    assert (act["by"], act["from"]) == ("ann", T0 + 960)
+    assert (act["by"], act["from"]) == ("ann", START + 960)
 
 
 def command(url, *words):

@@ -133,7 +133,8 @@ def test_one_message_from_a_clock_years_ahead_does_not_blind_it():
     rig.monitor.listen(rig.archive.add(shaking([5_000_000])))
     rig.wait(1)
     shake(rig, range(15, 21), DAMAGED)
-    assert causes(rig) == ["change:modes"]
+    assert causes(rig) == ["change:modes", "clock:deck"]
+    assert rig.incidents.raised("bridge") == {"change:modes"}
 
 
 def test_data_from_a_clock_that_was_set_back_is_not_shown_as_normal():
@@ -141,7 +142,7 @@ def test_data_from_a_clock_that_was_set_back_is_not_shown_as_normal():
     shake(rig, range(15))
     rig.monitor.listen(rig.archive.add(shaking([-60])))
     rig.wait(1)
-    assert shown(rig) == ("no data", None)
+    assert shown(rig) == ("not judged", None)
     shake(rig, [15])
     assert shown(rig) == ("normal", "good")
 

@@ -1,28 +1,36 @@
-"""Runs the detectors that judge a message as it arrives: limits, silence and model alarms."""
+"""Runs the detectors that judge a message as it arrives: limits, silence, clocks and models."""
 
+import logging
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pydantic import BaseModel, Field
 
 from spanwise.monitoring import detectors
-from spanwise.monitoring.detectors.base import Context, SavedParts
-from spanwise.monitoring.detectors.limits import Limits, Swing
-from spanwise.monitoring.detectors.silence import Silence
-from spanwise.monitoring.findings import Cause, Change, Finding, State
+from spanwise.monitoring.detectors.base import Context, Detector, SavedParts
+from spanwise.monitoring.detectors.limits import Limits, Swing, applies
+from spanwise.monitoring.detectors.silence import Silence, SilenceDetector
+from spanwise.monitoring.findings import Cause, Change, Finding
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store.database import Connection, Database, upsert
-from spanwise.signals.types import Measurement, Reading, Record
+from spanwise.signals.types import Frame, Measurement, Reading, Record
 from spanwise_edge.archive import Archive, Sensor
 from spanwise_edge.incidents import store
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.monitoring.assessment import Assessment, ModelAlarm, ModelAlarms
+from spanwise_edge.monitoring.clocks import ClockDetector
 from spanwise_edge.monitoring.runner import Horizon, RunnerState
 from spanwise_edge.monitoring.store import structures
 
+log = logging.getLogger(__name__)
+
 _SETTLE_S = 20.0
+_SLACK_RECORDS = 3
+"""Records that may pass between the arrival of data and its judgement."""
+_MARK_S = 60.0
 _MOST_S = 3600.0
 """Ingest does not run without the monitor, so no more than this can have been missed."""
 _PIECE_S = 60.0
@@ -69,40 +77,110 @@ class ArrivalChecks:
         now: float,
     ) -> None:
         self.saved = saved
+        self.failed: set[str] = set()
+        """The sensors on whose latest data a detector failed, and "" if one failed on time."""
+        self.errors = 0
+        self._structure = structure
         self._settings = settings
+        self._slack_s = _SLACK_RECORDS * settings.record_s
+        self._marks: dict[str, deque[tuple[float, float]]] = defaultdict(deque)
+        """For each sensor, some recent times of arrival, each with how far its data then went."""
+        for sensor, t in saved.reached.items():
+            self._marks[sensor].append((now, t))
         context = Context(structure, settings, saved)
-        self.models = ModelAlarms(context)
-        self._detectors = [self.models, *detectors.start("arrival", context)]
+        self.models, self.clocks = ModelAlarms(context), ClockDetector(context)
+        self._silence = SilenceDetector(context)
+        self._detectors = [self.models, self.clocks, *detectors.start("arrival", context)]
         for detector in self._detectors:
             detector.resume(raised, now)
 
     def arrive(self, item: Measurement, now: float) -> list[Change]:
         sensor, value = item.sensor, item.value
         self.saved.retired = False
-        self.saved.reached[sensor] = value.end if isinstance(value, Record) else value.t
-        return [c for each in self._detectors for c in each.hear(sensor, now) + each.arrive(item)]
+        t = self.saved.reached[sensor] = value.end if isinstance(value, Record) else value.t
+        self._mark(sensor, t, now)
+        changes = self._each(sensor, lambda each: each.hear(sensor, now) + each.arrive(item))
+        # A photograph may be uploaded long after it was taken.
+        return (
+            changes if isinstance(value, Frame) else changes + self.clocks.stamped(sensor, t, now)
+        )
 
     def check(self, now: float) -> list[Change]:
-        return [change for each in self._detectors for change in each.tick(now)]
+        return self._each("", lambda each: each.tick(now))
 
     def stop_waiting(self, now: float) -> list[Change]:
         """Forget the sensors that have gone silent, and the tasks that have ended."""
+        changes = []
+        self._marks.clear()
         for sensor in self.saved.silence.silent:
             self.saved.reached.pop(sensor, None)
-        return [change for each in self._detectors for change in each.stop_waiting(now)]
+            changes += self.clocks.forget(sensor, now)
+        return changes + [change for each in self._detectors for change in each.stop_waiting(now)]
 
-    def is_sending(self, sensor: str, now: float) -> bool:
-        """Return whether more is about to come from a sensor, so that a record should wait."""
+    def lifetime_s(self, sensor: str) -> float:
+        """Return how long a judgement of a sensor's data holds, at the pace at which it sends."""
+        return self._silence.patience_s(sensor) + self._slack_s
+
+    def is_current(self, sensor: str, t: float | None, now: float) -> bool:
+        """Return whether a sensor's data up to `t` is recent, and none after it has waited long."""
+        overdue = now - self._settings.stale_s - self._slack_s
+        waited = [reached for at, reached in self._marks[sensor] if at < overdue]
+        if t is None:  # none of it has been read yet
+            return not waited
+        is_recent = abs(now - t) <= max(self.lifetime_s(sensor), self._silence.grace_s(sensor, now))
+        return is_recent and not (waited and t < waited[-1] - self._slack_s)
+
+    def is_late(self, sensor: str, now: float) -> bool:
+        """Return whether a sensor's latest data was old when it came."""
+        age_s = now - self.saved.reached[sensor]
+        return sensor in self.clocks.late and age_s > self._silence.grace_s(sensor, now)
+
+    def has_limit(self, channel: str, unit: str) -> bool:
+        return any(applies(each, self._structure, channel, unit) for each in self._settings.limits)
+
+    def complete_until(self, sensors: Iterable[str], cursor: float | None, now: float) -> float:
+        """Return the time up to which no more is expected from these sensors.
+
+        One that is far behind is waited for only while it may be a backlog that is still unread.
+        """
+        reached = {
+            name: self.saved.reached[name] for name in sensors if self._is_sending(name, now)
+        }
+        read = -math.inf if cursor is None else cursor - self._settings.record_s
+        awaited = [
+            t
+            for name, t in reached.items()
+            if name not in self.clocks.late or (t >= read and name not in self.clocks.wrong)
+        ]
+        return min(awaited, default=max(reached.values(), default=math.inf))
+
+    def _is_sending(self, sensor: str, now: float) -> bool:
         silence = self.saved.silence
         if (heard := silence.sensors.get(sensor)) is None:
             return False
         wait_s = min(max(_SETTLE_S, 2 * heard.last_gap_s), self._settings.stale_s)
         return now - max(heard.at, silence.resumed or 0) < wait_s
 
-    def states(self) -> dict[str, State]:
-        if self.saved.silence.dark:
-            return {"every sensor": "no data"}
-        return {part: state for each in self._detectors for part, state in each.states().items()}
+    def _mark(self, sensor: str, t: float, now: float) -> None:
+        marks = self._marks[sensor]
+        if not marks or abs(now - marks[-1][0]) >= _MARK_S:
+            marks.append((now, t))
+        while len(marks) > 1 and abs(now - marks[1][0]) > self._settings.stale_s + self._slack_s:
+            marks.popleft()
+
+    def _each(self, subject: str, check: Callable[[Detector], list[Change]]) -> list[Change]:
+        """Run a check with every detector. One that fails stops no other, and no other sensor."""
+        changes, known = [], subject in self.failed
+        self.failed.discard(subject)
+        for detector in self._detectors:
+            try:
+                changes += check(detector)
+            except Exception:
+                self.errors += 1
+                self.failed.add(subject)
+                if not known:
+                    log.exception("%s: a check of %s failed", self._structure, subject or "time")
+        return changes
 
 
 def missed_limits(
@@ -121,9 +199,11 @@ def missed_limits(
         for change in _check(archive, limits, sensor, start):
             if not isinstance(change, Finding) or any(a <= change.t <= b for a, b in imports):
                 continue
+            if change.t <= checked.get(sensor.sensor, -math.inf):
+                continue
             with incidents.writing() as db:
                 known = store.latest(db, structure, change.cause)
-                if known is None or not (known.active or change.t <= known.latest + _PIECE_S):
+                if known is None or change.t > known.latest + (0 if known.active else _PIECE_S):
                     incidents.apply(db, [change])
 
 
@@ -165,27 +245,32 @@ class Arrivals:
     def assessed(self, assessments: Iterable[Assessment]) -> None:
         with self.recording() as found:
             for said in assessments:
-                found += self._checks(said.structure).models.assessed(said)
+                found += self._checks(said.structure).models.assessed(said, self._archive.clock())
 
-    def check(self, structure: str, sensors: Sequence[Sensor]) -> Horizon:
+    def check(self, structure: str, sensors: Sequence[Sensor], cursor: float | None) -> Horizon:
         """Look for silence and for what a crash left unchecked, and return how far to read."""
         now = self._archive.clock()
         with self.recording() as found:
             checks = self._checks(structure)
             found += checks.check(now)
-            reached = checks.saved.reached.copy()
-            coming = [
-                s for s in sensors if s.kind == "vibration" and checks.is_sending(s.sensor, now)
-            ]
+            newest = max(checks.saved.reached.values(), default=-math.inf)
+            fast = {sensor.sensor for sensor in sensors if sensor.kind == "vibration"}
+            complete = checks.complete_until(fast, cursor, now)
         at_start = [sensor for sensor in self._stored_at_start if sensor.structure == structure]
         if (checked := self._checked_at_start.get(structure)) is not None:
             missed_limits(self._archive, self._incidents, self._settings, at_start, checked)
             del self._checked_at_start[structure]
-        return Horizon(
-            newest=max(reached.values(), default=None),
-            stored=max((sensor.last for sensor in at_start), default=-math.inf),
-            complete=min((reached[sensor.sensor] for sensor in coming), default=math.inf),
-        )
+        stored = max((sensor.last for sensor in at_start), default=-math.inf)
+        return Horizon(newest, stored, complete)
+
+    def configure(self, settings: MonitorSettings) -> None:
+        """Begin every structure's checks again, with new settings and the state that they had."""
+        with self.recording():
+            pass  # what the incidents say is raised must be up to date
+        with self._lock:
+            self._settings = settings
+            for structure, checks in list(self._by_structure.items()):
+                self._begin(structure, checks.saved, self._incidents.raised(structure))
 
     def stop_waiting(self, structure: str) -> None:
         with self.recording() as found:

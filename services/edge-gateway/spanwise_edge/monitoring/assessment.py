@@ -1,7 +1,7 @@
 """What a task's model made of a frame or record, and the alarms that follow from it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -42,6 +42,8 @@ class ModelAlarm(BaseModel):
     state: State = "learning"
     recent: list[tuple[float, bool]] = []
     raised: bool = False
+    assessed_at: float = 0
+    """When its latest assessment came, by the gateway's clock."""
 
     def add(self, cause: str, said: Assessment) -> list[Change]:
         if not said.scores or not all(map(math.isfinite, said.scores.values())):
@@ -72,6 +74,7 @@ class ModelAlarm(BaseModel):
                 task=said.task,
                 frame=said.frame,
                 label=said.label,
+                severity=score,
             )
         ]
 
@@ -86,10 +89,12 @@ class ModelAlarms(Detector):
         self._alarms = context.saved.part("alarms", dict[str, ModelAlarm])
         self._raised_at_start: Collection[Cause] = ()
 
-    def assessed(self, said: Assessment) -> list[Change]:
+    def assessed(self, said: Assessment, now: float) -> list[Change]:
         cause = Cause("model", said.task, said.sensor)
         new = ModelAlarm(raised=cause in self._raised_at_start)
-        return self._alarms.setdefault(cause, new).add(cause, said)
+        alarm = self._alarms.setdefault(cause, new)
+        alarm.assessed_at = now
+        return alarm.add(cause, said)
 
     def resume(self, raised: Collection[Cause], now: float) -> None:
         self._raised_at_start = raised
@@ -101,5 +106,8 @@ class ModelAlarms(Detector):
             del self._alarms[cause]
         return []
 
-    def states(self) -> dict[str, State]:
-        return {Cause(cause).subject: alarm.state for cause, alarm in self._alarms.items()}
+    def alarms(self) -> Iterator[tuple[str, str, ModelAlarm]]:
+        """Yield each alarm with its name, `task:sensor`, and its sensor."""
+        for cause, alarm in self._alarms.items():
+            name = Cause(cause).subject
+            yield name, name.partition(":")[2], alarm

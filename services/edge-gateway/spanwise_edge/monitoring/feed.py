@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -75,6 +75,19 @@ def items(
     start = floor if cursors.vibration is None else cursors.vibration
     records = _records(archive, fast, start, until, complete_until, record_s) if fast else ()
     return heapq.merge(moments, records, key=itemgetter(0))
+
+
+def channels(sensors: Iterable[Sensor]) -> Iterator[tuple[str, str, bool]]:
+    """Yield each channel's name, the unit that it sent, and whether it comes in blocks.
+
+    Only the newest of a sensor's sets of channels counts.
+    """
+    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda sensor: sensor.last)}
+    for sensor in newest.values():
+        fast = sensor.kind == "vibration"
+        for name, unit in zip(sensor.channels, sensor.sent_units, strict=True):
+            whole = f"{sensor.sensor}/{name}".removesuffix("/")
+            yield whole if fast else sensor.sensor, unit, fast
 
 
 def _next_slot(t: float, record_s: float) -> float:

@@ -11,12 +11,13 @@ import numpy as np
 from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
 from spanwise.monitoring.baseline import FEWEST
+from spanwise.monitoring.channels import ChannelStatus
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
 from spanwise.monitoring.detectors.silence import SilenceDetector
-from spanwise.monitoring.findings import Change, Finding
+from spanwise.monitoring.findings import Change, State, episodes, worst
 from spanwise.monitoring.monitor import Monitor
-from spanwise.monitoring.settings import MonitorSettings
+from spanwise.monitoring.settings import DAY_S, MonitorSettings
 from spanwise.signals import units
 from spanwise.signals.files import Block, Options, read_blocks
 from spanwise.signals.files.source import Notify
@@ -29,6 +30,7 @@ from spanwise_edge.monitoring.service import limit_coverage
 from spanwise_edge.schema import open_database
 
 _IN_MEMORY_BYTES = 200 << 20
+_FREQUENCIES = "frequencies"
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ class Replayed:
     baseline_end: float
     changes: list[Change]
     monitor: Monitor
+    channels: list[ChannelStatus]
 
-    def incidents(self) -> list[Finding]:
-        """Return the first finding of each cause, as on a gateway where nobody closes any."""
-        first: dict[str, Finding] = {}
-        for change in sorted(self.changes, key=lambda change: change.t):
-            if isinstance(change, Finding):
-                first.setdefault(change.cause, change)
-        return list(first.values())
+    @property
+    def state(self) -> State:
+        """The state at the end of the files."""
+        lasting = [e for e in episodes(self.changes) if e.cleared is None]
+        changed: list[State] = ["changed" for e in lasting if e.first.kind == "structure"]
+        return worst([self.monitor.state, *changed, *(c.state for c in self.channels if c.state)])
 
 
 def replay(
@@ -68,8 +70,10 @@ def replay(
             arrival = detectors.start("arrival", context)
             changes: list[Change] = []
             start, end = math.inf, -math.inf
+            sent_units: dict[str, str] = {}
             for block in _on_one_clock(paths, options, notify):
                 start, end = min(start, block.t[0]), max(end, _end(block))
+                sent_units.update(zip(block.channels, block.units, strict=True))
                 changes += _store(archive, structure, block, arrival, settings.record_s)
             for each in limit_coverage(settings, archive.sensors()):
                 if not each["channels"]:
@@ -82,6 +86,7 @@ def replay(
                     )
             split = float(start + fraction * (end - start))
             monitor = Monitor(structure, settings)
+            monitor.sent_units = sent_units
             changes += _judge(archive, monitor, arrival, split, settings)
         finally:
             database.close()
@@ -91,7 +96,29 @@ def replay(
             f"{FEWEST} records or more that show a mode, a frequency in Hz, or a slow channel "
             "with its unit, such as `tilt (mrad)`"
         )
-    return Replayed(float(start), split, changes, monitor)
+    return Replayed(float(start), split, changes, monitor, _channels(monitor, arrival, end))
+
+
+def _channels(monitor: Monitor, arrival: list[Detector], end: float) -> list[ChannelStatus]:
+    """Return every column as it stands at the end. One that stopped early is not judged."""
+    silence, known = _silence(arrival), {each.name: each for each in monitor.channels()}
+    slack_s = 3 * silence.context.settings.record_s
+    for name, channel in known.items():
+        sensor = _FREQUENCIES if channel.role == "mode" else name
+        lifetime_s = silence.patience_s(sensor) + slack_s
+        if channel.role == "mode":  # a mode may go unidentified for hours
+            lifetime_s = max(lifetime_s, DAY_S)
+        if end - (channel.t or 0) > lifetime_s:
+            known[name] = channel.lapsed("no data", "its data stops before the end")
+    for name, unit in monitor.sent_units.items():
+        if name not in known:
+            empty = ChannelStatus.of(name, monitor.unread_channel(name, unit, fast=False))
+            known[name] = replace(empty, state=None, reason="it holds no data that can be judged")
+    return [known[name] for name in sorted(known)]
+
+
+def _silence(arrival: list[Detector]) -> SilenceDetector:
+    return next(each for each in arrival if isinstance(each, SilenceDetector))
 
 
 def _end(block: Block) -> float:
@@ -166,12 +193,11 @@ def _judge(
 ) -> list[Change]:
     changes: list[Change] = []
     cursors, learning, last = feed.Cursors(), True, -math.inf
-    silence = next(each for each in arrival if isinstance(each, SilenceDetector))
+    silence = _silence(arrival)
     for event in feed.items(archive, archive.sensors(), cursors, settings.record_s):
         if learning and event.t - (0 if event.readings else settings.record_s / 2) >= split:
             learning = False
-            for group in list(monitor.memory.recent):
-                monitor.freeze(group, event.t)
+            monitor.freeze_all(event.t)
         # A gateway would have noticed a gap while it lasted, and not at its end.
         moments = [due + 1 for due in silence.due().values() if last < due + 1 < event.t]
         quiet = [c for t in (*sorted(moments), event.t) for each in arrival for c in each.tick(t)]
@@ -180,7 +206,7 @@ def _judge(
         for name in event.record.channels if event.record else event.readings:
             # A mode that is not identified for a while is not a sensor that has failed.
             is_mode = name in event.readings and units.si_unit(event.readings[name][1]) == "Hz"
-            sensor = "frequencies" if is_mode else name
+            sensor = _FREQUENCIES if is_mode else name
             changes += [change for each in arrival for change in each.hear(sensor, event.t)]
         changes += event.apply(monitor, cursors, settings.record_s)
     return changes

@@ -68,6 +68,11 @@ def router(monitor: MonitoringService) -> APIRouter:
         """Return a structure's latest frequencies and temperature, and each sensor's health."""
         return monitor.summary(structure)
 
+    @routes.get("/structures/{structure}/channels")
+    def list_channels(who: Reader, structure: str) -> dict[str, Any]:
+        """List each channel's role and latest value, and whether it is judged or why not."""
+        return {"channels": [channel.to_json() for channel in monitor.channels(structure)]}
+
     @routes.get("/structures/{structure}/tracked")
     def get_tracked(
         who: Reader,

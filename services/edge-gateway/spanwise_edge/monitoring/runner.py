@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
+from spanwise.errors import Unavailable
 from spanwise.monitoring import detectors
 from spanwise.monitoring.findings import Cause, Change, Cleared
 from spanwise.monitoring.monitor import Monitor, MonitorState
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store.database import Connection
 from spanwise_edge.archive import Archive, Sensor
 from spanwise_edge.monitoring import feed, store
@@ -19,12 +20,14 @@ from spanwise_edge.monitoring import feed, store
 log = logging.getLogger(__name__)
 
 _TURN_S = 0.5
+_EARLY_S = 60.0
+"""Data is not read until this long before its time, so a clock that is ahead moves no cursor."""
 
 
 class Horizon(NamedTuple):
     """How far a structure's data goes, by the sensors' clocks."""
 
-    newest: float | None
+    newest: float
     """Of what has arrived live."""
     stored: float
     """Of what was there when the gateway started."""
@@ -56,11 +59,11 @@ class MonitorRunner:
         self.progress = progress
         self.changes: list[Change] = []
         self.skipped = 0
-        self.vibrating: set[str] = set()
         self.observations = store.Observations(archive.database, structure)
         self.settings = settings
         self._archive = archive
         self._retry_at: dict[str, float] = {}
+        self._released = False
         self._begin(progress.memory)
         with archive.database.read() as db:
             self.monitor.baselines.update(store.frozen(db, structure, progress.memory.version))
@@ -69,20 +72,20 @@ class MonitorRunner:
     def advance(self, sensors: Sequence[Sensor], horizon: Horizon, raised: set[Cause]) -> bool:
         """Assess what is new for one turn, and say whether there is more."""
         progress, record_s = self.progress, self.settings.record_s
-        until = horizon.stored
-        if horizon.newest is not None:
-            until = max(until, horizon.newest)
-            # One message from a clock far ahead must not leave everything after it unread.
-            progress.cursors.rewind(
-                max(self._archive.clock(), horizon.newest) + DAY_S, horizon.newest
-            )
+        now = self._archive.clock()
+        # The gateway's own clock may have been set back.
+        progress.cursors.rewind(now + 2 * (_EARLY_S + record_s), now)
         self._note_imports()
-        self.vibrating = {sensor.sensor for sensor in sensors if sensor.kind == "vibration"}
+        self.monitor.sent_units = {name: unit for name, unit, _ in feed.channels(sensors)}
+        if not self._released:
+            self._released = True
+            self.changes += self.monitor.release(raised, now)
         # An import that is under way is not read until its span is known.
-        until = max([until, *(end for _, end in progress.imports)])
+        known = [horizon.stored, horizon.newest, *(end for _, end in progress.imports)]
+        until, complete = min(max(known), now + _EARLY_S), min(horizon.complete, now + _EARLY_S)
         deadline = time.monotonic() + _TURN_S
         for event in feed.items(
-            self._archive, sensors, progress.cursors, record_s, until, horizon.complete
+            self._archive, sensors, progress.cursors, record_s, until, complete
         ):
             quiet = self._is_history(event.t - (0 if event.readings else record_s / 2))
             if progress.muted and not quiet:  # what is still wrong in live data is news
@@ -128,17 +131,21 @@ class MonitorRunner:
 
     def _assess(self, event: feed.FeedItem, quiet: bool) -> list[Change]:
         self._end_learning(event.t, quiet)
-        try:
-            return event.apply(self.monitor, self.progress.cursors, self.settings.record_s)
-        except (ArithmeticError, ValueError):  # numbers that nothing can be made of must not stall
-            log.exception("%s: the data at %.0f is skipped", self.structure, event.t)
-            self.skipped += 1
-            return []
+        return event.apply(self.monitor, self.progress.cursors, self.settings.record_s)
+
+    def _skip(self, error: Exception) -> None:
+        """Count an error, so that one channel's data or one detector stops no other."""
+        if isinstance(error, Unavailable):
+            raise error
+        if not self.skipped:
+            log.error("%s: some data could not be judged", self.structure, exc_info=error)
+        self.skipped += 1
 
     def _begin(self, memory: MonitorState) -> None:
         self.progress.memory, self._stored, self._retry_at = memory, set(), {}
         rows = self.observations
         self.monitor = Monitor(self.structure, self.settings, rows.add, rows.between, memory)
+        self.monitor.on_error = self._skip
 
     def _start_over(self, version: int, start: float | None) -> None:
         progress = self.progress
@@ -167,12 +174,19 @@ class MonitorRunner:
     def _end_learning(self, t: float, quiet: bool) -> None:
         """Left to itself it learns all of an imported history, which may hold the only winter."""
         chosen, learn_s = self.progress.learn_until, self.settings.learn_s
-        for group, recent in self.monitor.memory.recent.items():
+        for group, recent in list(self.monitor.memory.recent.items()):
             if group in self.monitor.baselines or t < self._retry_at.get(group, -math.inf):
                 continue
             if chosen is not None and recent.start < chosen and group not in self._retry_at:
                 due, end = t >= chosen, chosen
             else:
                 due, end = not quiet and recent.covered_s >= learn_s, t
-            if due and not self.monitor.freeze(group, end):
+            if due and not self._freeze(group, end):
                 self._retry_at[group] = t + learn_s / 10
+
+    def _freeze(self, group: str, end: float) -> bool:
+        try:
+            return self.monitor.freeze(group, end)
+        except Exception as error:
+            self._skip(error)
+            return False

@@ -13,8 +13,9 @@ from spanwise.federation import bulletins, reports
 from spanwise.federation.report_types import Body, ClimateReport, StructureReport, SummaryReport
 from spanwise.monitoring import baseline
 from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.channels import ChannelStatus
 from spanwise.monitoring.detectors.limits import applies
-from spanwise.monitoring.findings import Cleared
+from spanwise.monitoring.findings import Cleared, State
 from spanwise.monitoring.settings import DAY_S, HOUR_S, MonitorSettings
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Connection
@@ -29,16 +30,20 @@ from spanwise_edge.monitoring.arrivals import (
     store_state,
 )
 from spanwise_edge.monitoring.assessment import Assessment
+from spanwise_edge.monitoring.channels import judged_now, model_states
 from spanwise_edge.monitoring.runner import MonitorRunner
-from spanwise_edge.monitoring.status import UNSEEN, StructureView, status
+from spanwise_edge.monitoring.status import UNSEEN, StructureView, sensor_health, status
 
 log = logging.getLogger(__name__)
 
 _STEP_S = 1.0
-_SAVE_S = 10.0
-
+_SAVE_S = 600.0
+"""Seldom, to spare flash memory: after a crash, the archive is read again from the last save."""
+_WATCHDOG_S = 10.0
+_STATUS_S = 6 * HOUR_S
+_MOST_REPORTED_CHANNELS = 100
 _SUMMARY_S = 600.0
-_KEPT_S = 800 * DAY_S
+_KEPT_S = 3653 * DAY_S
 
 
 class Reporter:
@@ -57,8 +62,15 @@ class Reporter:
         self._done[structure, job] = now, gist
         return True
 
-    def status(self, structure: str, body: dict[str, Any]) -> None:
-        self._post(structure, StructureReport(**body), HOUR_S, body)
+    def status(self, structure: str, body: dict[str, Any], channels: list[ChannelStatus]) -> None:
+        """Report the state, and the channels without their values: those that matter most first."""
+        ranked = sorted(channels, key=lambda channel: (not channel.state, channel.judged))
+        listed = [
+            {"name": each.name, "role": each.role, "judged": each.judged, "reason": each.reason}
+            for each in ranked[:_MOST_REPORTED_CHANNELS]
+        ]
+        body = body | {"channels": listed}
+        self._post(structure, StructureReport(**body), _STATUS_S, body)
 
     def summary(self, structure: str, body: dict[str, Any]) -> None:
         gist = list(body["modes_hz"]), body["sensors"], body["temperature_c"] is None
@@ -101,6 +113,9 @@ class MonitoringService:
         self.incidents = incidents
         self.errors = 0
         self._loop = Loop("monitor", self.step)
+        # A monitor that hangs cannot report that it has, so another thread reports as well.
+        self._watchdog = Loop("monitor watchdog", self.report)
+        self._reporting = threading.Lock()
         self.arrivals = Arrivals(settings, archive, incidents)
         self._turn = threading.RLock()
         self._runners: dict[str, MonitorRunner] = {}
@@ -109,13 +124,25 @@ class MonitoringService:
 
     def __enter__(self) -> Self:
         self._loop.__enter__()
+        self._watchdog.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._watchdog.__exit__()
         self._loop.__exit__()
         for structure in list(self._runners):
             with self.runner(structure) as runner:
                 self.save(runner)
+
+    def configure(self, settings: MonitorSettings) -> None:
+        """Take new settings, such as limits and roles, while running. From any thread."""
+        with self._turn:
+            for structure in list(self._runners):
+                with self.runner(structure) as runner:
+                    self.save(runner)
+            self.settings, self._runners = settings, {}
+            self.arrivals.configure(settings)
+        self._loop.wake()
 
     def listen(self, items: Sequence[Measurement]) -> None:
         self.arrivals.listen(items)
@@ -128,24 +155,42 @@ class MonitoringService:
 
     def status(self, structure: str) -> dict[str, Any]:
         """Return the state, the advisory grade with its reasons, and the inspector's class."""
+        return self._status(structure, self.channels(structure))
+
+    def channels(self, structure: str) -> list[ChannelStatus]:
+        """Return each channel with its role and latest value, and whether it is judged now."""
         self.require(structure)
-        parts, baseline, _ = self._views.get(structure, UNSEEN)
+        known = self._views.get(structure, UNSEEN).channels
         with self.arrivals.checks(structure) as checks:
-            parts = parts | checks.states()
+            return judged_now(known, checks, self.archive.clock())
+
+    def _status(self, structure: str, channels: list[ChannelStatus]) -> dict[str, Any]:
+        view = self._views.get(structure, UNSEEN)
+        with self.arrivals.checks(structure) as checks:
+            parts: dict[str, State] = view.parts | dict(model_states(checks, self.archive.clock()))
+            if checks.saved.reached and view is UNSEEN:
+                parts["the monitor is starting"] = "not judged"
+            elif channels and not checks.saved.reached:
+                parts["live sensors"] = "no data"
         current = self.incidents.listed(structure=structure, current=True)
         with self.archive.database.read() as db:
             inspections = store.actions_of(db, structure, "condition")
         return {
             "structure": structure,
-            **status(parts, current, self.settings.grades),
+            **status(channels, parts, current, self.settings.grades),
             "incidents": sum(incident.status != "closed" for incident in current),
-            "baseline": baseline,
+            "baseline": view.baseline,
             "condition_class": inspections[-1]["condition_class"] if inspections else None,
         }
 
     def summary(self, structure: str) -> dict[str, Any]:
-        self.require(structure)
-        return self._views.get(structure, UNSEEN).summary
+        """Return the latest frequencies and temperature, and each sensor's health."""
+        return self._summary(structure, self.channels(structure))
+
+    def _summary(self, structure: str, channels: list[ChannelStatus]) -> dict[str, Any]:
+        view = self._views.get(structure, UNSEEN)
+        with self.arrivals.checks(structure) as checks:
+            return view.summary | {"sensors": sensor_health(channels, view.faulty, checks)}
 
     def reached(self, structure: str) -> dict[str, float]:
         """Return the data time of each sensor's latest arrival."""
@@ -181,11 +226,11 @@ class MonitoringService:
                 store.add_action(db, runner.structure, action)
             if action and retired:
                 self._reporter.retired(db, runner.structure)
-        self._look(runner)
+        self._look(runner, self.archive.sensors(runner.structure))
 
     def retire(self, structure: str, action: dict[str, Any]) -> None:
         """Retire a structure, here and at the cloud, until one of its sensors is heard again."""
-        with self.runner(structure) as runner:
+        with self.runner(structure) as runner, self._reporting:
             raised = self.incidents.raised(structure)
             runner.changes += [Cleared(structure, cause, action["at"]) for cause in raised]
             runner.monitor.resume((), action["at"])
@@ -205,38 +250,52 @@ class MonitoringService:
                 raise
             except Exception:  # one structure's trouble must not blind the others
                 self.errors += 1
-                self._views[structure] = UNSEEN._replace(parts={"the monitor": "no data"})
+                view = self._views.get(structure, UNSEEN)
+                self._views[structure] = view._replace(parts={"the monitor failed": "not judged"})
                 log.exception("%s could not be assessed, and will be tried again", structure)
-            with self._turn:  # so that no report follows a retirement's
-                if structure in self.structures():
-                    self._reporter.status(structure, self.status(structure))
-                    self._reporter.summary(structure, self.summary(structure))
+            self._report(structure)
         if self._reporter.is_due("", "limits", HOUR_S):
             for each in limit_coverage(self.settings, self.archive.sensors()):
                 if not each["channels"]:
                     log.warning("the limit %s applies to no channel heard so far", each["limit"])
         return 0 if behind else _STEP_S
 
+    def report(self) -> float:
+        """Report each structure whose state has changed, even if only by the passing of time."""
+        for structure in self.structures():
+            self._report(structure)
+        return _WATCHDOG_S
+
+    def _report(self, structure: str) -> None:
+        with self._reporting:  # so that no report follows a retirement's
+            if structure in self.structures():
+                channels = self.channels(structure)
+                self._reporter.status(structure, self._status(structure, channels), channels)
+                self._reporter.summary(structure, self._summary(structure, channels))
+
     def _step(self, structure: str, sensors: list[Sensor]) -> bool:
-        horizon = self.arrivals.check(structure, sensors)
         with self.runner(structure) as runner:
+            horizon = self.arrivals.check(structure, sensors, runner.progress.cursors.vibration)
             if self.settings.use_fleet:
                 with self.archive.database.read() as db:
                     runner.monitor.use_fleet(
                         baseline.fleet_prior(bulletins.get(db, ClimateReport.KIND))
                     )
             behind = runner.advance(sensors, horizon, self.incidents.raised(structure))
-            self.errors, runner.skipped = self.errors + runner.skipped, 0
-            if self._reporter.is_due(structure, "save", _SAVE_S) or runner.changes or behind:
+            with self.arrivals.checks(structure) as checks:
+                self.errors += runner.skipped + checks.errors
+                runner.skipped, checks.errors = 0, 0
+                gist = len(checks.saved.reached), len(runner.monitor.baselines)
+            if self._reporter.is_due(structure, "save", _SAVE_S, gist) or runner.changes or behind:
                 self.save(runner)
-            self._look(runner)
+            else:
+                self._look(runner, sensors)
             if not behind:
                 self._reporter.daily(runner, self.settings.use_fleet)
         return behind
 
-    def _look(self, runner: MonitorRunner) -> None:
-        with self.arrivals.checks(runner.structure) as checks:
-            self._views[runner.structure] = StructureView.of(runner, checks.saved)
+    def _look(self, runner: MonitorRunner, sensors: Sequence[Sensor]) -> None:
+        self._views[runner.structure] = StructureView.of(runner, sensors)
 
     def require(self, structure: str) -> None:
         if structure not in self.structures():

@@ -1,28 +1,37 @@
 """A structure's state and advisory grade, with the reasons for both."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from spanwise.monitoring.baseline import MODES
-from spanwise.monitoring.detectors.silence import Silence
-from spanwise.monitoring.findings import State, worst
+from spanwise.monitoring.channels import ChannelStatus, is_modal, sensor_of
+from spanwise.monitoring.findings import STATES, State, worst
 from spanwise.monitoring.monitor import MonitorState
 from spanwise.monitoring.settings import Grades
+from spanwise_edge.archive import Sensor
 from spanwise_edge.incidents.incident import Incident
-from spanwise_edge.monitoring.arrivals import ArrivalState
+from spanwise_edge.monitoring.arrivals import ArrivalChecks
+from spanwise_edge.monitoring.channels import snapshot
 from spanwise_edge.monitoring.runner import MonitorRunner
 
-_MOST_REASONS, _MOST_SENSORS, _MOST_MODES = 30, 200, 32
+_MOST_REASONS, _MOST_SENSORS, _MOST_MODES, _MOST_NAMES = 30, 200, 32, 4
+_HEALTH = ("silent", "faulty", "not judged", "ok")
 
 
 def status(
-    parts: Mapping[str, State], incidents: Iterable[Incident], grades: Grades
+    channels: Sequence[ChannelStatus],
+    parts: Mapping[str, State],
+    incidents: Iterable[Incident],
+    grades: Grades,
 ) -> dict[str, Any]:
     """Return the state, grade and reasons, given the incidents that are not closed or are active.
 
-    With nothing against it, a structure gets the best grade only while its state is normal.
+    `parts` holds the states that are no channel's. With nothing against it, a structure gets the
+    best grade only while all of these states are normal.
     """
-    states = list(parts.values())
+    states = [*parts.values(), *(channel.state for channel in channels if channel.state)]
+    texts = [f"{name}: {own}" for name, own in parts.items() if own not in ("normal", "changed")]
+    texts += _not_judged(channels) if states else ["nothing that it sends has been judged yet"]
     reasons = []
     for incident in incidents:
         level = None
@@ -38,9 +47,7 @@ def status(
     state = worst(states)
     grade = reasons[0]["level"] if reasons else None
     grade = grade or (grades.levels[0] if state == "normal" else None)
-    texts = [f"{name}: {own}" for name, own in parts.items() if own not in ("normal", "changed")]
-    for text in texts if parts else ["nothing that it sends has been assessed yet"]:
-        reasons.append({"text": text, "level": None, "incident": None})
+    reasons += [{"text": text, "level": None, "incident": None} for text in texts]
     return {
         "state": state,
         "grade": grade,
@@ -50,38 +57,59 @@ def status(
     }
 
 
+def _not_judged(channels: Iterable[ChannelStatus]) -> list[str]:
+    """Return one sentence for each reason, the worst first, naming the channels that share it."""
+    names = defaultdict(list)
+    for channel in channels:
+        if channel.state and not channel.judged:
+            names[STATES.index(channel.state), channel.reason].append(channel.name)
+    return [
+        ", ".join(own[:_MOST_NAMES])
+        + (f" and {len(own) - _MOST_NAMES} more" if len(own) > _MOST_NAMES else "")
+        + f" not judged: {reason}"
+        for (_, reason), own in sorted(names.items())
+    ]
+
+
+def sensor_health(
+    channels: Iterable[ChannelStatus], faulty: Iterable[str], checks: ArrivalChecks
+) -> dict[str, str]:
+    """Return the health of each live sensor, the bad ones first."""
+    silence = checks.saved.silence
+    health = dict.fromkeys(silence.sensors, "ok")
+    bad = checks.clocks.wrong | set(map(sensor_of, faulty))
+    for channel in channels:
+        sensor = sensor_of(channel.name)
+        unused = channel.role == "other" and not checks.has_limit(channel.name, channel.unit)
+        if sensor in health and (unused or channel.state == "not judged"):
+            health[sensor] = "not judged"
+        elif channel.state == "no data":
+            bad.add(sensor)
+    health |= dict.fromkeys(bad, "faulty")
+    health |= dict.fromkeys(silence.sensors if silence.dark else silence.silent, "silent")
+    ranked = sorted(health.items(), key=lambda item: (_HEALTH.index(item[1]), item[0]))
+    return dict(ranked[:_MOST_SENSORS])
+
+
 class StructureView(NamedTuple):
     """A snapshot of a structure's monitor, which routes read without waiting for it."""
 
+    channels: dict[str, ChannelStatus]
     parts: dict[str, State]
+    faulty: list[str]
     baseline: dict[str, Any]
     summary: dict[str, Any]
 
     @classmethod
-    def of(cls, runner: MonitorRunner, arrived: ArrivalState) -> Self:
-        summary = _summary(runner.monitor.memory, arrived.silence)
-        return cls(_states(runner, arrived.reached), _baseline(runner), summary)
-
-
-def _states(runner: MonitorRunner, reached: Mapping[str, float]) -> dict[str, State]:
-    """Return the state of each group, but for gauges known only from imported history."""
-    if not reached:
-        return {"live sensors": "no data"}
-    heard = set(reached)
-    states = {
-        group: state
-        for group, state in runner.monitor.states().items()
-        if group == MODES or heard & {group, group.split("/")[0]}
-    }
-    # A clock that was set back puts what arrives behind the cursors, where it is not read.
-    cursors, slack_s = runner.progress.cursors, 3 * runner.settings.record_s
-    behind = [
-        n for n in heard & set(cursors.readings) if reached[n] < cursors.readings[n] - slack_s
-    ]
-    fast = [reached[name] for name in heard & runner.vibrating]
-    if fast and cursors.vibration is not None and max(fast) < cursors.vibration - slack_s:
-        behind.append("vibration")
-    return states | {f"{name} (its clock is behind)": "no data" for name in sorted(behind)}
+    def of(cls, runner: MonitorRunner, sensors: Sequence[Sensor]) -> Self:
+        monitor = runner.monitor
+        channels, faulty = snapshot(monitor, sensors), list(monitor.memory.faults.raised)
+        changed: dict[str, State] = {
+            group: state
+            for group, state in monitor.states().items()
+            if state == "changed" and is_modal(group)
+        }
+        return cls(channels, changed, faulty, _baseline(runner), _summary(monitor.memory))
 
 
 def _baseline(runner: MonitorRunner) -> dict[str, Any]:
@@ -94,20 +122,17 @@ def _baseline(runner: MonitorRunner) -> dict[str, Any]:
     }
 
 
-def _summary(memory: MonitorState, silence: Silence) -> dict[str, Any]:
-    """The latest frequencies and temperature, and each sensor's health, the bad ones first."""
-    sensors = dict.fromkeys(silence.sensors, "ok")
-    sensors |= {channel.split("/")[0]: "faulty" for channel in memory.faults.raised}
-    sensors |= dict.fromkeys(silence.sensors if silence.dark else silence.silent, "silent")
-    ranked = sorted(sensors.items(), key=lambda item: (item[1] == "ok", item[0]))
-    modes, weather = memory.recent.get(MODES), memory.weather.recent
+def _summary(memory: MonitorState) -> dict[str, Any]:
+    """Return the latest frequencies, the structure's before its members', and the temperature."""
+    groups = sorted(filter(is_modal, memory.recent))
+    modes = [mode for group in groups for mode in sorted(memory.recent[group].values.items())]
+    weather = memory.weather.recent
     times = [recent.latest for recent in memory.recent.values()] + [w.t for w in weather[-1:]]
     return {
         "t": max(times, default=None),
-        "modes_hz": dict(sorted(modes.values.items())[:_MOST_MODES]) if modes else {},
+        "modes_hz": dict(modes[:_MOST_MODES]),
         "temperature_c": weather[-1].lagged_c[0] if weather else None,
-        "sensors": dict(ranked[:_MOST_SENSORS]),
     }
 
 
-UNSEEN = StructureView({}, {}, _summary(MonitorState(), Silence()))
+UNSEEN = StructureView({}, {}, [], {}, _summary(MonitorState()))

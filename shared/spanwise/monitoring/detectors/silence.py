@@ -6,8 +6,11 @@ from pydantic import BaseModel
 
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
+from spanwise.signals.display import duration
 
 _ALL_SILENT = Cause("no data")
+_GAPS = 3.5
+"""A sensor is silent after this many of its usual gaps."""
 _FIRST_WAIT = 13
 """Times `stale_s`, for a sensor heard only once: by default it may then be hourly."""
 
@@ -16,9 +19,24 @@ class Heard(BaseModel):
     """When a sensor last sent something, and the gaps between its messages."""
 
     at: float
+    first: float = 0
     last_gap_s: float = 0
     usual_gap_s: float | None = None
     outage_s: float = 0
+    brisk_s: float = 0
+    """How long its gaps have all been under half of the usual one."""
+    brisk_gap_s: float = 0
+    """The longest of those gaps."""
+
+    def note_gap(self, gap_s: float) -> None:
+        """Learn the usual gap. One long gap is forgotten, if it does not come again."""
+        usual_s = self.usual_gap_s or 0
+        if 2 * gap_s >= usual_s:
+            self.usual_gap_s, self.brisk_s, self.brisk_gap_s = max(gap_s, usual_s), 0, 0
+            return
+        self.brisk_s, self.brisk_gap_s = self.brisk_s + gap_s, max(self.brisk_gap_s, gap_s)
+        if self.brisk_s > _GAPS * usual_s:
+            self.usual_gap_s, self.brisk_s, self.brisk_gap_s = self.brisk_gap_s, 0, 0
 
 
 class Silence(BaseModel):
@@ -64,10 +82,10 @@ class SilenceDetector(Detector):
         if sensor in self.saved.silent:
             self.saved.silent.remove(sensor)
             changes.append(Cleared(self.context.structure, Cause("silent", sensor), now))
-        heard = self.saved.sensors.setdefault(sensor, Heard(at=now))
+        heard = self.saved.sensors.setdefault(sensor, Heard(at=now, first=now))
         if (gap_s := now - heard.at) > 0:
             if gap_s <= self._patience_s(heard):
-                heard.usual_gap_s = max(gap_s, heard.usual_gap_s or 0)
+                heard.note_gap(gap_s)
             elif heard.outage_s / 1.2 < gap_s < heard.outage_s * 1.2:  # a logger's schedule
                 heard.usual_gap_s = gap_s
             else:
@@ -83,6 +101,15 @@ class SilenceDetector(Detector):
             for sensor, heard in self.saved.sensors.items()
         }
 
+    def patience_s(self, sensor: str) -> float:
+        """Return how long a sensor may say nothing before it is silent."""
+        return self._patience_s(self.saved.sensors.get(sensor) or Heard(at=0))
+
+    def grace_s(self, sensor: str, now: float) -> float:
+        """Return how old a new sensor's data may be, since it may be an hourly logger's batch."""
+        heard, stale_s = self.saved.sensors.get(sensor), self.context.settings.stale_s
+        return _FIRST_WAIT * stale_s if heard and now - heard.first < stale_s else 0
+
     def tick(self, now: float) -> list[Change]:
         due = self.due()
         late = [sensor for sensor in due if due[sensor] < now and sensor not in self.saved.silent]
@@ -96,14 +123,14 @@ class SilenceDetector(Detector):
             evidence = (Evidence(sensor, patience_s, quiet_s, "s of silence"),)
             if last > due[sensor]:  # the others still speak
                 self.saved.silent.add(sensor)
-                summary = f"{sensor} has sent nothing for {quiet_s / 60:.0f} min"
+                summary = f"{sensor} has sent nothing for {duration(quiet_s)}"
                 cause = Cause("silent", sensor)
                 changes.append(
                     Finding(self.context.structure, cause, "sensor", now, summary, evidence)
                 )
             elif now - last > patience_s and not self.saved.dark:
                 self.saved.dark = True
-                summary = f"no sensor has sent anything for {(now - last) / 60:.0f} min"
+                summary = f"no sensor has sent anything for {duration(now - last)}"
                 changes.append(
                     Finding(self.context.structure, _ALL_SILENT, "system", now, summary, evidence)
                 )
@@ -113,4 +140,4 @@ class SilenceDetector(Detector):
         stale_s = self.context.settings.stale_s
         if heard.usual_gap_s is None:
             return _FIRST_WAIT * stale_s
-        return max(stale_s, 3.5 * heard.usual_gap_s)
+        return max(stale_s, _GAPS * heard.usual_gap_s)
