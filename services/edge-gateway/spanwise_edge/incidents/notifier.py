@@ -1,125 +1,74 @@
-"""Delivers incident events to webhooks and the local broker, from a queue in the database."""
+"""A gateway's notifications: those of every node, and a topic on its own broker."""
 
-import hashlib
-import hmac
-import logging
-import time
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Sequence
 
-import httpx
 import sqlalchemy as sa
-from pydantic import Field, HttpUrl, model_validator
+from pydantic import Field
 
-from spanwise.errors import BadInput, SpanwiseError, Unavailable
-from spanwise.monitoring.findings import IncidentKind
+from spanwise.errors import BadInput
+from spanwise.monitoring.settings import Grades
 from spanwise.mqtt import Broker, Publisher
-from spanwise.node.loops import Backoff, Loop
 from spanwise.node.store.database import Database
-from spanwise.settings import Name, Secret, Settings
-from spanwise_edge.incidents.store import deliveries
-
-log = logging.getLogger(__name__)
-
-Send = Callable[[sa.Row[Any]], None]
-"""Raises BadInput if the receiver refuses this very event, and another error if it is away."""
+from spanwise.node.web.address import Listen
+from spanwise.notifications.events import Event, queue
+from spanwise.notifications.senders import Send
+from spanwise.notifications.service import Notifications
+from spanwise.notifications.settings import NotificationSettings
+from spanwise_edge.archive import Archive
+from spanwise_edge.schema import metadata
 
 _TIMEOUT_S = 10
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 120
-_REFUSALS = 5
+
+deliveries = sa.Table(  # where 0.1.0 queued its events
+    "deliveries",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("target", sa.Text, nullable=False, index=True),
+    sa.Column("event_id", sa.Text, nullable=False),
+    sa.Column("structure", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sqlite_autoincrement=True,
+)
 
 
-class Webhook(Settings):
-    name: Name = "default"
-    url: HttpUrl
-    secret: Secret
-    kinds: tuple[IncidentKind, ...] = Field(("structure", "sensor", "system"), min_length=1)
-
-    @model_validator(mode="after")
-    def _secret_is_long(self) -> Self:
-        if len(self.secret.get_secret_value()) < 16:
-            raise ValueError("a webhook's `secret` needs 16 characters or more")
-        return self
-
-
-class IncidentSettings(Settings):
-    webhooks: tuple[Webhook, ...] = ()
+class IncidentSettings(NotificationSettings):
     topic: str = Field("spanwise-incidents", pattern=r"^[^+#\x00]*$", max_length=200)
     """Events go to `topic/STRUCTURE` on the gateway's broker. Empty sends none."""
 
-    @model_validator(mode="after")
-    def _names_differ(self) -> Self:
-        if len({hook.name for hook in self.webhooks}) < len(self.webhooks):
-            raise ValueError("give each webhook a `name` of its own")
-        return self
+
+def gateway_notifications(
+    name: str,
+    settings: IncidentSettings,
+    archive: Archive,
+    broker: Broker | None,
+    grades: Grades,
+    listen: Listen | None,
+) -> Notifications:
+    for each in (*settings.webhooks, *settings.notify, *settings.maintenance):
+        if each.owners:
+            raise BadInput("[incidents]: only the cloud knows `owners`; use `structures` here")
+        if unknown := set(each.levels or ()) - set(grades.levels):
+            known = ", ".join(grades.levels)
+            raise BadInput(f"[incidents]: the level {min(unknown)!r} is not one of {known}")
+    _adopt_deliveries(archive.database)
+    local = {"mqtt": _to_broker(broker, settings.topic)} if broker and settings.topic else {}
+    return Notifications(name, settings, archive.database, archive.clock, grades, listen, local)
 
 
-def signature(secret: str, timestamp: int, body: bytes) -> str:
-    """Return the signature of a body and its time, by which a receiver can refuse a replay."""
-    signed = b"%d.%b" % (timestamp, body)
-    return f"t={timestamp},v1={hmac.new(secret.encode(), signed, hashlib.sha256).hexdigest()}"
-
-
-def to_webhook(hook: Webhook) -> Send:
-    def send(event: sa.Row[Any]) -> None:
-        body = event.body.encode()
-        headers = {
-            "Content-Type": "application/json",
-            "Spanwise-Event-Id": event.event_id,
-            "Spanwise-Signature": signature(hook.secret.get_secret_value(), int(time.time()), body),
-        }
-        try:  # streamed, so that the answer's body is never read
-            with httpx.stream(
-                "POST", str(hook.url), content=body, headers=headers, timeout=_TIMEOUT_S
-            ) as answer:
-                status = answer.status_code
-        except httpx.HTTPError as error:
-            raise Unavailable(type(error).__name__) from None  # its text may hold a secret URL
-        if not 200 <= status < 300:
-            raise (BadInput if status in (400, 413, 422) else Unavailable)(f"HTTP {status}")
-
-    return send
-
-
-def to_broker(broker: Broker, topic: str) -> Send:
-    def send(event: sa.Row[Any]) -> None:
+def _to_broker(broker: Broker, topic: str) -> Send:
+    def send(events: Sequence[Event]) -> None:
         with Publisher(broker, timeout_s=_TIMEOUT_S) as publisher:
-            publisher.publish(f"{topic}/{event.structure}", event.body.encode())
+            for event in events:
+                body = event.model_dump_json().encode()
+                publisher.publish(f"{topic}/{event.incident['structure']}", body)
 
     return send
 
 
-class Notifier:
-    """Delivers one target's events in order, at least once. A dead target delays no other."""
-
-    def __init__(self, database: Database, target: str, send: Send) -> None:
-        self.loop = Loop(f"incidents to {target}", self.step)
-        self._database = database
-        self._target = target
-        self._send = send
-        self._backoff = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
-        self._refusals = 0
-        self._next = deliveries.select().filter_by(target=target).order_by("number").limit(1)
-
-    def step(self) -> float:
-        with self._database.read() as db:
-            event = db.execute(self._next).first()
-        if event is None:
-            return _LONGEST_PAUSE_S
-        try:
-            self._send(event)
-        except SpanwiseError as error:
-            self._refusals += isinstance(error, BadInput)
-            if self._refusals < _REFUSALS:
-                log.warning(
-                    "%s did not take an incident, and is tried again: %s", self._target, error
-                )
-                return self._backoff.failed()
-            log.error(
-                "%s refuses event %s, which is skipped: %s", self._target, event.event_id, error
-            )
-        self._backoff.reset()
-        self._refusals = 0
-        with self._database.write() as db:
-            db.execute(deliveries.delete().filter_by(number=event.number))
-        return 0
+def _adopt_deliveries(database: Database) -> None:
+    """Move the events that 0.1.0 left waiting into the queue."""
+    with database.write() as db:
+        for row in db.execute(deliveries.select().order_by("number")).all():
+            key = Event.model_validate_json(row.body).key
+            db.execute(queue.insert(), {"target": row.target, "incident": key, "body": row.body})
+            db.execute(deliveries.delete().filter_by(number=row.number))

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from spanwise.monitoring.findings import IncidentQuery
 from spanwise.node.web.auth import Admin, Reader
+from spanwise.notifications import routes as notification_routes
 from spanwise.settings import Settings
 from spanwise_edge.incidents.incident import Incident, Note, Verdict
 from spanwise_edge.incidents.service import Incidents
@@ -43,4 +44,7 @@ def router(incidents: Incidents) -> APIRouter:
         """Take back the verdict, and its label."""
         return incidents.withdraw(incident, who.name, remark.note if remark else "")
 
-    return routes
+    whole = APIRouter()
+    whole.include_router(routes)
+    whole.include_router(notification_routes.router(incidents.notifications))
+    return whole

@@ -1,12 +1,8 @@
 """Every incident, and each step of its life. A step, its report and its events commit together."""
 
-import json
-import secrets
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Self
-
-import sqlalchemy as sa
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import reports
@@ -16,14 +12,16 @@ from spanwise.monitoring.findings import Cause, Change, Cleared, Finding
 from spanwise.monitoring.settings import Grades
 from spanwise.mqtt import Broker
 from spanwise.node.store.database import Connection
+from spanwise.node.web.address import Listen
+from spanwise.notifications.events import Event
 from spanwise_edge.archive import Archive
 from spanwise_edge.incidents import store
 from spanwise_edge.incidents.finding import apply_finding, level_of
 from spanwise_edge.incidents.incident import Incident, Mark, Step, Verdict, label_for
-from spanwise_edge.incidents.notifier import IncidentSettings, Notifier, to_broker, to_webhook
-from spanwise_edge.incidents.store import deliveries
+from spanwise_edge.incidents.notifier import IncidentSettings, gateway_notifications
 
 _DEFAULT_GRADES = Grades()
+_NOT_IN_EVENTS = {"history", "episodes", "frames", "worse_revision", "revised", "told"}
 _REPORT_EVERY_S = 60
 """The cloud hears this often of a cause that is seen again and is no worse."""
 
@@ -42,26 +40,25 @@ class Incidents:
         broker: Broker | None = None,
         tasks: Callable[[], Iterable[Task]] = tuple,
         grades: Grades = _DEFAULT_GRADES,
+        listen: Listen | None = None,
     ) -> None:
         self.gateway = gateway
         self.grades = grades
         self._archive = archive
         self._database = archive.database
         self._tasks = tasks
-        self._kinds = {f"webhook {hook.name}": hook.kinds for hook in settings.webhooks}
-        senders = {f"webhook {hook.name}": to_webhook(hook) for hook in settings.webhooks}
-        if broker is not None and settings.topic:
-            senders["mqtt"] = to_broker(broker, settings.topic)
-        self.notifiers = {name: Notifier(self._database, name, to) for name, to in senders.items()}
-        self._stack = ExitStack()
+        self.notifications = gateway_notifications(
+            gateway, settings, archive, broker, grades, listen
+        )
+        self.notifiers = self.notifications.notifiers
+        self.writing = self.notifications.writing
 
     def __enter__(self) -> Self:
-        for notifier in self.notifiers.values():
-            self._stack.enter_context(notifier.loop)
+        self.notifications.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self.notifications.__exit__()
 
     def raise_cause(self, finding: Finding) -> None:
         """Open an incident, or add to its cause's. People are told again only if it is worse."""
@@ -77,15 +74,6 @@ class Incidents:
                 self.apply(
                     db, [Cleared(structure, cause, self._archive.clock() if t is None else t)]
                 )
-
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """Yield a write transaction, after which events go out."""
-        with self._database.write() as db:
-            yield db
-            told = [each for each in self.notifiers.values() if db.info.pop(each, False)]
-        for notifier in told:
-            notifier.loop.wake()
 
     def apply(self, db: Connection, changes: Iterable[Change]) -> None:
         for change in changes:
@@ -161,9 +149,7 @@ class Incidents:
 
     def waiting(self) -> dict[str, int]:
         """Return the number of events not yet delivered, by target."""
-        query = sa.select(deliveries.c.target, sa.func.count()).group_by("target")
-        with self._database.read() as db:
-            return dict.fromkeys(self.notifiers, 0) | {row[0]: row[1] for row in db.execute(query)}
+        return {each["target"]: each["waiting"] for each in self.notifications.targets()}
 
     def _withdraw_label(self, db: Connection, incident: Incident) -> None:
         if incident.label_id is not None:
@@ -187,15 +173,9 @@ class Incidents:
         reports.send(db, incident.id, IncidentReport(**incident.for_cloud()))
         if event is None:
             return
-        event_id = secrets.token_hex(12)
-        shown = incident.model_dump(mode="json", exclude={"history"})
-        body = {"id": event_id, "event": event, "at": now, "gateway": self.gateway, "by": by}
-        row = {"event_id": event_id, "structure": incident.structure}
-        for target, notifier in self.notifiers.items():
-            if incident.kind in self._kinds.get(target, (incident.kind,)):
-                text = json.dumps(body | {"incident": shown}, ensure_ascii=False)
-                db.execute(deliveries.insert(), row | {"target": target, "body": text})
-                db.info[notifier] = True
+        shown = incident.model_dump(mode="json", exclude=_NOT_IN_EVENTS)
+        told = Event(event=event, at=now, gateway=self.gateway, by=by, incident=shown)
+        self.notifications.add(db, told)
 
 
 def _shown(incident: Incident) -> tuple[object, ...]:

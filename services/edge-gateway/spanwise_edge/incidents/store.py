@@ -23,17 +23,6 @@ incidents = sa.Table(
     sa.Index("incidents_by_cause", "structure", "cause"),
 )
 
-deliveries = sa.Table(
-    "deliveries",
-    metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("target", sa.Text, nullable=False, index=True),
-    sa.Column("event_id", sa.Text, nullable=False),
-    sa.Column("structure", sa.Text, nullable=False),
-    sa.Column("body", sa.Text, nullable=False),
-    sqlite_autoincrement=True,
-)
-
 _NEWEST = sa.select(incidents.c.body).order_by(incidents.c.number.desc())
 
 

@@ -9,12 +9,13 @@ from spanwise.federation.uplink.link import Link
 from spanwise.node.pages import formatting
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, PageSet
+from spanwise.notifications import routes as notification_routes
 from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.pages import frames, incidents, plots
 
-_MENU = {"/": "Structures", "/incidents": "Incidents", "/frames": "Frames to label"}
+_MENU = {"/": "Structures", "/incidents": "Incidents", "/frames": "Frames to label", "/notifications": "Notifications"}
 
 
 def router(
@@ -24,6 +25,7 @@ def router(
     site = PageSet(book.gateway, archive.database, "spanwise_edge.pages", _MENU)
     routes = site.routes
     incidents.add_pages(site, book, archive)
+    notification_routes.add_pages(site, book.notifications)
     frames.add_pages(site, cameras, archive)
 
     def latest(name: str, channel: str | None) -> dict[str, Any]:

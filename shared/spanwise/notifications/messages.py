@@ -1,0 +1,73 @@
+"""Every word that a message to people holds, apart from the incident's own summary."""
+
+from collections.abc import Sequence
+from gettext import gettext as _
+from typing import NamedTuple
+
+from spanwise.node.pages.formatting import when
+from spanwise.notifications.events import Event
+from spanwise.signals.display import duration
+
+_LISTED = 10
+"""Incidents in one grouped message. Chat services refuse long ones."""
+
+
+class Message(NamedTuple):
+    title: str
+    body: str
+
+
+def single(event: Event, now: float) -> Message:
+    """Return a message that says what, where, how much and since when."""
+    incident = event.incident
+    lines = [incident["summary"]]
+    latest = incident.get("last", incident)["summary"]
+    if latest != incident["summary"]:
+        lines.append(_("Latest: {summary}").format(summary=latest))
+    since = incident.get("since") or incident["opened"]
+    lines.append(_("Since {time} ({age} ago).").format(time=when(since), age=duration(now - since)))
+    if not incident["active"]:
+        lines.append(_("The cause is no longer measured."))
+    if event.by:
+        lines.append(_("By {name}.").format(name=event.by))
+    lines.append(_("Incident {id} at {node}.").format(id=incident["id"], node=event.gateway))
+    return Message(_title(event), "\n".join([*lines, event.link or ""]).rstrip())
+
+
+def grouped(events: Sequence[Event]) -> Message:
+    """Return one message for a storm of incidents, given the most serious first."""
+    lines = []
+    for event in events[:_LISTED]:
+        incident = event.incident
+        since = when(incident.get("since") or incident["opened"])
+        text = _("{title}: {summary}, since {time}")
+        lines.append(text.format(title=_title(event), summary=incident["summary"][:200], time=since))
+        lines += [event.link] if event.link else []
+    if rest := events[_LISTED:]:
+        names = list(dict.fromkeys(event.incident["structure"] for event in rest))
+        shown = ", ".join(names[:_LISTED] + ["…"] * bool(names[_LISTED:]))
+        lines.append(_("And {count} more, on {names}.").format(count=len(rest), names=shown))
+    title = _("{count} incidents, led by {title}")
+    return Message(title.format(count=len(events), title=_title(events[0])), "\n".join(lines))
+
+
+def test_summary() -> str:
+    return _("This is a test from Spanwise. Nothing is wrong, and nothing needs doing.")
+
+
+def _title(event: Event) -> str:
+    steps = {
+        "opened": _("new incident"),
+        "worsened": _("has got worse"),
+        "recurred": _("has come back"),
+        "cleared": _("has cleared"),
+        "acknowledged": _("acknowledged"),
+        "closed": _("closed"),
+        "withdrawn": _("verdict withdrawn"),
+        "unacknowledged": _("still not acknowledged"),
+        "test": _("test message"),
+    }
+    incident = event.incident
+    return _("[{level}] {structure}: {step}").format(
+        level=incident["level"], structure=incident["structure"], step=steps[event.event]
+    )
