@@ -101,7 +101,9 @@ def close(
     body: dict[str, Any] = {"verdict": verdict, "task": task, "label": label, "note": note}
     body |= {} if seen is None else {"seen": seen}  # a 0.1.0 gateway refuses the key
     found = client.request("POST", "/v1/incidents/{}/close", incident_id, json=body)
-    taught = "No training label was made" if found.get("label_id") is None else "Its data is labelled"
+    taught = (
+        "No training label was made" if found.get("label_id") is None else "Its data is labelled"
+    )
     emit(found, as_json, f"{incident_id} is {_stage(found)}. {taught}.")
 
 

@@ -76,9 +76,7 @@ def _events(db: Connection, row: sa.Row[Any], now: float) -> list[Event]:
         if before is None and now - row.received > DAY_S:  # history, at the first start
             return []
     else:
-        # A 0.1.0 gateway counts no alerts, and changes the summary only with one.
-        alerts = incident.alerts or incident.summary
-        state.put(db, key, {"status": incident.status, "active": incident.active, "alerts": alerts})
+        state.put(db, key, incident.model_dump(include={"status", "active", "alerts", "summary"}))
     by_source = incident.source if incident.kind == "structure" else incident.kind
     shown = incident.model_dump() | {"level": incident.level or _GRADES.level(by_source)}
     return [
@@ -93,7 +91,7 @@ def _steps(before: dict[str, Any] | None, now: Incident) -> Iterator[str]:
     if before is None:
         yield "opened"
     elif (
-        before["alerts"] != (now.alerts or now.summary)
+        _has_alerted(before, now)
         or (now.active and not active)
         or (now.status == "open" and status != "open")
     ):
@@ -103,3 +101,9 @@ def _steps(before: dict[str, Any] | None, now: Incident) -> Iterator[str]:
         yield "cleared"
     if now.status != status and now.status in ("acknowledged", "closed"):
         yield "withdrawn" if status == "closed" else now.status
+
+
+def _has_alerted(before: dict[str, Any], now: Incident) -> bool:
+    if now.alerts is None:  # a 0.1.0 gateway counts none, and changes the summary only with one
+        return bool(now.summary != before["summary"])
+    return bool(now.alerts > (before["alerts"] or 1))

@@ -7,6 +7,7 @@ from pydantic import Field
 from spanwise.federation.secure.holder import Holders
 from spanwise.federation.tasks.task import Task
 from spanwise.node.config import NodeConfig
+from spanwise.notifications.settings import NotificationSettings
 from spanwise.settings import Secret
 
 
@@ -19,6 +20,7 @@ class CloudConfig(NodeConfig):
     keep_records: int = Field(1000, ge=10)
     """Of each task's newest versions. Older records are thinned to about one a day."""
     secure: Holders = Holders()
+    incidents: NotificationSettings = NotificationSettings()
     tasks: tuple[Task, ...] = ()
     """Created at start if they do not exist."""
     HAS_REPLICAS = True

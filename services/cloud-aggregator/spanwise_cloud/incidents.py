@@ -111,7 +111,8 @@ def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
 
 
 def _amend(db: Connection, kind: str, origin: str, key: str, body: dict[str, Any]) -> None:
-    db.execute(sa.update(stored).filter_by(kind=kind, origin=origin, key=key).values(body=body))
+    change = sa.update(stored).filter_by(kind=kind, origin=origin, key=key)
+    db.execute(change.values(body=body, unsent=True))
 
 
 def _shown(report: reports.Report) -> dict[str, Any]:

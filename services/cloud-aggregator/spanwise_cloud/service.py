@@ -16,7 +16,8 @@ from spanwise.node.access import accounts
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
-from spanwise_cloud import climate, incidents, registry, routes
+from spanwise.notifications import routes as notification_routes
+from spanwise_cloud import alerts, climate, incidents, registry, routes, silence
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.metrics import FleetCollector
@@ -48,19 +49,26 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         stack.enter_context(merging)
         stack.enter_context(climate.publishing(database))
         stack.enter_context(history.recording(database, time.time))
+        notifications = stack.enter_context(alerts.alerting(config, database, time.time))
         routers = [
             child_routes.router(cloud, merging.notifier),
             user_routes.router(cloud, files),
             routes.router(cloud),
             user_routes.quarantine_router(cloud),
             stack.enter_context(coordinating(cloud, config.secure)),
+            notification_routes.router(notifications),
+            silence.router(database, time.time),
             incidents.router(database),
-            page_routes.router(cloud),
+            page_routes.router(cloud, notifications),
         ]
         yield create_app(
             "Spanwise cloud",
             database,
             routers,
             cloud.forget,
-            [AggregatorCollector(cloud), FleetCollector(cloud)],
+            [
+                AggregatorCollector(cloud),
+                FleetCollector(cloud),
+                notification_routes.FailureCollector(notifications),
+            ],
         )

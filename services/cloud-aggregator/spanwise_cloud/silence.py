@@ -6,10 +6,10 @@ It is stored as if the node had reported it, so the node's owner sees it among t
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Response
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import reports
@@ -18,6 +18,8 @@ from spanwise.federation.report_types import StructureReport
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
 from spanwise.node.pages.formatting import when
+from spanwise.node.pages.logins import Fields, Operator
+from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.store import schema
 from spanwise.node.store.database import Clock, Connection, Database, insert_new
 from spanwise.node.web.auth import Admin
@@ -32,6 +34,7 @@ _stored = schema.reports
 _OWN = _stored.select().where(_stored.c.kind == reports.URGENT, _stored.c.key.startswith(PREFIX))
 _ACTIVE = _OWN.where(sa.cast(_stored.c.body, sa.Text).contains(json.dumps({"active": True})[1:-1]))
 Note = Annotated[str, Body(embed=True, max_length=4000)]
+Step = Literal["acknowledge", "close"]
 
 
 class SilentNodes:
@@ -134,9 +137,10 @@ def _change(
 
 
 def act(
-    db: Connection, who: Account, key: str, status: str, note: str, now: float
+    db: Connection, who: Account, key: str, step: Step, note: str, now: float
 ) -> dict[str, Any]:
-    """Make an incident "acknowledged", or "closed" for a node that will not come back."""
+    """Acknowledge an incident, or close that of a node which will not come back."""
+    status = "closed" if step == "close" else "acknowledged"
     sees = accounts.visible_to(db, who)
     rows = db.execute(_OWN.filter_by(key=key).with_for_update()).all() if key.isprintable() else []
     for row in rows:
@@ -152,15 +156,18 @@ def router(database: Database, clock: Clock) -> APIRouter:
     """Return routes that must come before those of the incidents that gateways report."""
     routes = APIRouter(prefix="/v1/incidents", tags=["fleet"])
 
-    @routes.post(f"/{PREFIX}{{key}}/acknowledge")
-    def acknowledge_silence(who: Admin, key: str, note: Note = "") -> dict[str, Any]:
+    @routes.post(f"/{PREFIX}{{key}}/{{step}}")
+    def act_on_silence(who: Admin, key: str, step: Step, note: Note = "") -> dict[str, Any]:
+        """Acknowledge a node's silence, or close it to stop waiting for the node."""
         with database.write() as db:
-            return act(db, who, PREFIX + key, "acknowledged", note, clock())
-
-    @routes.post(f"/{PREFIX}{{key}}/close")
-    def close_silence(who: Admin, key: str, note: Note = "") -> dict[str, Any]:
-        """Stop waiting for a node. Its incident closes by itself if it is heard again."""
-        with database.write() as db:
-            return act(db, who, PREFIX + key, "closed", note, clock())
+            return act(db, who, PREFIX + key, step, note, clock())
 
     return routes
+
+
+def add_pages(site: PageSet, database: Database, clock: Clock) -> None:
+    @site.routes.post(f"/incidents/{PREFIX}{{key}}/{{step}}")
+    def act_on_silence(who: Operator, fields: Fields, key: str, step: Step) -> Response:
+        with database.write() as db:
+            act(db, who, PREFIX + key, step, fields.get("note", ""), clock())
+        return go_to("/incidents/{}", PREFIX + key)

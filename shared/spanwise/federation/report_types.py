@@ -105,6 +105,10 @@ class IncidentReport(Body):
     evidence: list[ChannelEvidence] = []
     verdict: Text | None = None
     task: str | None = None
+    revision: Count | None = None
+    """What a verdict names as `seen`."""
+    alerts: Count | None = None
+    """How many times it has been opened, has recurred or has worsened."""
 
 
 class Reason(Body):

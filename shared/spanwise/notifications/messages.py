@@ -41,7 +41,9 @@ def grouped(events: Sequence[Event]) -> Message:
         incident = event.incident
         since = when(incident.get("since") or incident["opened"])
         text = _("{title}: {summary}, since {time}")
-        lines.append(text.format(title=_title(event), summary=incident["summary"][:200], time=since))
+        lines.append(
+            text.format(title=_title(event), summary=incident["summary"][:200], time=since)
+        )
         lines += [event.link] if event.link else []
     if rest := events[_LISTED:]:
         names = list(dict.fromkeys(event.incident["structure"] for event in rest))

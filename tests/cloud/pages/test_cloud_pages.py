@@ -88,7 +88,7 @@ def metrics(app):
 def test_every_page_needs_a_login_and_every_act_an_admin_and_a_form_key(app):
     stranger = TestClient(app, follow_redirects=False)
     reader, admin = (sign_in(TestClient(app), name) for name in ("reader", "admin"))
-    for route in routes.router(Cloud(app.state.database, time.time)).routes:
+    for route in routes.router(Cloud(app.state.database, time.time), None).routes:
         path, [method] = re.sub(r"{.*?}", "1", route.path), route.methods
         if path not in ("/login", "/logout", "/pages.css"):
             assert stranger.request(method, path).headers["location"].startswith("/login?")

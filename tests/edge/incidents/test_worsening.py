@@ -9,6 +9,7 @@ from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Finding
 from spanwise.monitoring.settings import Grades
 from spanwise.signals.types import Measurement, Reading, Record
+from spanwise_edge.archive.tables import pinned_ranges
 from spanwise_edge.incidents import store
 from spanwise_edge.incidents.incident import Verdict
 from support.watching import Rig, receiver
@@ -166,3 +167,24 @@ def test_an_incident_stored_by_the_first_release_goes_on():
     assert (incident.id, incident.status, incident.level) == ("old", "acknowledged", "alarm")
     assert values(incident) == [9.5, 9.5, 3]
     assert events(send(rig, 15)) == ["worsened"]
+
+
+def test_the_data_around_the_first_and_worst_finding_is_pinned_unless_it_is_dismissed():
+    def pinned():
+        with rig.archive.database.read() as db:
+            return sorted((row.start + row.end) / 2 for row in db.execute(pinned_ranges.select()))
+
+    rig = Rig(limits=[CRACK])
+    incident = send(rig, 2.05, 3, 7.9, 4, every_s=300)
+    assert pinned() == [incident.first.t, incident.first.t + 600]
+    rig.incidents.close(incident.id, "ann", Verdict(verdict="sensor-fault", seen=incident.revision))
+    assert pinned() == []
+
+
+def test_a_cause_with_no_size_is_described_by_its_newest_episode():
+    rig = Rig()
+    for t, fault in enumerate(("stuck", "clipping")):
+        rig.incidents.raise_cause(Finding("bridge", "sensor:a", "sensor", t, fault))
+        rig.incidents.clear_cause("bridge", "sensor:a")
+    [incident] = rig.incidents.listed()
+    assert (incident.first.summary, incident.summary) == ("stuck", "clipping")

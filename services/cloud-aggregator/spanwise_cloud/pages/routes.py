@@ -11,8 +11,10 @@ from spanwise.federation.aggregator import quarantine
 from spanwise.node.access import accounts
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet
+from spanwise.notifications import routes as notification_routes
+from spanwise.notifications.service import Notifications
 from spanwise.settings import Text
-from spanwise_cloud import reported
+from spanwise_cloud import reported, silence
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.pages import history, versions
 
@@ -22,15 +24,18 @@ _MENU = {
     "/incidents": "Incidents",
     "/tasks": "Versions",
     "/nodes": "Nodes",
+    "/notifications": "Notifications",
 }
 _NEWEST = 5
 
 
-def router(cloud: Cloud) -> APIRouter:
+def router(cloud: Cloud, notifications: Notifications) -> APIRouter:
     database = cloud.database
     site = PageSet(cloud.name, database, "spanwise_cloud.pages", _MENU)
     routes = site.routes
     versions.add_pages(site, cloud)
+    notification_routes.add_pages(site, notifications)
+    silence.add_pages(site, database, cloud.clock)
 
     @routes.get("/")
     def fleet(request: Request, who: Visitor) -> Response:

@@ -83,6 +83,8 @@ def _event(incident: Incident, finding: Finding, mark: Mark, grades: Grades) -> 
 def _record(incident: Incident, finding: Finding, mark: Mark, grades: Grades) -> None:
     """Keep a finding as the first, the worst or the latest, and in its episode."""
     measured, new = Measured.of(finding), _episode(finding)
+    # Findings with no size cannot be ranked, so the newest episode's describes the incident.
+    is_unranked = not incident.active and finding.severity is incident.worst.severity is None
     if not incident.active:
         incident.active, incident.since, incident.latest = True, new.since, finding.t
         incident.episodes.append(new)
@@ -98,7 +100,7 @@ def _record(incident: Incident, finding: Finding, mark: Mark, grades: Grades) ->
     if _replaces(finding, episode.worst, grades):
         episode.worst = new.worst
 
-    is_worst = _replaces(finding, incident.worst, grades)
+    is_worst = is_unranked or _replaces(finding, incident.worst, grades)
     if is_worst:
         incident.worst = measured
         incident.summary, incident.evidence = measured.summary, measured.evidence

@@ -17,11 +17,12 @@ from spanwise.notifications.events import Event
 from spanwise_edge.archive import Archive
 from spanwise_edge.incidents import store
 from spanwise_edge.incidents.finding import apply_finding, level_of
-from spanwise_edge.incidents.incident import Incident, Mark, Step, Verdict, label_for
+from spanwise_edge.incidents.incident import DISMISSALS, Incident, Mark, Step, Verdict, label_for
 from spanwise_edge.incidents.notifier import IncidentSettings, gateway_notifications
 
 _DEFAULT_GRADES = Grades()
 _NOT_IN_EVENTS = {"history", "episodes", "frames", "worse_revision", "revised", "told"}
+_PINNED_S = 120
 _REPORT_EVERY_S = 60
 """The cloud hears this often of a cause that is seen again and is no worse."""
 
@@ -87,6 +88,8 @@ class Incidents:
     def _add_finding(self, db: Connection, finding: Finding, old: Incident | None) -> None:
         before = old and old.model_copy(deep=True)
         for incident, event in apply_finding(finding, old, self.grades, self._archive.clock()):
+            if event == "opened" or (before and incident.worse_revision > before.worse_revision):
+                self._pin(db, incident)
             if event or before is None or _shown(incident) != _shown(before):
                 self._save(db, incident, event)
             elif incident != before:
@@ -114,6 +117,7 @@ class Incidents:
             if label:
                 incident.label_id = self._archive.add_label(db, incident.structure, label)
             incident.status, incident.verdict = "closed", verdict.verdict
+            self._pin(db, incident)
             worst = incident.episodes[-1].worst
             incident.told = Mark(at=incident.told.at, severity=worst.severity, level=worst.level)
             self._save(db, incident, "closed", by, verdict.note)
@@ -127,6 +131,7 @@ class Incidents:
                 raise Conflict(f"incident {incident_id} has no verdict to withdraw")
             self._withdraw_label(db, incident)
             incident.status, incident.verdict = "acknowledged", None
+            self._pin(db, incident)
             self._save(db, incident, "withdrawn", by, note)
             return incident
 
@@ -150,6 +155,18 @@ class Incidents:
     def waiting(self) -> dict[str, int]:
         """Return the number of events not yet delivered, by target."""
         return {each["target"]: each["waiting"] for each in self.notifications.targets()}
+
+    def _pin(self, db: Connection, incident: Incident) -> None:
+        """Keep the raw data around the first and the worst finding from the quota.
+
+        A dismissed incident keeps none, and a camera's frames are kept as sightings.
+        """
+        if incident.kind != "structure" or incident.frame:
+            return
+        holder = f"incident/{incident.id}"
+        self._archive.unpin_range(db, holder)
+        for t in () if incident.verdict in DISMISSALS else {incident.first.t, incident.worst.t}:
+            self._archive.pin_range(db, incident.structure, t - _PINNED_S, t + _PINNED_S, holder)
 
     def _withdraw_label(self, db: Connection, incident: Incident) -> None:
         if incident.label_id is not None:

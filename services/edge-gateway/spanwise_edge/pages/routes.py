@@ -15,7 +15,12 @@ from spanwise_edge.ingest import Ingest
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.pages import frames, incidents, plots
 
-_MENU = {"/": "Structures", "/incidents": "Incidents", "/frames": "Frames to label", "/notifications": "Notifications"}
+_MENU = {
+    "/": "Structures",
+    "/incidents": "Incidents",
+    "/frames": "Frames to label",
+    "/notifications": "Notifications",
+}
 
 
 def router(

@@ -32,6 +32,7 @@ class Grader:
         self._database = database
         self._incidents = incidents
         self._levels = grades.levels
+        self._set_level = grades.sources.get("fused")
         self._recent: dict[tuple[str, str], deque[Assessment]] = defaultdict(
             partial(deque, maxlen=WINDOW)
         )
@@ -98,7 +99,7 @@ class Grader:
             f"graded {said.label} by {source}{lacking}",
             tuple(Evidence(name, None, score, unit, model=source) for name in used),
             source="fused",
-            level=self._level(model, said.label),
+            level=self._set_level or self._level(model, said.label),
             since=odd[0].t,
             worse=worse,
             task=said.task,

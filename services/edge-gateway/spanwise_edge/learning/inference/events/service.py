@@ -43,7 +43,7 @@ def over_limit(
     """Return a finding if the predicted or the measured peak passes a limit. Either figure is
     enough: the response sensor may be dead, and the model may be wrong."""
     model = f"{task} version {forecast.version}" if forecast else None
-    texts, evidence = [], []
+    texts, evidence, severity = [], [], 0.0
     for index, (channel, measured) in enumerate(
         zip(settings.outputs, _measured(settings, record), strict=True)
     ):
@@ -57,10 +57,12 @@ def over_limit(
                 f"{channel.name} passes its limit of {channel.limit:g} {channel.unit}: {both}"
             )
             expected, observed = found.values()
+            severity = max(severity, max(expected or 0, observed or 0) / channel.limit)
             evidence.append(Evidence(channel.name, expected, observed, channel.unit, model=model))
     if not texts:
         return None
-    return _finding(limit_cause(task), event, texts, evidence, forecast, "limit")
+    finding = _finding(limit_cause(task), event, texts, evidence, forecast, "limit")
+    return replace(finding, severity=severity)
 
 
 def departures(task: str, event: Event, record: Record, forecast: Forecast) -> Finding | None:
@@ -81,7 +83,8 @@ def departures(task: str, event: Event, record: Record, forecast: Forecast) -> F
             )
     if not texts:
         return None
-    return _finding(departure_cause(task), event, texts, evidence, forecast, "response")
+    finding = _finding(departure_cause(task), event, texts, evidence, forecast, "response")
+    return replace(finding, severity=max(each.observed or 0 for each in evidence))
 
 
 def is_whole(settings: ResponseModel, record: Record) -> bool:
