@@ -119,6 +119,15 @@ class Reason(Body):
     incident: Text | None = None
 
 
+class ChannelReport(Body):
+    """A channel's role, and whether it is judged or why not. It holds no value."""
+
+    name: str
+    role: Text
+    judged: bool
+    reason: str | None = None
+
+
 class StructureReport(Body):
     """A structure's state and advisory grade, keyed by its name."""
 
@@ -132,6 +141,7 @@ class StructureReport(Body):
     incidents: int = 0
     baseline: dict[str, Any] | None = None
     condition_class: Text | None = None
+    channels: list[ChannelReport] = []
 
 
 class SummaryReport(Body):
