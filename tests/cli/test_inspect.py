@@ -20,7 +20,13 @@ def test_the_timber_buildings_modes_are_the_authors(data):
     assert [hz for hz in found["modes_hz"] if hz < 3] == pytest.approx(
         [1.882, 2.421, 2.689], rel=0.01
     )
-    assert len(found["modes_hz"]) <= 6
+    modes = [peak for peak in found["peaks"] if not peak["tone"]]
+    # pyOMA2 1.4.3 gives these dampings, and a mode at 5.898 Hz. Above 10 Hz are only machines.
+    assert [mode["damping"] for mode in modes[:3]] == pytest.approx(
+        [0.0156, 0.0151, 0.0150], abs=0.002
+    )
+    assert any(abs(mode["hz"] - 5.898) < 2 * mode["hz_std"] < 0.05 for mode in modes)
+    assert all(mode["hz"] < 10 and 0 < mode["damping_std"] < 0.01 for mode in modes)
 
 
 def test_a_slow_series_has_missing_values_and_no_modes(data):

@@ -23,6 +23,10 @@ def inspect(
     plot: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Draw the signals and their spectra.")
     ] = None,
+    plot_modes: Annotated[
+        Path | None,
+        typer.Option(metavar="PNG", help="Draw the stabilisation diagram and the mode shapes."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a logger file's channels and modes, in the file's own units."""
@@ -36,10 +40,13 @@ def inspect(
         progress(message)
 
     found = inspect_blocks(read_blocks(file, options, notify))
-    if plot:
+    if plot or plot_modes:
         from spanwise.signals import inspection_plot
 
-        inspection_plot.plot(found, file.name, plot)
+        if plot:
+            inspection_plot.plot(found, file.name, plot)
+        if plot_modes:
+            inspection_plot.plot_modes(found, file.name, plot_modes)
     result = found.summary() | {"notices": notices}
     emit(result, as_json, "" if as_json else _as_text(result))
 
@@ -51,9 +58,11 @@ def _as_text(result: dict[str, Any]) -> str:
         return f"{channels}\n\nNo mode stands out from the noise."
     peaks = [
         [
-            f"{peak['hz']:.5g}",
+            f"{peak['hz']:.5g} ± {peak['hz_std']:.2g}",
             "steady tone" if peak["tone"] else "mode",
-            f"{peak['damping']:.1%}" if peak["resolved"] and not peak["tone"] else None,
+            f"{peak['damping']:.2%} ± {peak['damping_std']:.2%}"
+            if peak["resolved"] and not peak["tone"]
+            else None,
             f"{peak['prominence_db']:.0f} dB",
             max(peak["shape"], key=peak["shape"].get),
         ]

@@ -11,7 +11,7 @@ import numpy as np
 from spanwise.signals.files import Block
 from spanwise.signals.files.block import on_one_grid
 from spanwise.signals.files.source import Source
-from spanwise.signals.modes import Mode, find_modes
+from spanwise.signals.modes import Identification, Mode, identify
 from spanwise.signals.types import Record
 
 EXCERPT_VALUES = 1 << 22
@@ -79,7 +79,14 @@ class Inspection:
     channels: dict[tuple[str, float], ChannelSummary] = field(default_factory=dict)
     excerpts: list[Record] = field(default_factory=list)
     """For each rate, the longest stretch with no long gap, among the file's first rows."""
-    modes: list[tuple[Mode, tuple[str, ...]]] = field(default_factory=list)
+    identified: list[tuple[Record, Identification]] = field(default_factory=list)
+    """The vibration channels of each excerpt, and what was identified in them."""
+
+    @property
+    def modes(self) -> list[tuple[Mode, tuple[str, ...]]]:
+        """Each mode and tone, lowest first, with the channels that its shape is over."""
+        found = [(mode, record.channels) for record, each in self.identified for mode in each.modes]
+        return sorted(found, key=lambda pair: pair[0].hz)
 
     def summary(self) -> dict[str, Any]:
         modes = [mode for mode, _ in self.modes]
@@ -90,7 +97,11 @@ class Inspection:
             "modes_hz": [mode.hz for mode in modes if not (damped and mode.tone)],
             "tones_hz": [mode.hz for mode in modes if mode.tone],
             "peaks": [
-                asdict(mode) | {"shape": dict(zip(names, mode.shape, strict=True))}
+                asdict(mode)
+                | {
+                    "shape": dict(zip(names, mode.shape, strict=True)),
+                    "shape_std": dict(zip(names, mode.shape_std, strict=False)),
+                }
                 for mode, names in self.modes
             ],
         }
@@ -120,9 +131,8 @@ def inspect_blocks(blocks: Iterable[Block]) -> Inspection:
             rows_kept[key] = rows_kept.get(key, 0) + rows
             room -= samples.size
     found.excerpts = [_longest_stretch(parts) for parts in kept.values() if parts]
-    found.modes = sorted(
-        (mode for record in found.excerpts for mode in _modes(record)), key=lambda m: m[0].hz
-    )
+    moving = filter(None, map(vibration, found.excerpts))
+    found.identified = [(record, identify(record.samples, record.rate_hz)) for record in moving]
     return found
 
 
@@ -137,12 +147,6 @@ def vibration(record: Record) -> Record | None:
         return None
     names, units = (tuple(part[row] for row in rows) for part in (record.channels, record.units))
     return Record(record.start, record.rate_hz, names, units, record.samples[rows])
-
-
-def _modes(record: Record) -> list[tuple[Mode, tuple[str, ...]]]:
-    if (moving := vibration(record)) is None:
-        return []
-    return [(mode, moving.channels) for mode in find_modes(moving.samples, moving.rate_hz)]
 
 
 def _longest_stretch(blocks: list[Block]) -> Record:

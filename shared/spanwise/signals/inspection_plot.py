@@ -1,23 +1,27 @@
-"""Plots a file's signals beside their spectra."""
+"""Plots a file's signals beside their spectra, and its modes."""
 
 from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from spanwise.errors import BadInput
 from spanwise.signals.files.writing import UNIX_TIMES_FROM
 from spanwise.signals.inspection import Inspection
-from spanwise.signals.modes import Mode
-from spanwise.signals.spectra import cross_spectrum
+from spanwise.signals.modes import MAX_DAMPING, Identification, Mode
+from spanwise.signals.spectra import bridged, cross_spectrum
 from spanwise.signals.types import Record
 
 MAX_CHANNELS = 16
+MAX_SHAPES = 12
 POINTS = 2000
+STYLE: dict[Any, Any] = {"text.parse_math": False, "font.size": 8}  # names are text, even with a $
 MODE_COLOUR, TONE_COLOUR = "#c0392b", "#7f8c8d"
 
 
@@ -29,7 +33,7 @@ def plot(found: Inspection, title: str, path: Path) -> None:
         c.samples for c in found.channels.values()
     ):
         title += ", an excerpt"
-    with rc_context({"text.parse_math": False, "font.size": 8}):  # names are text, even with a $
+    with rc_context(STYLE):
         figure = Figure(figsize=(13, 1.2 + 1.3 * len(rows)), layout="constrained")
         for tone, kind in ((False, "modes (red)"), (True, "steady tones (dotted)")):
             if hz := [f"{mode.hz:.4g}" for mode, _ in found.modes if mode.tone == tone]:
@@ -41,9 +45,53 @@ def plot(found: Inspection, title: str, path: Path) -> None:
             last = index == len(rows) - 1 or row == len(record.channels) - 1
             _signal(axes[index, 0], record, row, last)
             _spectrum(axes[index, 1], record, row, modes, last)
-        if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-            raise BadInput(f"--plot needs a file name that ends in .png, .svg or .pdf, not {path}")
-        figure.savefig(path, dpi=110)
+        _save(figure, path)
+
+
+def plot_modes(found: Inspection, title: str, path: Path) -> None:
+    """Draw the stabilisation diagram and mode shapes of the excerpt with the most modes."""
+    if not found.identified:
+        raise BadInput(f"{title} has no vibration channel, so there are no modes to draw")
+    record, identified = max(found.identified, key=lambda pair: len(pair[1].modes))
+    modes = [mode for mode in identified.modes if not mode.tone][:MAX_SHAPES]
+    rows = -(-len(modes) // 4)
+    with rc_context(STYLE):
+        figure = Figure(figsize=(13, 4.5 + 2 * rows), layout="constrained")
+        figure.suptitle(title, fontsize=10)
+        grid = figure.add_gridspec(1 + rows, 4, height_ratios=[2.2] + [1] * rows)
+        _stabilisation(figure.add_subplot(grid[0, :]), record, identified)
+        for index, mode in enumerate(modes):
+            _shape(figure.add_subplot(grid[1 + index // 4, index % 4]), mode, record.channels)
+        _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise BadInput(f"a plot needs a file name that ends in .png, .svg or .pdf, not {path}")
+    figure.savefig(path, dpi=110)
+
+
+def _stabilisation(axes: Axes, record: Record, identified: Identification) -> None:
+    order, hz, damping = np.reshape(identified.poles, (-1, 3)).T
+    physical = (damping > 0) & (damping < MAX_DAMPING)
+    axes.plot(hz[~physical], order[~physical], "x", color="0.75", ms=3, label="other pole")
+    axes.plot(hz[physical], order[physical], "o", ms=3, label=f"damped under {MAX_DAMPING:.0%}")
+    _mark(axes, identified.modes)
+    lowest_hz = min([record.rate_hz / 20, *(mode.hz / 2 for mode in identified.modes)])
+    axes.set(xlim=(lowest_hz, record.rate_hz / 2), xlabel="Hz", ylabel="model order in its octave")
+    axes.set_title("Stabilisation diagram, with modes in red and steady tones dotted")
+    axes.legend(loc="upper left")
+
+
+def _shape(axes: Axes, mode: Mode, channels: tuple[str, ...]) -> None:
+    places, step = np.arange(len(channels)), -(-len(channels) // 8)
+    axes.axhline(0, color="0.75", linewidth=0.6)
+    axes.errorbar(places, mode.shape, 2 * np.array(mode.shape_std), fmt="o-", ms=3, capsize=2)
+    axes.set_xticks(places[::step], [name[:10] for name in channels[::step]])
+    axes.set_ylim(-1.25, 1.25)
+    axes.set_title(
+        f"{mode.hz:.5g} ± {mode.hz_std:.2g} Hz, {mode.damping:.2%} ± {mode.damping_std:.2%}"
+    )
 
 
 def _signal(axes: Axes, record: Record, row: int, labelled: bool) -> None:
@@ -71,18 +119,24 @@ def _spectrum(axes: Axes, record: Record, row: int, modes: list[Mode], last: boo
         axes.text(0.5, 0.5, "too few values, or constant", ha="center")
         axes.set_axis_off()
         return
-    values = np.interp(np.arange(len(values)), known, values[known])
+    values = bridged(values)
     length = int(np.clip(2 ** int(np.log2(len(values) / 6)), 16, 8192))
     spectrum = cross_spectrum(values[None], record.rate_hz, length)
     hz = np.arange(len(spectrum.first)) * spectrum.bin_hz
     density = 2 * spectrum.first / (record.rate_hz * 0.375 * length)  # Hann's mean square is 3/8
     shown = slice(max(2, int(modes[0].hz / 5 / spectrum.bin_hz)) if modes else 2, -1)
     axes.plot(hz[shown], 10 * np.log10(density[shown]), linewidth=0.7, zorder=3)
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter("")
     axes.set_ylabel("density, dB")
     axes.set_xlabel("Hz" if last else "")
+    _mark(axes, modes)
+
+
+def _mark(axes: Axes, modes: list[Mode]) -> None:
+    """Mark the modes and tones on a logarithmic axis of frequency."""
+    axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     for mode in modes:
         colour = TONE_COLOUR if mode.tone else MODE_COLOUR
         axes.axvline(mode.hz, color=colour, linewidth=0.6, linestyle=":" if mode.tone else "-")

@@ -29,11 +29,18 @@ def hann(length: int) -> np.ndarray:
     return np.hanning(length + 1)[:-1]
 
 
-def tukey(length: int) -> np.ndarray:
-    """Return a flat window with a cosine taper over its first and last tenth."""
-    from scipy.signal import windows  # slow to import
+def tukey(length: int, share: float = 0.1) -> np.ndarray:
+    """Return a flat window with a cosine taper over this share of it at each end."""
+    from_end = 0.5 - np.abs(np.linspace(-0.5, 0.5, length))
+    return np.sin(np.pi / 2 * np.minimum(from_end / share, 1)) ** 2  # SciPy's is slow to import
 
-    return windows.tukey(length, 0.2)
+
+def bridged(values: np.ndarray) -> np.ndarray:
+    """Return one channel with straight lines across its gaps (NaN), or zeros if it has no value."""
+    known = np.flatnonzero(np.isfinite(values))
+    if len(known) in (0, len(values)):
+        return np.array(values, float) if len(known) else np.zeros(len(values))
+    return np.interp(np.arange(len(values)), known, values[known])
 
 
 def transform(

@@ -55,8 +55,29 @@ def test_noise_and_drift_have_no_modes(shape):
 
 
 def test_two_modes_under_one_peak_are_parted_by_their_shapes():
-    sway, twist = (resonance(hz, 0.015, 50, 30_000, seed) for seed, hz in enumerate((4, 4.12)))
-    samples = np.outer([1, 0.8], sway) + np.outer([1, -0.5], twist) + 0.05 * noise(2, 30_000)
-    low, high = find_modes(samples, 50)
-    assert (low.hz, high.hz) == pytest.approx((4, 4.12), rel=0.007)
-    assert (*low.shape, *high.shape) == pytest.approx((1, 0.8, 1, -0.5), abs=0.15)
+    ratios = []
+    for seed in range(0, 10, 2):
+        sway, twist = (resonance(hz, 0.015, 50, 30_000, seed + k) for k, hz in enumerate((4, 4.12)))
+        samples = np.outer([1, 0.8], sway) + np.outer([1, -0.5], twist) + 0.05 * noise(2, 30_000)
+        modes = find_modes(samples, 50)
+        assert [mode.hz for mode in modes] == pytest.approx([4, 4.12], rel=0.007)
+        for mode, truth in zip(modes, (0.8, -0.5), strict=True):
+            ratios.append(mode.shape[1] / mode.shape[0])
+            assert ratios[-1] == pytest.approx(truth, abs=4 * max(mode.shape_std))
+    assert np.median(np.reshape(ratios, (-1, 2)), axis=0) == pytest.approx([0.8, -0.5], abs=0.1)
+
+
+def test_standard_deviations_match_the_scatter_between_records():
+    scores = []
+    for seed in range(30):
+        samples = np.outer([1, 0.5], resonance(3, 0.02, 20, 8000, seed))
+        (mode,) = find_modes(samples + 0.2 * noise(2, 8000, seed=100 + seed), 20)
+        errors = np.array([mode.hz - 3, mode.damping - 0.02, mode.shape[1] - 0.5])
+        scores.append(errors / [mode.hz_std, mode.damping_std, mode.shape_std[1]])
+    assert np.sqrt(np.mean(np.square(scores), axis=0)) == pytest.approx([0.9] * 3, abs=0.35)
+
+
+def test_a_burst_of_noise_has_no_modes():
+    for seed in range(4):
+        envelope = 0.01 + (abs(np.linspace(-1, 1, 20_000)) < 0.04)
+        assert find_modes(noise(seed + 1, 20_000, seed=seed) * envelope, 100) == []
