@@ -1,0 +1,183 @@
+"""Compares the modes of a structure before and after, and says where it changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import linear_sum_assignment
+from scipy.special import chdtri
+
+from spanwise.analysis.layouts import Layout, ModelModes
+from spanwise.signals.modes import Mode
+from spanwise.signals.ssi import mac
+
+MOST_SHIFT, LEAST_MAC = 0.2, 0.7
+"""Two modes are the same one within this change of log frequency, and from this MAC on."""
+FALSE_CHANGE_CHANCE = 1e-3
+STD_MARGIN = 1.3  # the deviations are first order, and the errors of one shape are not independent
+LEAST_SHIFT_STD, LEAST_SHAPE_STD = 5e-4, 2e-3
+LEAST_LEAD = 4.0
+"""The best zone must lead the next by this much chi-square: odds of about 7 to 1."""
+SENSOR_SHARE = 0.7
+_LOSSES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.32, 0.4, 0.5, 0.65)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a structure changed. With no `sensors` and no `zone`, `reason` says why not."""
+
+    sensors: tuple[str, ...] = ()
+    """The channels whose part in the shapes changed most. Damage need not lie next to them."""
+    zone: str | None = None
+    loss: float | None = None
+    """The share of its stiffness that the zone seems to have lost: a rough figure."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class FrequencyChange:
+    before_hz: float
+    after_hz: float
+    change: float
+    """The change, as a share of the frequency before."""
+    change_std: float
+
+
+class _Change(NamedTuple):
+    """The changes of the paired modes, as (modes, 1 + channels): log frequency, then shape."""
+
+    values: np.ndarray
+    stds: np.ndarray
+
+
+def pair_modes(before: Sequence[Mode], after: Sequence[Mode]) -> list[tuple[Mode, Mode]]:
+    """Return the modes that are in both lists, by frequency and shape. Tones are left out."""
+    before, after = ([mode for mode in modes if not mode.tone] for modes in (before, after))
+    if not before or not after:
+        return []
+    shifts = np.abs(np.log([[new.hz / old.hz for new in after] for old in before]))
+    shapes = np.array([mode.shape for mode in after]).T
+    macs = np.array([mac(np.array(old.shape), shapes) for old in before])
+    costs = np.where((shifts < MOST_SHIFT) & (macs > LEAST_MAC), shifts + 1 - macs, 10)
+    pairs = zip(*linear_sum_assignment(costs), strict=True)
+    return [(before[old], after[new]) for old, new in pairs if costs[old, new] < 10]
+
+
+def frequency_changes(before: Sequence[Mode], after: Sequence[Mode]) -> list[FrequencyChange]:
+    return [
+        FrequencyChange(
+            old.hz, new.hz, new.hz / old.hz - 1, float(np.hypot(old.hz_std, new.hz_std) / old.hz)
+        )
+        for old, new in pair_modes(before, after)
+    ]
+
+
+def locate(
+    before: Sequence[Mode],
+    after: Sequence[Mode],
+    channels: Sequence[str],
+    layout: Layout | None = None,
+) -> Location:
+    """Return the channels that changed most and, given a layout, the zone that lost stiffness.
+
+    A shift that all frequencies share is put down to temperature, and is no evidence.
+    """
+    if not (pairs := pair_modes(before, after)):
+        return Location(reason="no mode was found both before and after")
+    change = _change(pairs)
+    scores = _scores(change.values, change.stds)
+    freedom = max(len(pairs) * len(channels) - 1, 1)
+    if np.sum(scores**2) < chdtri(freedom, FALSE_CHANGE_CHANCE):
+        return Location(reason="the modes differ by no more than temperature and chance explain")
+    each = np.sum(scores[:, 1:] ** 2, axis=0)
+    sensors: tuple[str, ...] = ()
+    # Two channels have only their ratio, which cannot say which of them moved.
+    if len(channels) > 2 and each.max() > chdtri(len(pairs), FALSE_CHANGE_CHANCE / len(each)):
+        most = [row for row in np.argsort(-each) if each[row] > SENSOR_SHARE * each.max()]
+        sensors = tuple(channels[row] for row in most)
+    if layout is None:
+        return Location(sensors, reason="there is no layout to name a zone by")
+    return _zone(layout, channels, [old for old, _ in pairs], change, sensors)
+
+
+def _change(pairs: list[tuple[Mode, Mode]]) -> _Change:
+    values, stds = [], []
+    for old, new in pairs:
+        shift_std = np.hypot(old.hz_std, new.hz_std) / old.hz
+        # The largest value is 1 by definition, so its error shows in all the others.
+        variances = np.square([old.shape_std, new.shape_std]).sum(axis=0)
+        variances[np.argmax(old.shape)] = variances.sum() / max(len(variances) - 1, 1)
+        shape_std = np.sqrt(variances) / linalg.norm(old.shape)
+        turn = _turn(np.array([old.shape]), np.array([new.shape]))[0]
+        values.append([np.log(new.hz / old.hz), *turn])
+        stds.append([np.hypot(shift_std, LEAST_SHIFT_STD), *np.hypot(shape_std, LEAST_SHAPE_STD)])
+    return _Change(np.array(values), STD_MARGIN * np.array(stds))
+
+
+def _turn(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Return the change of each row of shapes, once all have unit length and agree in sign."""
+    old, new = (s / np.maximum(linalg.norm(s, axis=1, keepdims=True), 1e-12) for s in (old, new))
+    return new * np.sign(np.sum(old * new, axis=1, keepdims=True)) - old
+
+
+def _scores(values: np.ndarray, stds: np.ndarray) -> np.ndarray:
+    """Return the changes in standard deviations, less the shift that all frequencies share."""
+    scores = values / stds
+    scores[:, 0] -= np.average(values[:, 0], weights=stds[:, 0] ** -2) / stds[:, 0]
+    return scores
+
+
+def _zone(
+    layout: Layout,
+    channels: Sequence[str],
+    modes: list[Mode],
+    change: _Change,
+    sensors: tuple[str, ...],
+) -> Location:
+    """Weaken each zone of the layout's model in turn, and keep the one that fits the change."""
+    shapes = np.array([mode.shape for mode in modes])
+    fits = []
+    for model in layout.models(channels):
+        fits.append((*_identify(modes, shapes, model.modes()), model))
+    _, found, numbers, model = min(fits, key=lambda fit: fit[0])
+    if not len(found):
+        return Location(sensors, reason="the measured modes are not those of the layout")
+    sound = model.modes()
+    signs = np.sign(np.sum(shapes[found] * sound.shapes[numbers], axis=1, keepdims=True))
+    values, stds = change.values[found], change.stds[found]
+
+    def misfit(expected: np.ndarray) -> float:
+        # The logarithm keeps one wrongly paired mode from deciding.
+        return float(np.sum(6 * np.log1p(_scores(values - expected, stds) ** 2 / 5)))
+
+    def expect(weak: ModelModes) -> np.ndarray:
+        turns = signs * _turn(sound.shapes[numbers], weak.shapes[numbers])
+        return np.c_[np.log(weak.hz / sound.hz)[numbers], turns]
+
+    (best, loss, zone), (second, _, other), *_ = sorted(
+        min((misfit(expect(model.modes(zone, loss))), loss, zone) for loss in _LOSSES)
+        for zone in layout.zones
+    )
+    if best > misfit(np.zeros_like(values)) / 2:
+        return Location(sensors, reason="a loss of stiffness in one zone does not explain it")
+    if second - best < LEAST_LEAD:
+        return Location(sensors, reason=f"{zone} and {other} explain it about equally well")
+    return Location(sensors, zone, loss)
+
+
+def _identify(
+    modes: list[Mode], shapes: np.ndarray, model: ModelModes
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return how badly a model fits the modes at its best scale, and which of each are paired."""
+    ratios = np.log([mode.hz for mode in modes])[:, None] - np.log(model.hz)
+    unlike = 1 - np.array([mac(shape, model.shapes.T) for shape in shapes])
+    fits = []
+    for scale in ratios[:2, :4].ravel():
+        costs = np.minimum(np.abs(ratios - scale) / MOST_SHIFT + unlike / (1 - LEAST_MAC), 1)
+        found, numbers = linear_sum_assignment(costs)
+        paired = costs[found, numbers] < 1
+        skipped = numbers[paired].max(initial=0) + 1 - paired.sum()
+        fits.append((costs[found, numbers].sum() + 0.1 * skipped, found[paired], numbers[paired]))
+    return min(fits, key=lambda fit: fit[0])
