@@ -157,7 +157,7 @@ def _from_pole(
     """Return the pole as a mode, if the lines `along` its shape show a peak there."""
     half_width = max(pole.half_width, 0)
     damping = half_width / np.hypot(line, half_width)
-    prominence_db, averages = _prominence_db(along, line, half_width)
+    prominence_db, averages = _prominence_db(along, line, half_width, duty)
     # A broad, low peak is coloured noise; and the fewer its lines, the higher chance can raise it.
     if prominence_db < MIN_PROMINENCE_DB + 60 * damping + 10 / np.sqrt(averages * duty):
         return []
@@ -181,12 +181,12 @@ def _from_pole(
     return [mode]
 
 
-def _prominence_db(lines: np.ndarray, line: float, half_width: float) -> tuple[float, int]:
+def _prominence_db(lines: np.ndarray, line: float, half_width: float, duty: float) -> tuple[float, int]:
     """Return a peak's height over the higher of the valleys beside it, and its width in lines."""
     at, reach, half = round(line), max(round(REACH * line), 10), max(round(half_width), 1)
     start = max(at - reach, 1)
     power, at = np.abs(lines[start : at + reach + 1]) ** 2, at - start
-    smooth = ndimage.uniform_filter1d(power, max(2 * half + 1, reach // 8, 7))
+    smooth = ndimage.uniform_filter1d(power, max(2 * half + 1, reach // 8, min(round(7 / duty), reach)))
     base = max(smooth[: at + 1].min(), smooth[at:].min(), 1e-30 * power.max())
     peak = power[max(at - half, 0) : at + half + 1].mean()
     return float(10 * np.log10(peak / base)), 2 * half + 1
