@@ -27,6 +27,7 @@ WANDERING_DAMPING, WANDERING_DB = 0.002, 12  # a mode so lightly damped would st
 SIDEBAND_REACH, SIDEBAND_DAMPING = 0.015, 0.003
 WANDERING_SIDEBAND_DAMPING = 0.01
 SAME_SHAPE_MAC = 0.8
+FLANK_DB, FLANK_WIDTHS = 10, 5  # a vague pole on the flank of a strong peak is part of it
 
 
 @dataclass(frozen=True)
@@ -181,12 +182,16 @@ def _from_pole(
     return [mode]
 
 
-def _prominence_db(lines: np.ndarray, line: float, half_width: float, duty: float) -> tuple[float, int]:
+def _prominence_db(
+    lines: np.ndarray, line: float, half_width: float, duty: float
+) -> tuple[float, int]:
     """Return a peak's height over the higher of the valleys beside it, and its width in lines."""
     at, reach, half = round(line), max(round(REACH * line), 10), max(round(half_width), 1)
     start = max(at - reach, 1)
     power, at = np.abs(lines[start : at + reach + 1]) ** 2, at - start
-    smooth = ndimage.uniform_filter1d(power, max(2 * half + 1, reach // 8, min(round(7 / duty), reach)))
+    smooth = ndimage.uniform_filter1d(
+        power, max(2 * half + 1, reach // 8, min(round(7 / duty), reach))
+    )
     base = max(smooth[: at + 1].min(), smooth[at:].min(), 1e-30 * power.max())
     peak = power[max(at - half, 0) : at + half + 1].mean()
     return float(10 * np.log10(peak / base)), 2 * half + 1
@@ -209,5 +214,7 @@ def _repeats(mode: Mode, other: Mode, line_hz: float) -> bool:
         weaker = wanders or mode.tone or mode.prominence_db < other.prominence_db
         return weaker and mode.damping < most and apart < SIDEBAND_REACH
     reach = mode.damping + other.damping + 2 * (mode.hz_std + other.hz_std) / mode.hz
+    if not mode.resolved and mode.prominence_db < other.prominence_db - FLANK_DB:
+        reach += FLANK_WIDTHS * other.damping
     alike = float(ssi.mac(np.array(mode.shape), np.array(other.shape)))
     return apart < reach and alike > SAME_SHAPE_MAC
