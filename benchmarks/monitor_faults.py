@@ -1,11 +1,13 @@
-"""Three hard cases, all simulated: a wrong thermometer, a slow gauge, and a lone low mode.
+"""Two hard cases, both simulated: a strain gauge in the sun, and a lone low mode.
 
 python benchmarks/monitor_faults.py [SEED]
 """
 
 import copy
 import sys
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,53 +15,36 @@ from scipy import signal
 
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import MonitorSettings
-from spanwise_sim.fleets.seasons import bridge_years
 from spanwise_sim.physics.weather import DAY_S, YEAR_S, Climate
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.watching import ambient, found, record
 
 HOURS = 8760
-WRONG = {
-    "sound": lambda c: c,
-    "ten times": lambda c: 10 * c,
-    "a tenth": lambda c: c / 10,
-    "in Fahrenheit": lambda c: 1.8 * c + 32,
-    "20 degrees high": lambda c: c + 20,
-}
+
+
+class Kept:
+    """A monitor's observations. A copy shares the rows, so that a monitor is cheap to fork."""
+
+    def __init__(self):
+        self.rows = {}
+
+    def __deepcopy__(self, _):
+        other = Kept()
+        other.rows = {group: rows.copy() for group, rows in self.rows.items()}
+        return other
+
+    def add(self, row):
+        self.rows.setdefault(row.group, []).append(row)
+
+    def between(self, group, start, end):
+        rows, time = self.rows.get(group, []), attrgetter("t")
+        return rows[bisect_left(rows, start, key=time) : bisect_right(rows, end, key=time)]
 
 
 def new_watch():
-    return Monitor("bridge", MonitorSettings())
-
-
-def fork(watch):
-    memory = copy.deepcopy(watch.memory)
-    return Monitor("bridge", MonitorSettings(), len, watch.history, memory, watch.baselines)
-
-
-def bridge_hours(watch, bridge, hours, thermometer=float):
-    for hour in hours:
-        values = {"air": (thermometer(float(bridge.temperature_c[hour % HOURS])), "degC")}
-        hz = bridge.frequencies_hz[:, hour % HOURS].tolist()
-        values |= {f"f{i}": (value, "Hz") for i, value in enumerate(hz)}
-        yield from found(watch.readings(3600.0 * hour, values))
-
-
-def thermometers(seed):
-    """A bridge's only thermometer goes wrong for ten days, once in each month."""
-    counts = {name: Counter() for name in WRONG}
-    for bridge in bridge_years(14, seed):
-        watch = new_watch()
-        list(bridge_hours(watch, bridge, range(HOURS // 2)))
-        watch.freeze("modes", np.inf)
-        for onset in range(HOURS // 2, 3 * HOURS // 2, HOURS // 12):
-            for name, wrong in WRONG.items():
-                findings = bridge_hours(fork(watch), bridge, range(onset, onset + 240), wrong)
-                counts[name].update({"cases", *(finding.kind for finding in findings)})
-            list(bridge_hours(watch, bridge, range(onset, onset + HOURS // 12)))
-    for name, count in counts.items():
-        print(f"thermometer {name}: {dict(count)}", flush=True)
+    kept = Kept()
+    return Monitor("bridge", MonitorSettings(), kept.add, kept.between)
 
 
 def lagged(values, hours):
@@ -94,8 +79,8 @@ def gauges(seed):
             watch.freeze("g", np.inf)
             for month in np.split(rows[24 * days :][:HOURS], 12):
                 for step in (30, 60, 120):
-                    counts[step] += any(gauge_hours(fork(watch), month[:24], step))
-                counts.update(steps=1, false=sum(not f.worse for f in gauge_hours(watch, month)))
+                    counts[step] += any(gauge_hours(copy.deepcopy(watch), month[:24], step))
+                counts.update(steps=1, false=len({f.cause for f in gauge_hours(watch, month)}))
         print(f"12 gauges for a year, after {days} days: {dict(counts)}", flush=True)
 
 
@@ -126,5 +111,5 @@ def lone_modes(seed):
 
 
 if __name__ == "__main__":
-    for case in (thermometers, gauges, lone_modes):
+    for case in (gauges, lone_modes):
         case(int(sys.argv[1]) if sys.argv[1:] else 1)

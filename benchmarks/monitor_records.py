@@ -10,10 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-from monitor_faults import HOURS, WRONG, fork
+from monitor_faults import HOURS, new_watch
 
 from spanwise.monitoring.findings import episodes
-from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import DAY_S, MonitorSettings
 from spanwise.signals.files import Options, read_blocks
 from spanwise_edge.monitoring.replay import replay
@@ -22,20 +21,26 @@ from spanwise_sim.fleets.seasons import bridge_years
 LEARN_S, YEAR_S = 14 * DAY_S, 365.25 * DAY_S
 SLIDES = ("2003-04-28", "2005-03-29", "2006-03-06", "2011-03-23")
 REPLACED = ("2005-11-29", "2007-06-12", "2008-01-11", "2008-04-24", "2009-02-12", "2016-06-01")
+WRONG = {
+    "ten times": lambda c: 10 * c,
+    "a tenth": lambda c: c / 10,
+    "in Fahrenheit": lambda c: 1.8 * c + 32,
+    "20 degrees high": lambda c: c + 20,
+}
 
 
 class Spanwise:
     """The monitor, with default settings. Each method takes times and {name: (values, unit)}."""
 
     def __init__(self, t, columns):
-        self.monitor = Monitor()
+        self.monitor, self.raised = new_watch(), set()
         self.run(t, columns)
         for group in list(self.monitor.memory.recent):
             self.monitor.freeze(group, np.inf)
 
     def run(self, t, columns):
         """Return the time, channel and type of each structural incident that opens."""
-        changes, raised = [], getattr(self, "raised", set())
+        changes, raised = [], self.raised
         rows = np.array([values for values, _ in columns.values()]).T.tolist()
         for at, row in zip(t.tolist(), rows, strict=True):
             named = zip(columns.items(), row, strict=True)
@@ -48,11 +53,6 @@ class Spanwise:
             raised = raised | {each.cause} if kind else raised - {each.cause}
         self.raised = raised
         return found
-
-    def fork(self):
-        other = copy.copy(self)
-        other.monitor = fork(self.monitor)
-        return other
 
 
 class Chart:
@@ -79,9 +79,6 @@ class Chart:
                     found += [(at, name, "change")] * int(at - self.runs[name, "t"] > DAY_S * 1.01)
                     self.runs[name, "t"] = at
         return sorted(found)
-
-    def fork(self):
-        return copy.deepcopy(self)
 
 
 def read(path, keep=None):
@@ -119,7 +116,7 @@ def quay(method, records):
                 for name in gauges:
                     extent = np.nanmax(columns[name][0]) - np.nanmin(columns[name][0])
                     changed[name] = changed[name][0] + extent * ramp, changed[name][1]
-                caught.update({(share, n) for _, n, _ in watch.fork().run(times, changed)})
+                caught.update({(share, n) for _, n, _ in copy.deepcopy(watch).run(times, changed)})
             found += watch.run(*part(t, columns, month, month + YEAR_S / 12))
         # The README of the data calls an incident for tilt-bottom right, once it has drifted.
         drift = [f for f in found if f[1] == "tilt-bottom" and f[0] > when("2023-03-01")]
@@ -171,7 +168,9 @@ def bridge(method, records):
     dates, false, caught = np.arange(t[0] + LEARN_S, t[-1] - 3 * DAY_S, 7 * DAY_S), [], 0
     for date in dates:
         times, hz = part(t, columns, date, date + 3 * DAY_S)
-        caught += bool(watch.fork().run(times, {n: (0.99 * v, u) for n, (v, u) in hz.items()}))
+        caught += bool(
+            copy.deepcopy(watch).run(times, {n: (0.99 * v, u) for n, (v, u) in hz.items()})
+        )
         false += watch.run(*part(t, columns, date, date + 7 * DAY_S))
     yield f"{len(false)} false: {[day(each[0]) for each in false[:6]]}"
     yield f"a 1% fall caught within 3 days at {caught} of {len(dates)} dates"
@@ -198,7 +197,7 @@ def wrong(method, _):
             times, sound = part(t, columns, onset, onset + 10 * DAY_S)
             for name, reads in WRONG.items():
                 misread = sound | {"air": (reads(sound["air"][0]), "degC")}
-                false[name] += bool(watch.fork().run(times, misread))
+                false[name] += bool(copy.deepcopy(watch).run(times, misread))
             watch.run(*part(t, columns, onset, onset + 3600 * (HOURS // 12)))
     yield f"false structural incidents in 168 cases: {dict(false)}"
 

@@ -8,12 +8,11 @@ import copy
 from collections import Counter
 
 import numpy as np
+from monitor_faults import new_watch
 
 from spanwise.monitoring import baseline
 from spanwise.monitoring.baseline import MODES
 from spanwise.monitoring.findings import Finding
-from spanwise.monitoring.monitor import Monitor
-from spanwise.monitoring.settings import MonitorSettings
 from spanwise_cloud.climate import pool
 from spanwise_sim.fleets.seasons import bridge_years
 
@@ -29,13 +28,14 @@ def feed(watch, bridge, hour, factor=1.0, seen_c=None):
     if known:
         hz = (bridge.frequencies_hz[:, hour % HOURS] * factor).tolist()
         values |= {f"f{i}": (value, "Hz") for i, value in enumerate(hz)}
+    was_changed = watch.state == "changed"
     changes = watch.readings(bridge.t[0] + 3600.0 * hour, values)
-    raised = any(isinstance(c, Finding) and c.kind == "structure" and not c.worse for c in changes)
-    return raised, not known or watch.memory.recent[MODES].state != "normal"
+    raised = any(isinstance(c, Finding) and c.kind == "structure" for c in changes)
+    return raised and not was_changed, not known or watch.memory.recent[MODES].state != "normal"
 
 
 def learned(bridge, hours):
-    watch = Monitor(bridge.name, MonitorSettings())
+    watch = new_watch()
     for hour in hours:
         feed(watch, bridge, hour)
     return watch
@@ -50,12 +50,8 @@ def run(bridge, learn, watched, prior, rng, drop, seen_only=False):
     onsets = set(rng.choice(watched[24:-24], DROPS, replace=False).tolist())
     counts = Counter(hours=len(watched), drops=DROPS)
     for hour in watched:
-        if hour in onsets and not watch.memory.recent[MODES].raised:
-            memory = copy.deepcopy(watch.memory)
-            fork = Monitor(
-                bridge.name, MonitorSettings(), len, watch.history, memory, watch.baselines
-            )
-            fork.use_fleet(prior)
+        if hour in onsets and watch.state != "changed":
+            fork = copy.deepcopy(watch)
             day = range(hour, hour + 24)
             counts["caught"] += any(feed(fork, bridge, h, 1 - drop, seen_c)[0] for h in day)
         raised, unknown = feed(watch, bridge, hour, seen_c=seen_c)
