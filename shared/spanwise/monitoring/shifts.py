@@ -28,6 +28,8 @@ _SHORT_HISTORY = 7
 """A history of under this many days is cut into this many windows."""
 _RECENT, _REFERENCE = 2, 3
 """The newest windows, which must all have moved, and those whose median they are compared with."""
+_RUNS = ((_RECENT, 1.0), (_RECENT + 1, 0.7))
+"""Windows in a row, and the share of the limit that each must pass. Few storms last three days."""
 _JUMP_REFERENCE = 5
 WINDOWS = _RECENT + _JUMP_REFERENCE
 """The most windows that any comparison looks at."""
@@ -173,21 +175,28 @@ class ShiftModel:
         return float(np.sqrt(variance))
 
     def shift(self, scale: Scale, windows: Series) -> Shift | None:
-        """Return the least that the newest windows have moved from those before them."""
-        windows = windows.rows(slice(-_RECENT - _REFERENCE, None))
-        if windows.t.size < _RECENT + _REFERENCE:
-            return None
+        """Return the clearer of the moves of the last two windows, and of the last three."""
+        runs = _RUNS if scale.window_s == DAY_S else _RUNS[:1]
+        shifts = [
+            self._run(scale, windows.rows(slice(-count - _REFERENCE, None)), share)
+            for count, share in runs
+            if windows.t.size >= count + _REFERENCE
+        ]
+        return max(shifts, key=lambda each: each.severity, default=None)
+
+    def _run(self, scale: Scale, windows: Series, share: float) -> Shift:
+        """The least that the windows after the reference have moved from it."""
         before, now = windows.rows(slice(_REFERENCE)), windows.rows(slice(_REFERENCE, None))
         lead_s = now.t - before.t[_REFERENCE // 2]
         moved = now.y - sorted(before.y)[_REFERENCE // 2] - scale.rate * lead_s
-        size = float(min(moved, key=abs)) if moved.prod() > 0 else 0.0
+        size = float(min(moved, key=abs)) if moved.min() * moved.max() > 0 else 0.0
         # Across a gap in the readings, a series wanders as a random walk does.
         wander = scale.scatter * np.sqrt(max(1, lead_s[-1] / scale.lead_s))
         error = float(np.hypot(wander, self.doubt(now.x.mean(0) - before.x.mean(0))))
         half_s = scale.window_s / 2
         reference = float(before.t[0] - half_s), float(before.t[-1] + half_s)
         since = float(now.t[0] - half_s)
-        return Shift(size, scale.multiple * error, error, since, reference, scale.window_s)
+        return Shift(size, share * scale.multiple * error, error, since, reference, scale.window_s)
 
     def speed(self, scale: Scale, windows: Series) -> Speed | None:
         """Return the rate, if each of the last three windows has moved on, steadily or faster."""

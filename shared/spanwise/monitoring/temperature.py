@@ -80,8 +80,6 @@ _DOUBT = 2.0
 """The standard errors by which the model may be wrong."""
 _SLOPE_DOUBT = 0.25
 """The share by which the slope may differ, past the temperatures seen."""
-_MOST_FALL = 0.08
-"""No weather lowers an unfrozen frequency this much further than expected."""
 STEP_C = 0.25
 GRID_C = np.arange(COLDEST_C, HOTTEST_C + STEP_C, STEP_C)
 
@@ -184,10 +182,6 @@ class ThermalModel(BaseModel):
         x[:, 2:] = 0
         unfrozen, unfrozen_doubt = predict(x)
         low = np.maximum(expected - uncertainty, np.minimum(unfrozen, expected) - unfrozen_doubt)
-        if self.seen_c[1] > FROST_C:
-            low = np.maximum(
-                low, np.minimum(expected, expected[beyond == 0].min(initial=0)) - _MOST_FALL
-            )
         rows = (expected, low, expected + uncertainty)
         return Envelope(*(self.centre + row for row in rows))
 

@@ -14,7 +14,7 @@ from spanwise.monitoring.debounce import Debounce
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.monitoring.settings import DAY_S, MonitorSettings
-from spanwise.monitoring.temperature import COLDEST_C, GRID_C, STEP_C, Prior, Weather
+from spanwise.monitoring.temperature import COLDEST_C, FROST_C, GRID_C, STEP_C, Prior, Weather
 
 
 class ScoredPoint(NamedTuple):
@@ -53,6 +53,8 @@ class Recent(BaseModel):
 _WORSE = 2.5
 _ALONE = 1.2, 1.6
 """One mode among several must fall this much further than all: as a share, and in scatters."""
+_MOST_FALL = 0.08
+"""However unsure the temperature, no weather lowers an unfrozen frequency by this share."""
 _SHOWS = 0.3
 """A mode is named in the evidence from this share of the largest change."""
 _ARRIVED = 0.7
@@ -188,6 +190,9 @@ class Novelty:
             low, high = min(lows[_ANY_WEATHER]), max(highs[_ANY_WEATHER])
         threshold = self._thresholds[name][1]
         known = high - low < 2 * threshold and (lag is None or celsius is not None)
+        if (thermal := self._baseline.series[name].thermal).seen_c[1] > FROST_C:
+            warmest = expected[_place(thermal.seen_c[1])]
+            low = max(low, min(expected[at], warmest) - _MOST_FALL)
         if lag is None:
             season = _SEASON * min(abs(seen.t - self._baseline.end) / _SEASON_S, 1)
             low, high = low - season, high + season
