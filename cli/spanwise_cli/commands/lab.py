@@ -68,7 +68,9 @@ def experiment(
     rounds: Annotated[int | None, _option("Rounds of training (30 for most models).")] = None,
     seed: Annotated[int | None, _option("The same seed gives the same numbers.")] = None,
     seeds: Annotated[int | None, _option("Repeat with this many seeds.")] = None,
-    train: Annotated[str | None, _option("Of an image model: head, later or full.")] = None,
+    train: Annotated[
+        str | None, _option("solve or gradient; for images, solve, head, later or full.")
+    ] = None,
     rule: Annotated[str | None, _option("The merge rule (slots).")] = None,
     codec: Annotated[str | None, _option("How updates are compressed (auto).")] = None,
     epsilon: Annotated[float | None, _option("Each site's differential privacy budget.")] = None,

@@ -107,8 +107,15 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a task. Its first model is made here if it can be, and otherwise by a gateway."""
-    task = read_task(file, recall)
-    first = model.read_bytes() if model else first_model_bytes(task)
+    from spanwise.federation.model_file import ModelFile
+    from spanwise.federation.tasks import defaults
+
+    task, first = read_task(file, recall), model.read_bytes() if model else None
+    if first:
+        task = defaults.following(task, ModelFile.from_bytes(first).description.model)
+    else:
+        task = defaults.for_new_task(task)
+        first = first_model_bytes(task)
     emit_task(client.create_task(task.model_dump(mode="json", exclude_unset=True), first), as_json)
 
 

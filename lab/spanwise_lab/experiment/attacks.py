@@ -13,6 +13,7 @@ from spanwise.federation.aggregator import quarantine
 from spanwise.federation.report_types import Vote
 from spanwise.federation.reports import VOTE
 from spanwise.federation.rules.robust import FEWEST
+from spanwise.federation.sums import TOTALS
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
@@ -59,6 +60,8 @@ class _Attacker(Sharing):
 
     def queue(self, db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
         step = vector[: state.layout.trained]
+        if update.sums:
+            step = update.layout(state.layout).split(vector)[TOTALS]
         step *= _FACTORS.get(self._attack, 1.0)
         if self._seen:
             honest = np.stack(list(self._seen.values()))
@@ -76,6 +79,8 @@ def sharings(
     count = len(fleet.gateways)
     if attackers >= count:
         raise BadInput(f"{attackers} attackers leave none of the {count} sites honest")
+    if attackers and attack == "little" and fleet.task.model.is_solved:
+        raise BadInput('the attack "little" is on gradients, and this task is solved from sums')
     _check_rule(fleet, attackers, warn)
     hostile, seen = _hostile(fleet, attackers), HonestUpdates()
     # "A little is enough" (Baruch et al., 2019): stray as far as leaves the attackers nearer the

@@ -81,7 +81,7 @@ class Outcome:
     def _models(self, version: Base) -> Models:
         state = self._fleet.state()
         with self._fleet.cloud.database.read() as db:
-            shared = state.layout.split(versions.vector(db, state.name, version.hash))
+            shared = versions.tensors(db, state, version)
 
         @cache
         def with_head(site: str) -> Tensors:

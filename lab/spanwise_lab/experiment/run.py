@@ -54,8 +54,9 @@ def run(
         with closing(ExperimentCache()) as cache:
             return run(plan, progress, cache, history, warn)
     if "rounds" not in plan.model_fields_set:
-        recipe = kind_of(task_of(plan, cache).model).recipe()
-        plan = plan.model_copy(update={"rounds": recipe.rounds})
+        model = task_of(plan, cache).model
+        rounds = 1 if model.is_solved else kind_of(model).recipe().rounds
+        plan = plan.model_copy(update={"rounds": rounds})
     trial = assemble(plan, cache, warn=warn or progress)
     study, fleet = trial.study, trial.fleet
     outcome = Outcome(study, fleet, trial.learners)
@@ -115,6 +116,8 @@ def assemble(
     study = Study(dataset, task, site_items, first, cache.rows(_embedding(plan, first, site_items)))
     if not any(len(site.data.train) for site in study.sites.values()):
         raise BadInput(f"{dataset.name} has no usable file in its training split")
+    for note in study.unsent_classes() if task.model.is_solved else ():
+        warn(note)
     fleet = Fleet(task, first, list(site_items), _regions(plan, task, len(site_items)))
     sharings = attacks.sharings(fleet, plan.attackers, plan.attack, warn)
     learners = {}
@@ -131,6 +134,8 @@ def federate(plan: Plan, fleet: Fleet, after: Callable[[int], None] = lambda _: 
     layout = fleet.state().layout
     if any(name.startswith("statistics.features") for name in layout.shapes):
         fleet.round()  # gathers the fleet's statistics, with everyone connected
+    for gateway in fleet.gateways if fleet.task.model.is_solved else ():
+        gateway.work(fleet.state(gateway.database))  # sums need no link, nor any version
     for number in range(1, plan.rounds + 1):
         connected = (number - 1) % plan.connect_every == 0
         fleet.round(cut=() if connected else plan.offline, brief=plan.offline)
@@ -140,6 +145,8 @@ def federate(plan: Plan, fleet: Fleet, after: Callable[[int], None] = lambda _: 
     for gateway in fleet.gateways:  # the last version travels too
         if fleet.links[gateway.name].up:
             gateway.uplink.exchange()
+    if fleet.task.model.is_solved:
+        fleet.round()  # the vote on it, in which nobody has more sums to send
 
 
 def _regions(plan: Plan, task: Task, sites: int) -> int:

@@ -15,12 +15,15 @@ from spanwise.datasets import Dataset, Item, load_dataset
 from spanwise.errors import BadInput
 from spanwise.federation.layout import Tensors
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.sums import FEWEST_RECORDINGS
+from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay, parse
 from spanwise_edge.learning.models.examples import Case, Examples, RowCache, SiteData
 from spanwise_edge.learning.training.learner import TrainingContext
 from spanwise_edge.learning.training.selection import train_alone
 from spanwise_edge.learning.training.site_model import SiteModel
+from spanwise_edge.learning.training.site_sums import recordings_by_class
 from spanwise_lab.experiment.partition import Partition, cases_of, partition_test_split
 from spanwise_lab.experiment.plan import Plan
 from spanwise_lab.experiment.suggest import as_name, task_for
@@ -93,6 +96,18 @@ class Study:
             item.site == site for site, items in self.site_items.items() for item in items
         )
         return self.task.model.captures_events or (is_kept and None not in named)
+
+    def unsent_classes(self) -> list[str]:
+        """Say which sites hold too few recordings of a class for its sums to leave."""
+        labels, notes = getattr(self.task.model, "labels", ()), []
+        for name, site in self.sites.items():
+            held = recordings_by_class(site)
+            if few := [labels[n] for n in sorted(held) if len(held[n]) < FEWEST_RECORDINGS]:
+                notes.append(
+                    f"{name} sends no sums of {', '.join(few)}: a class needs "
+                    f"{FEWEST_RECORDINGS} recordings at a site"
+                )
+        return notes
 
     def score(self, tensors: Tensors) -> Figures:
         """Score one model on the whole test split."""
@@ -182,7 +197,7 @@ class ExperimentCache:
         if key not in self._tasks:
             chosen = {name: changes[name] for name in ("model",) if name in changes}
             self._tasks[key] = task_for(self.dataset(plan), chosen).model_dump(exclude_unset=True)
-        return parse(Task, overlay(self._tasks[key], changes), "task")
+        return for_new_task(parse(Task, overlay(self._tasks[key], changes), "task"))
 
     def rows(self, key: object) -> RowCache:
         """Return the last run's embedded rows, if `key` shows that they would come out the same."""

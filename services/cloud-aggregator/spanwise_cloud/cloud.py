@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from spanwise.federation import task_store, versions
-from spanwise.federation.aggregator import merging
+from spanwise.federation import sums, task_store, versions
+from spanwise.federation.aggregator import label_audit, merging, quarantine
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.aggregator.summing import Summed
 from spanwise.federation.layout import Layout, digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.task_store import Definition, TaskState
@@ -57,6 +58,26 @@ class Cloud(Aggregator):
         merging.add_residual(db, state, merged.change)
         record = merged.record() | {"created": self.clock()}
         merging.publish_change(db, state, CLOUD, model, merged.change, record)
+        self._prune(db, state)
+
+    def _deliver_sums(self, db: Connection, state: TaskState, summed: Summed) -> None:
+        """Solve for the head, without the sites whose labels contradict the others'."""
+        progress, now = state.progress, self.clock()
+        found = label_audit.by_means(summed.sums, getattr(state.task.model, "labels", ()))
+        suspects = {site: reason for part, reason in found.items() for site in summed.parts[part]}
+        quarantine.name_suspects(db, state, suspects, now)
+        weights = state.layout.flatten(sums.solve(summed.sums, list(found)))
+        if digest(weights) == state.head.hash:  # as when a child has sent the same sums again
+            return
+        progress.rounds += 1
+        progress.finished = registry.reason_to_stop(state)
+        record = summed.record(list(found)) | {"suspects": suspects, "created": now}
+        merging.publish(db, state, CLOUD, state.head.epoch, weights, record)
+        if summed.urgent:
+            progress.urgent = state.head.number
+        self._prune(db, state)
+
+    def _prune(self, db: Connection, state: TaskState) -> None:
         merging.prune(db, state, state.task.keep_versions, records=True)
         if self.keep_records:
             _thin(

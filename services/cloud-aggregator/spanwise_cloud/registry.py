@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from spanwise.errors import Conflict
-from spanwise.federation import deletion, tables, task_store, versions
+from spanwise.federation import deletion, sums, tables, task_store, versions
 from spanwise.federation.aggregator import merging, slots
 from spanwise.federation.aggregator.status import resolve_version
 from spanwise.federation.task_store import Definition, TaskProgress, TaskState
+from spanwise.federation.tasks import defaults
+from spanwise.federation.tasks.classifier import Classifier, gained_classes
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import CLOUD
 from spanwise.node.access import audit
@@ -15,6 +19,8 @@ from spanwise.node.store.database import Connection, insert_new
 from spanwise_cloud import optimiser
 
 _STOPPED = "stopped by an operator"
+_UNLIKELY = 2.0
+"""How far below the others a new class's logit starts: near enough for training to raise it."""
 
 
 def create(db: Connection, task: Task, by: str) -> TaskState:
@@ -27,18 +33,43 @@ def create(db: Connection, task: Task, by: str) -> TaskState:
     return state
 
 
-def update(db: Connection, task: Task, by: str) -> TaskState:
+def update(db: Connection, task: Task, by: str, now: float) -> TaskState:
     state = task_store.lock(db, task.name)
     if state.progress.head:
-        for section in ("model", "method", "privacy", "secure"):
-            if getattr(task, section) != getattr(state.task, section):
-                raise Conflict(f"[{section}] is fixed once a task has a model: create a new task")
+        task = defaults.following(task, state.task.model)
+    else:
+        task = defaults.for_new_task(task)
+    gains = state.progress.head is not None and gained_classes(state.task.model, task.model)
+    for section in ("model", "method", "privacy", "secure") if state.progress.head else ():
+        is_changed = getattr(task, section) != getattr(state.task, section)
+        if is_changed and not (gains and section == "model"):
+            but = ", but for labels added at the end" * (section == "model")
+            raise Conflict(f"[{section}] is fixed once a task has a model{but}: create a new task")
+    if gains:
+        _gain_classes(db, state, task, now)
     state.definition = Definition(**state.definition.model_dump(exclude={"task"}), task=task)
     if state.progress.finished != _STOPPED:
         state.progress.finished = reason_to_stop(state)
     task_store.define(db, state)
     _changed(db, state, by, "update", settings=task.model_dump(mode="json", exclude_defaults=True))
     return state
+
+
+def _gain_classes(db: Connection, state: TaskState, task: Task, now: float) -> None:
+    """Widen the head. Sums stay as they are, but gradient training starts a new epoch."""
+    method, shapes = task.method, state.layout.shapes
+    if sums.BIAS not in shapes or method.scaffold or method.align != "none":
+        raise Conflict(
+            "only a task with a shared linear head, and neither SCAFFOLD nor align, can gain a "
+            "class: create a new task"
+        )
+    assert isinstance(task.model, Classifier)
+    head = versions.tensors(db, state, state.head)
+    widened = sums.with_classes(head, len(task.model.labels), below=_UNLIKELY)
+    shapes = {name: tensor.shape for name, tensor in widened.items()}
+    state.definition = Definition(**state.definition.model_dump(exclude={"shapes"}), shapes=shapes)
+    if not task.model.is_solved:
+        _begin_epoch(db, state, state.layout.flatten(widened), {"created": now})
 
 
 def set_running(db: Connection, name: str, running: bool, by: str) -> TaskState:
@@ -94,17 +125,23 @@ def roll_back(db: Connection, name: str, which: str, by: str, now: float) -> Tas
     """Publish an old version's weights in a new epoch, which empties the slots of both tiers."""
     state = task_store.lock(db, name)
     progress, version = state.progress, resolve_version(db, state, which)
-    weights = versions.vector(db, name, version.hash)
-    slots.clear(db, state)
-    optimiser.reset(db, name)
-    blobs.delete(db, merging.residual_blob(name))
-    record = {"created": now, "restores": version.number}
-    merging.publish(db, state, CLOUD, state.head.epoch + 1, weights, record)
-    progress.stable, progress.candidate, progress.nominated = state.head, None, state.head.number
+    weights = state.layout.flatten(versions.tensors(db, state, version))
+    _begin_epoch(db, state, weights, {"created": now, "restores": version.number})
+    progress.stable = state.head
     progress.orders += 1
-    progress.calm = 0
     _changed(db, state, by, "rollback", to=version.number, version=state.head.number)
     return state
+
+
+def _begin_epoch(
+    db: Connection, state: TaskState, weights: np.ndarray, record: dict[str, Any]
+) -> None:
+    slots.clear(db, state)
+    optimiser.reset(db, state.name)
+    blobs.delete(db, merging.residual_blob(state.name))
+    merging.publish(db, state, CLOUD, state.head.epoch + 1, weights, record)
+    progress = state.progress
+    progress.candidate, progress.nominated, progress.calm = None, state.head.number, 0
 
 
 def prune(db: Connection, name: str, keep: int, by: str) -> list[int]:

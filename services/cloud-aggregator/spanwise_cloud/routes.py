@@ -9,6 +9,7 @@ from pydantic import Field
 from spanwise.errors import BadInput
 from spanwise.federation.aggregator import status
 from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks import defaults
 from spanwise.federation.tasks.task import Task
 from spanwise.node.web.auth import Admin
 from spanwise.settings import Name, Settings
@@ -48,13 +49,13 @@ def router(cloud: Cloud) -> APIRouter:
 
     @routes.post("", status_code=201)
     def create_task(settings: Task, who: Admin) -> Json:
-        return change(registry.create, settings, who.name)
+        return change(registry.create, defaults.for_new_task(settings), who.name)
 
     @routes.put("/{task}")
     def update_task(task: Name, settings: Task, who: Admin) -> Json:
         if settings.name != task:
             raise BadInput(f"the settings are for task {settings.name!r}, not {task!r}")
-        return change(registry.update, settings, who.name)
+        return change(registry.update, settings, who.name, cloud.clock())
 
     @routes.delete("/{task}")
     def delete_task(task: Name, who: Admin) -> Json:

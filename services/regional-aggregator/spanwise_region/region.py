@@ -3,6 +3,8 @@
 While the cloud answers, the region publishes nothing of its own: it holds each merge as a draft
 and hands the cloud's next version on, so that the tiers give the flat mean. When the cloud is away
 it publishes its drafts and carries on, and its update grows to hold all of those rounds.
+
+Of a solved task it only forwards sums: each site's class sums, and one scatter for them all.
 """
 
 import math
@@ -14,14 +16,15 @@ from pydantic import BaseModel
 
 from spanwise.errors import Conflict
 from spanwise.federation import versions
-from spanwise.federation.aggregator import merging, rounds, slots
+from spanwise.federation.aggregator import merging, rounds, slots, summing
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.aggregator.summing import Summed
 from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
-from spanwise.federation.update import Base, Update
+from spanwise.federation.update import Base, SumsHeader, Update
 from spanwise.federation.uplink import sending
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.federation.uplink.parent import Parent
@@ -82,7 +85,7 @@ class Region(Aggregator):
         blobs.put(db, sending.seed_blob(state.name), first.to_bytes())
 
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
-        if state.progress.idle == rounds.has_trainers(db, state, now):
+        if state.progress.idle == rounds.has_trainers(db, state, now) or _must_resend(db, state):
             return now
         if (held_until := self._held_until(db, state)) > now:
             return held_until
@@ -90,12 +93,16 @@ class Region(Aggregator):
 
     def _advance(self, db: Connection, state: TaskState, now: float) -> None:
         state.progress.idle = not rounds.has_trainers(db, state, now)
+        if _must_resend(db, state):
+            self._deliver_sums(db, state, summing.add_up(db, state))
         if self._held_until(db, state) <= now and not _load(db, state).draft:
             super()._advance(db, state, now)
         if self._held_until(db, state) <= now:
             self._publish_draft(db, state)
 
     def _held_until(self, db: Connection, state: TaskState) -> float:
+        if state.task.model.is_solved:
+            return -math.inf
         if self.uplink.failure or state.progress.finished or not Outbox(db, state).state.unmerged:
             return -math.inf
         since = stored.get(db, f"unanswered/{state.name}", 0.0)
@@ -133,6 +140,13 @@ class Region(Aggregator):
             stored.put(db, f"unanswered/{state.name}", self.clock())
         outbox.put(update, merged.change)
 
+    def _deliver_sums(self, db: Connection, state: TaskState, summed: Summed) -> None:
+        outbox, counts = Outbox(db, state), summed.sums.counts
+        urgent = summed.urgent or outbox.state.lost
+        header = SumsHeader(classes=counts.shape[1], parts=summed.parts, urgent=urgent)
+        update = Update(base=state.head, weight=min(max(counts.sum(), 1), 1e15), sums=header)
+        outbox.put(update, summed.sums.vector())
+
     def _publish_draft(self, db: Connection, state: TaskState) -> None:
         work = _load(db, state)
         if work.draft is None:
@@ -152,6 +166,12 @@ class Region(Aggregator):
         if before and before.epoch != state.head.epoch:
             slots.clear(db, state)
         merging.prune(db, state, _keep(state), records=False)
+
+
+def _must_resend(db: Connection, state: TaskState) -> bool:
+    if not state.task.model.is_solved or state.progress.finished:
+        return False
+    return Outbox(db, state).must_resend and slots.count(db, state.name) > 0
 
 
 def _keep(state: TaskState) -> int:

@@ -61,4 +61,6 @@ class Answer(BaseModel):
     restored: FiniteFloat | None = None
     """When the parent was last restored from a backup."""
     offers: dict[Name, Offer] = {}
+    newer_offers: dict[Name, Offer] = {}
+    """The offers that a node of release 0.1.0 could not read. It ignores this field."""
     bulletins: dict[str, dict[str, Any]] | None = None

@@ -59,6 +59,8 @@ class TaskHeads(BaseModel):
     """Counts the operator's choices of `stable`, which gateways follow without judging."""
     rounds: int = 0
     """Rounds of training in `head`."""
+    urgent: int = 0
+    """The number of the latest version solved from urgent sums. Links do not hold it back."""
     finished: str | None = None
 
     def versions(self) -> list[Base]:

@@ -4,10 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spanwise.federation import sums
+from spanwise.federation.layout import Layout
 from spanwise.federation.payload import Encoded
 from spanwise.settings import Name, Settings, Text
 
 CLOUD = "cloud"
+MOST_PARTS = 1000
+"""The most gateways whose sums one region can forward."""
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Weight = Annotated[float, Field(ge=1e-9, le=1e15)]
@@ -21,6 +25,20 @@ class Base(Settings):
     publisher: Name
     number: Count
     hash: Hash
+
+
+class SumsHeader(Settings):
+    """What an update says of itself when it holds sums, and not a change to the weights."""
+
+    classes: int = Field(ge=2, le=1000)
+    """How many the task had when the sums were made."""
+    parts: list[list[Name]] | None = Field(None, max_length=MOST_PARTS)
+    """From a region: the gateways behind each part. A gateway's own sums are one part."""
+    urgent: bool = False
+    """Whether they are a site's first, bring a new class or take a site out. These go at once."""
+    since: Count | None = None
+    """Under secure aggregation: the sequence of the counted sums that these add to, or 0 if none
+    are counted. None asks the aggregator to start afresh."""
 
 
 class Update(Encoded):
@@ -49,6 +67,19 @@ class Update(Encoded):
 
     sequence: Count | None = None
     """Rises with each of a child's updates, so that a late copy cannot replace a newer one."""
+
+    sums: SumsHeader | None = Field(None, exclude_if=lambda value: value is None)
+
+    @property
+    def is_from_region(self) -> bool:
+        return bool(self.sites) or (self.sums is not None and self.sums.parts is not None)
+
+    def layout(self, model: Layout) -> Layout:
+        """Return the layout of this update's vector, given that of the task's model."""
+        if self.sums is None:
+            return model
+        parts = 1 if self.sums.parts is None else len(self.sums.parts)
+        return sums.layout(parts, self.sums.classes, model.shapes[sums.WEIGHT][1])
 
 
 class Receipt(Settings):

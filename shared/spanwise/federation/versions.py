@@ -11,8 +11,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from spanwise.errors import NotFound
-from spanwise.federation import payload
-from spanwise.federation.layout import Layout
+from spanwise.federation import payload, sums
+from spanwise.federation.layout import Layout, Tensors
 from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.tables import steps, versions
 from spanwise.federation.task_store import TaskState
@@ -52,12 +52,23 @@ def vector(db: Connection, task: str, version_hash: str) -> np.ndarray:
     return found
 
 
+def tensors(db: Connection, state: TaskState, version: Base) -> Tensors:
+    """Return a version's shared tensors. It never answers with a class that came later."""
+    layout, weights = state.layout, vector(db, state.name, version.hash)
+    if len(weights) == layout.size:
+        return layout.split(weights)
+    classes, width = layout.shapes[sums.WEIGHT]
+    had = classes - (layout.size - len(weights)) // (width + 1)
+    narrower = Layout(layout.shapes | {sums.WEIGHT: (had, width), sums.BIAS: (had,)})
+    return sums.with_classes(narrower.split(weights), classes)
+
+
 def model_file(db: Connection, state: TaskState, version: Base) -> ModelFile:
     fixed = payload.read_tensors(blobs.read(db, part_blob(state.name, FIXED)))
     description = ModelDescription(
         task=state.name, model=state.task.model, version=version, fixed=tuple(sorted(fixed))
     )
-    return ModelFile(description, fixed | state.layout.split(vector(db, state.name, version.hash)))
+    return ModelFile(description, fixed | tensors(db, state, version))
 
 
 def find(db: Connection, task: str, publisher: str, number: int) -> sa.Row | None:
@@ -117,7 +128,7 @@ def add_step(db: Connection, state: TaskState, source: str, target: str, step: b
 
 def route(db: Connection, state: TaskState, held: Collection[str], target: str) -> dict[str, int]:
     """Return the parts and sizes that most cheaply bring a holder of `held` to `target`."""
-    whole = 4 * state.layout.size
+    whole = blobs.size(db, part_blob(state.name, target))
     into = {step.target: step for step in db.execute(_STEPS, {"of": state.name})}
     parts, at = {}, target
     while at not in held and (step := into.pop(at, None)):

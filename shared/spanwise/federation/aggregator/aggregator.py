@@ -17,10 +17,11 @@ import numpy as np
 
 from spanwise.errors import BadInput, Conflict, Restart, SpanwiseError, Unavailable
 from spanwise.federation import reports, task_store, versions
-from spanwise.federation.aggregator import intake, merging, quarantine, rounds, slots
+from spanwise.federation.aggregator import intake, merging, quarantine, rounds, slots, summing
 from spanwise.federation.aggregator.cohorts import unmask
 from spanwise.federation.aggregator.intake import Delivery
 from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.aggregator.summing import Summed
 from spanwise.federation.aggregator.sync_request import SyncRequest
 from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
@@ -154,7 +155,10 @@ class Aggregator(ABC):
         if failure := self._failures.get(state.name):
             return f"an operator, since its merge fails: {failure}"
         now = self.clock()
-        return unmask.waiting_for(db, state, now) or rounds.current(db, state, now).describe(now)
+        current = rounds.current(db, state, now)
+        is_solved = state.task.model.is_solved and state.progress.rounds and not current.arrived
+        wanted = "new labels at any site" if is_solved else current.describe(now)
+        return unmask.waiting_for(db, state, now) or wanted
 
     @abstractmethod
     def _begin(
@@ -174,16 +178,28 @@ class Aggregator(ABC):
     ) -> None:
         """Take a merge's result, in the transaction that spent its updates."""
 
+    @abstractmethod
+    def _deliver_sums(self, db: Connection, state: TaskState, summed: Summed) -> None:
+        """Take the sums of a solved task, in the transaction that added them up."""
+
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
         if state.progress.finished or state.progress.head is None:
             return math.inf
         if unmask.is_ready(db, state):
             return now
+        if state.task.model.is_solved:
+            return summing.due(db, state, now)
         current = rounds.current(db, state, now)
         return now if current.is_due(now) else current.deadline
 
     def _advance(self, db: Connection, state: TaskState, now: float) -> None:
         if state.progress.finished or state.progress.head is None:
+            return
+        if state.task.model.is_solved:
+            if unmask.is_ready(db, state):
+                unmask.add_sums(db, state, now)
+            if summing.due(db, state, now) <= now:
+                self._deliver_sums(db, state, summing.add_up(db, state))
             return
         if unmask.is_ready(db, state):
             model = versions.vector(db, state.name, state.head.hash)

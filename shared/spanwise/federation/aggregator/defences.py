@@ -40,7 +40,7 @@ _STRIKES = 2
 _CLIPPED_HARD = 0.5
 _FORGIVEN_AFTER = 20
 """Merges in which a child was not suspected."""
-_MOST_LISTED = 100
+MOST_LISTED = 100
 # A tensor is an outlier beyond so many typical distances from the centre, plus so many lengths.
 _DISTANCES = 4.0
 _LENGTHS = 1.5
@@ -158,7 +158,7 @@ def judge(
         if child in found:
             times = before.get(child, {}).get("times", 0) + 1
             after[child] = {"reason": found[child], "times": times, "last": now, "merge": merge}
-    worst = dict(sorted(after.items(), key=lambda item: -item[1]["times"])[:_MOST_LISTED])
+    worst = dict(sorted(after.items(), key=lambda item: -item[1]["times"])[:MOST_LISTED])
     return found, replace(history, suspects=worst)
 
 

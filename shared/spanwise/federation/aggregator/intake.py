@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, Restart, Retrain, SpanwiseError
-from spanwise.federation import payload, task_store, versions
+from spanwise.federation import payload, sums, task_store, versions
 from spanwise.federation.aggregator import quarantine, slots
 from spanwise.federation.aggregator.slots import Arrival, uploads
 from spanwise.federation.aggregator.sync_request import has_returned
@@ -16,7 +16,7 @@ from spanwise.federation.layout import Layout, digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.payload import Bytes, decode, read_header, views
 from spanwise.federation.task_store import TaskState
-from spanwise.federation.update import Receipt, Update
+from spanwise.federation.update import MOST_PARTS, Receipt, Update
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
@@ -86,15 +86,38 @@ def max_bytes(layout: Layout) -> int:
     return 8 * layout.size + payload.MAX_HEADER_BYTES
 
 
-def unpack(sender: Account, update_id: str, payload: payload.Bytes, layout: Layout) -> Arrival:
+def largest_layout(state: TaskState, sender: Account) -> Layout:
+    """Return the layout of the largest update that this child can send."""
+    if not state.task.model.is_solved:
+        return state.layout
+    parts = MOST_PARTS if sender.role == "region" else 1
+    return sums.layout(parts, *state.layout.shapes[sums.WEIGHT])
+
+
+def unpack(sender: Account, update_id: str, payload: payload.Bytes, state: TaskState) -> Arrival:
     """Check and decode an update. This needs no lock."""
     update = read_header(Update, payload)
-    if sender.role != "region" and (update.sites or update.shares or update.population):
+    if sender.role != "region" and (update.is_from_region or update.shares or update.population):
         raise Forbidden("only a region's update may speak for other sites")
     if not update.shares.keys() <= update.sites.keys():
         raise BadInput("every name in `shares` must be in `sites`")
-    vector = decode(update.codec, views(payload), layout)
+    if state.task.model.is_solved != (update.sums is not None):
+        raise BadInput(f"task {state.name!r} takes {'no sums' if update.sums else 'only sums'}")
+    if update.sums:
+        return Arrival(update_id, update, _checked_sums(state, update, payload), len(payload))
+    vector = decode(update.codec, views(payload), state.layout)
     return Arrival(update_id, update, vector, len(payload))
+
+
+def _checked_sums(state: TaskState, update: Update, payload: Bytes) -> np.ndarray:
+    assert update.sums is not None
+    if update.sums.classes > state.layout.shapes[sums.BIAS][0]:
+        raise BadInput(f"the sums are of more classes than task {state.name!r} has")
+    layout = update.layout(state.layout)
+    vector = layout.flatten(views(payload))
+    layout.checked_norm(vector)
+    sums.Sums.of_vector(vector, layout).check()
+    return vector
 
 
 def store_update(
@@ -106,7 +129,7 @@ def store_update(
     if accounts.is_revoked(db, child):  # an upload can outlast the token that began it
         raise Forbidden(f"{child} has been revoked")
     quarantine.refuse(db, child)
-    if state.task.secure.scheme and not arrival.update.sites:
+    if state.task.secure.scheme and not arrival.update.is_from_region:
         raise Forbidden(f"task {state.name!r} is aggregated securely, and takes no plain update")
     if state.progress.finished:
         raise Conflict(f"task {state.name!r} takes no updates: {state.progress.finished}")
@@ -126,7 +149,7 @@ def store_update(
 
 def _base_position(db: Connection, state: TaskState, update: Update) -> int:
     base = update.base
-    if base == state.head:
+    if base == state.head or (update.sums and base.epoch == state.head.epoch):  # sums never age
         return state.progress.position
     named = f"{base.publisher} version {base.number}"
     row = versions.find(db, state.name, base.publisher, base.number)
@@ -150,7 +173,7 @@ def store_deliveries(
     for index, delivery in enumerate(deliveries):
         try:
             state, payload, actual_id = whole_upload(database, delivery)
-            arrivals[index] = unpack(delivery.child, actual_id, payload, state.layout)
+            arrivals[index] = unpack(delivery.child, actual_id, payload, state)
         except SpanwiseError as refusal:
             answers[index] = refusal
     if arrivals:
@@ -203,4 +226,6 @@ def check_first_model(state: TaskState, first: ModelFile) -> tuple[Layout, np.nd
     refuse_second_first_model(state)
     if first.description.model != state.task.model and state.task.model.trained_by_gateways:
         raise BadInput("the file's model settings differ from the task's")
+    if state.task.model.is_solved and layout.shapes.keys() != {sums.WEIGHT, sums.BIAS}:
+        raise BadInput(f"a solved model shares only {sums.WEIGHT} and {sums.BIAS}")
     return layout, weights

@@ -6,6 +6,7 @@ also give orders of their own while the cloud is away.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ import sqlalchemy as sa
 from spanwise.errors import Forbidden, NotFound
 from spanwise.federation import bulletins, reports, task_store
 from spanwise.federation.aggregator import slots
-from spanwise.federation.aggregator.defences import History, Poisoning
+from spanwise.federation.aggregator.defences import MOST_LISTED, History, Poisoning
 from spanwise.federation.report_types import Body
 from spanwise.federation.reports import VOTE
 from spanwise.federation.task_store import TaskState
@@ -52,6 +53,21 @@ def save_history(db: Connection, task: TaskState, before: History, after: Histor
     if after.suspects != before.suspects:
         state.put(db, f"suspects/{task.name}", after.suspects)
         reports.post(db, SUSPECTS, task.name, after.suspects)
+
+
+def name_suspects(db: Connection, task: TaskState, found: dict[str, str], now: float) -> None:
+    """List the sites that an audit of labels found, with the reasons.
+
+    A solved task has no other suspects, so those that it no longer finds are cleared.
+    """
+    before = load_history(db, task)
+    kept = {} if task.task.model.is_solved else before.suspects
+    named = {
+        site: {"reason": reason, "last": now, "merge": task.progress.merges}
+        | {"times": before.suspects.get(site, {}).get("times", 0) + 1}
+        for site, reason in list(found.items())[:MOST_LISTED]
+    }
+    save_history(db, task, before, replace(before, suspects=kept | named))
 
 
 def all_suspects(db: Connection) -> list[dict[str, Any]]:

@@ -80,7 +80,13 @@ class Round:
 def current(db: Connection, state: TaskState, now: float) -> Round:
     settings, invited = _invitations(db, state, now)
     fresh = slots.fresh(db, state.name)
-    if settings.quorum == "all":
+    if state.task.model.is_solved:
+        # Sums come only with new labels, so nobody is waited for once there is a model.
+        awaited = sorted(set(invited) - slots.children(db, state.name))
+        missing = 0 if state.progress.rounds else len(awaited)
+        if settings.quorum != "all":
+            missing = min(missing, settings.quorum - len(fresh))
+    elif settings.quorum == "all":
         # Counting a late update would leave its sender one version behind for good.
         counted = {slot.child for slot in fresh if slot.base_hash == state.head.hash}
         awaited = [child for child in invited if child not in counted]
@@ -148,6 +154,8 @@ def _invitations(db: Connection, state: TaskState, now: float) -> tuple[Merge, l
     settings = state.task.merge_of(regions=any(child.role == "region" for child in children))
     held, absent_s = quarantine.held(db), settings.absent_after_s
     able = [c for c in children if not (c.idle or c.name in held or now - c.seen > absent_s)]
+    if state.task.model.trained_by_gateways:  # a user's own client never says that it takes part
+        able = [child for child in able if child.idle is not None]
     gateways = [child.name for child in able if child.role == "gateway"]
     if (sample := state.task.merge.sample) < 1 and state.progress.head:
         draw = f"{state.task.seed}/{state.head.publisher}/{state.head.number}"

@@ -66,6 +66,7 @@ _FRESH = sa.select(slots.c.child, slots.c.base_hash, slots.c.fresh_since).where(
 )
 _SPEND = slots.update().where(_OF_TASK, slots.c.fresh_since.is_not(None)).values(fresh_since=None)
 _COUNT = sa.select(sa.func.count()).where(_OF_TASK)
+_CHILDREN = sa.select(slots.c.child).where(_OF_TASK)
 _BASES = sa.select(slots.c.base_hash).where(_OF_TASK)
 
 _RECEIPT_IS = (
@@ -107,6 +108,10 @@ def fresh(db: Connection, task: str) -> list[sa.Row]:
 
 def count(db: Connection, task: str) -> int:
     return db.scalar(_COUNT, {"of": task}) or 0
+
+
+def children(db: Connection, task: str) -> set[str]:
+    return set(db.scalars(_CHILDREN, {"of": task}))
 
 
 def find(db: Connection, task: str, child: str) -> sa.Row | None:

@@ -33,11 +33,14 @@ class SyncRequest:
         self.child, self._call, self._now = child, call, now
         self._states = [] if call.reports_only else states
         self._room_bytes = call.enclose_bytes
+        self._offers = {state.name: self._offer(db, state) for state in self._states}
+        newer = {state.name for state in self._states if state.task.model.is_newer_than_0_1}
         self.answer = Answer(
             revision=task_store.current_revision(db),
             now=now,
             restored=backup.restored_at(db),
-            offers={state.name: self._offer(db, state) for state in self._states},
+            offers={name: offer for name, offer in self._offers.items() if name not in newer},
+            newer_offers={name: self._offers[name] for name in sorted(newer)},
             bulletins=None if call.bulletins == bulletins.fingerprint(db) else bulletins.every(db),
         )
         known = rounds.participation_of(db, child.name)
@@ -64,7 +67,7 @@ class SyncRequest:
             rounds.note_participation(db, task, child.name, participation)
         if self.toggled or has_returned(child, now):  # either changes who a round waits for
             for state in self._states:
-                self.answer.offers[state.name].invited = rounds.is_invited(db, state, child, now)
+                self._offers[state.name].invited = rounds.is_invited(db, state, child, now)
 
     def _offer(self, db: Connection, state: TaskState) -> Offer:
         child_state = self._call.holdings.get(state.name)
@@ -76,7 +79,7 @@ class SyncRequest:
                 held.add(version.hash)
         enclosed = {}
         for part, size in (item for route in routes.values() for item in route.items()):
-            if size <= self._room_bytes:
+            if child_state and size <= self._room_bytes:
                 enclosed[part] = blobs.read(db, versions.part_blob(state.name, part))
                 self._room_bytes -= size
         slot = slots.find(db, state.name, self.child.name)
@@ -94,7 +97,8 @@ class SyncRequest:
         child_state = self._call.holdings.get(state.name)
         served = frozenset([state.progress.head.hash] if state.progress.head else [])
         if child_state is None:
-            return Participation(bases=served)
+            # A node of release 0.1.0 never takes up a newer task, and must not be waited for.
+            return Participation(state.task.model.is_newer_than_0_1, served)
         return Participation(
             child_state.idle, served.union(child_state.bases), child_state.allowance_bytes
         )

@@ -135,7 +135,7 @@ class Receiver:
 
     def __init__(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
-        self._layouts: dict[str, Layout] = {}
+        self._layouts: dict[tuple[str, str], Layout] = {}
         # Large updates wait on disk for their turn, so memory does not grow with the fleet.
         self._turn = asyncio.Semaphore(2)
         self._small: GroupCommit[Delivery, Receipt] = GroupCommit(aggregator.accept_all)
@@ -167,11 +167,12 @@ class Receiver:
                 await run_in_threadpool(lambda: accept(upload._replace(payload=_mapped(spool))))
 
     async def _layout(self, request: Request, upload: Delivery) -> Layout:
-        """It changes only if the task is lost and made again, so it is seldom looked up."""
-        known = self._layouts.get(upload.task)
+        """It seldom changes, so it is looked up again only for an upload that is too large."""
+        key = upload.task, upload.child.role
+        known = self._layouts.get(key)
         if known is None or upload.offset + _declared_bytes(request) > intake.max_bytes(known):
             state = await run_in_threadpool(self._task, upload.task)
-            known = self._layouts[upload.task] = state.layout
+            known = self._layouts[key] = intake.largest_layout(state, upload.child)
         return known
 
     @asynccontextmanager

@@ -27,6 +27,16 @@ class ModelSettings(Settings):
         return False
 
     @property
+    def is_solved(self) -> bool:
+        """Whether its head is solved from the sites' sums, and not trained by gradients."""
+        return False
+
+    @property
+    def is_newer_than_0_1(self) -> bool:
+        """Whether a node of release 0.1.0 would be unable to read these settings."""
+        return self.is_solved
+
+    @property
     def is_relative(self) -> bool:
         """Whether it measures each record against the structure's own healthy records."""
         return False

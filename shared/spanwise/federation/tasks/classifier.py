@@ -22,3 +22,11 @@ class Classifier(ModelSettings):
         if self.normal is not None and self.normal not in self.labels:
             raise ValueError(f"normal = {self.normal!r} is not one of the labels")
         return self
+
+
+def gained_classes(before: ModelSettings, after: ModelSettings) -> bool:
+    """Return whether two models differ only by labels that were added at the end."""
+    if not isinstance(before, Classifier) or not isinstance(after, Classifier):
+        return False
+    without = after.model_copy(update={"labels": after.labels[: len(before.labels)]})
+    return after != before and without == before

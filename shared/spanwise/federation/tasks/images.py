@@ -9,6 +9,9 @@ from spanwise.settings import Name, Settings
 
 Recall = Annotated[float, Field(gt=0, lt=1)]
 FROM_SCRATCH = "none"
+DINOV2 = "dinov2-small"
+PATCH_PX = 14
+_DINOV2_DEFAULTS = {"weights": "facebook/dinov2-small", "size_px": 154}
 
 
 class ImageModel(Classifier):
@@ -16,11 +19,12 @@ class ImageModel(Classifier):
 
     kind: Literal["images"] = "images"
     network: Name = "se-resnet18"
-    """The architecture: this, "resnet18", "small-cnn" or a `spanwise.networks` entry point."""
+    """The architecture: this, "resnet18", "dinov2-small", "small-cnn" or a plug-in's name."""
     weights: str = "timm/resnet18.a1_in1k"
-    """ResNet-18's start: a model hub name, a folder that holds `model.safetensors`, or "none"."""
-    train: Literal["head", "later", "full"] = "head"
-    """The part of a ResNet that trains. Other networks train whatever needs a gradient."""
+    """Where it starts: a model hub name, a folder that holds `model.safetensors`, or "none"."""
+    train: Literal["solve", "head", "later", "full"] = "head"
+    """The part of a pretrained network that trains, or "solve" for a head that is solved from sums.
+    Other networks train whatever needs a gradient."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a layer between the frozen stages and the head."""
     size_px: int = Field(128, ge=32, le=1024)
@@ -35,18 +39,47 @@ class ImageModel(Classifier):
 
     @property
     def is_pretrained(self) -> bool:
-        return self.is_resnet and self.weights != FROM_SCRATCH
+        return (self.is_resnet or self.network == DINOV2) and self.weights != FROM_SCRATCH
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only a head learns, on features that never change."""
+        return self.is_pretrained and self.train in ("solve", "head")
+
+    @property
+    def is_solved(self) -> bool:
+        return self.train == "solve"
+
+    @property
+    def is_newer_than_0_1(self) -> bool:
+        return self.is_solved or self.network == DINOV2
 
     @property
     def is_linear(self) -> bool:
-        return self.network == "resnet18" and self.train == "head" and not self.hidden
+        return self.network != "se-resnet18" and self.is_frozen and not self.hidden
+
+    @model_validator(mode="before")
+    @classmethod
+    def _network_defaults(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("network") in (
+            DINOV2,
+            _DINOV2_DEFAULTS["weights"],
+        ):
+            return _DINOV2_DEFAULTS | given | {"network": DINOV2}
+        return given
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
         if self.is_resnet and self.weights == FROM_SCRATCH and self.train != "full":
             raise ValueError('with no weights, frozen stages would stay random: set train = "full"')
-        if self.hidden and not (self.is_resnet and self.train == "head"):
-            raise ValueError('`hidden` is for a ResNet with train = "head"')
+        if self.network == DINOV2 and not self.is_frozen:
+            raise ValueError('DINOv2 stays frozen: it needs weights, and train = "solve" or "head"')
+        if self.network == DINOV2 and self.size_px % PATCH_PX:
+            raise ValueError(f"DINOv2 needs a size_px that is a multiple of {PATCH_PX}")
+        if self.is_solved and not self.is_frozen:
+            raise ValueError('train = "solve" needs a pretrained network: DINOv2 or a ResNet')
+        if self.hidden and not (self.is_frozen and self.train == "head"):
+            raise ValueError('`hidden` is for a pretrained network with train = "head"')
         return self
 
 

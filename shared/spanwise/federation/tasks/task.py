@@ -17,6 +17,16 @@ from spanwise.federation.tasks.privacy import Privacy, Secure
 from spanwise.federation.tasks.training import MethodSettings, Training
 from spanwise.settings import Name, Settings
 
+_MERGE_TIMING = {"quorum", "deadline_s", "slot_life_s"}
+_FOR_GRADIENTS = {
+    "training": Training.model_fields.keys()
+    - {"held_out", "max_examples", "max_mb", "min_interval_s"},
+    "method": MethodSettings.model_fields.keys() - {"personal"},
+    "merge": Merge.model_fields.keys() - _MERGE_TIMING,
+    "cloud_merge": Merge.model_fields.keys() - _MERGE_TIMING,
+    "privacy": {"epsilon"},
+}
+
 
 class Stop(Settings):
     """The rule that ends a task. With neither `rounds` nor `tolerance`, it runs for ever."""
@@ -65,6 +75,19 @@ class Task(Settings):
         return all(self.merge_of(regions).quorum == "all" for regions in (False, True))
 
     @property
+    def gradient_settings(self) -> list[str]:
+        """The settings, away from their defaults, that only training by gradients can follow."""
+        found = []
+        for name, keys in _FOR_GRADIENTS.items():
+            section = getattr(self, name)
+            changed = (
+                section if isinstance(section, dict) else section.model_dump(exclude_defaults=True)
+            )
+            found += [f"{name}.{key}" for key in changed if key in keys]
+        found += ["compression.codec"] * (self.compression.codec not in ("auto", "none"))
+        return found + ["method.personal"] * (self.method.personal in ("head", "fine-tune"))
+
+    @property
     def personal(self) -> str:
         """How a site personalises the model: `method.personal`, with "auto" resolved."""
         chosen = self.method.personal
@@ -80,11 +103,16 @@ class Task(Settings):
 
 def may_compress(task: Task, regions: bool) -> bool:
     """Return whether gateways' updates, or regions', may pass through a lossy codec."""
-    return regions or not task.privacy.trusts_aggregator
+    return not task.model.is_solved and (regions or not task.privacy.trusts_aggregator)
 
 
 def may_sparsify(task: Task, regions: bool) -> bool:
     return may_compress(task, regions) and not task.merge_of(regions).algorithm.robust
+
+
+def _solving(task: Task) -> Iterator[str]:
+    for setting in task.gradient_settings if task.model.is_solved else ():
+        yield f'{setting} is for training by gradients: remove it, or do without train = "solve"'
 
 
 def _methods(task: Task) -> Iterator[str]:
@@ -206,4 +234,12 @@ def _trusted_aggregator(task: Task) -> Iterator[str]:
         )
 
 
-_CHECKS = (_methods, _secure_sums, _robust_rules, _any_epsilon, _record_level, _trusted_aggregator)
+_CHECKS = (
+    _solving,
+    _methods,
+    _secure_sums,
+    _robust_rules,
+    _any_epsilon,
+    _record_level,
+    _trusted_aggregator,
+)

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanwise.federation.sums import MOST_FEATURES
 from spanwise.federation.tasks.classifier import Classifier
 
 
@@ -18,6 +19,8 @@ class VibrationModel(Classifier):
     """How many channels are kept apart. 1 averages the spectra of any number."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a hidden layer; 0 is a linear model."""
+    train: Literal["gradient", "solve"] = Field("gradient", exclude_if=lambda v: v == "gradient")
+    """How it learns. The default is never written out, since release 0.1.0 would refuse the key."""
     normal_odds: float = Field(1.0, ge=1e-6, le=1e6)
     """A factor on the odds of `normal`. Above 1: fewer false alarms, and more missed damage."""
 
@@ -26,8 +29,16 @@ class VibrationModel(Classifier):
         return not self.hidden
 
     @property
+    def is_solved(self) -> bool:
+        return self.train == "solve"
+
+    @property
     def is_relative(self) -> bool:
         return self.features == "relative"
+
+    @property
+    def _most_features(self) -> float:
+        return self.channels * (min(self.bands, self.window_s * self.max_hz) + 1)
 
     @model_validator(mode="after")
     def _resolves_bands(self) -> Self:
@@ -35,4 +46,8 @@ class VibrationModel(Classifier):
             raise ValueError("the window must hold at least 4 cycles at max_hz: lengthen window_s")
         if self.is_relative and self.normal is None:
             raise ValueError("relative features need `normal`, the label of healthy records")
+        if self.is_solved and self.hidden:
+            raise ValueError("only a linear model can be solved: remove `hidden`, or `train`")
+        if self.is_solved and not self.is_relative and self._most_features > MOST_FEATURES:
+            raise ValueError(f"{MOST_FEATURES} features can be solved at most: lower `bands`")
         return self

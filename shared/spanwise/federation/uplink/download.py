@@ -72,7 +72,8 @@ class Downloader:
                 weights = self._follow(route)
                 if digest(weights) == target:
                     return weights
-        data = self._part(target, 4 * self._task.layout.size)
+        # A version from before the task gained a class is smaller than its layout.
+        data = self._part(target, (route or {}).get(target, 4 * self._task.layout.size))
         if digest(data) != target:
             raise Unavailable("the model arrived damaged")
         return np.frombuffer(data, "<f4")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from spanwise.federation import deletion, task_store, versions
 from spanwise.federation.sync import Answer, Call, Offer
 from spanwise.federation.task_store import Definition, TaskProgress, TaskState
+from spanwise.federation.tasks.classifier import gained_classes
 from spanwise.federation.update import Base
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store.database import Connection, Database
@@ -43,6 +44,8 @@ def _known(db: Connection, task: str) -> TaskState | None:
 
 def _is_another(ours: Definition, theirs: Definition) -> bool:
     """A parent that has lost a task may be given a different one of the same name."""
+    if gained_classes(ours.task.model, theirs.task.model) and ours.fixed_hash == theirs.fixed_hash:
+        return False
     is_reshaped = (ours.shapes, ours.fixed_hash) != (theirs.shapes, theirs.fixed_hash)
     return ours.task.model != theirs.task.model or (theirs.shapes is not None and is_reshaped)
 
@@ -64,6 +67,8 @@ def adopt(db: Connection, state: TaskState, offer: Offer, adopted: Adopted) -> N
     box = Outbox(db, state)
     if box.answered(offer.slot):
         box.settle()
+    if offer.invited and not progress.invited and state.task.model.is_solved:
+        box.reopen()
     for name, value in news(progress, offer).items():
         setattr(progress, name, value)
     if moved and heads.head:
@@ -94,6 +99,7 @@ def news(progress: TaskProgress, offer: Offer) -> dict[str, object]:
         "candidate": heads.candidate,
         "stable": heads.stable,
         "orders": heads.orders,
+        "urgent": heads.urgent,
         "finished": heads.finished,
         "invited": offer.invited,
     }

@@ -88,7 +88,7 @@ class _Member:
         if view.wanted == "upload":
             ring.check_headroom(view.scales, attempt.entry.peaks)
             with self._pace.budgeted(), suppress(BudgetSpent):
-                self._upload(ticket, secret, vector, scheme, view)
+                self._upload(attempt, vector, scheme, view)
         elif not isinstance(scheme, Masks):
             raise BadInput(f"the scheme {self._settings.scheme} has no step {view.wanted!r}")
         elif view.wanted == "deal":
@@ -96,10 +96,9 @@ class _Member:
         else:
             self._ask(Move(ticket=ticket, shares=scheme.reveal(view.name, secret, view.letters)))
 
-    def _upload(
-        self, ticket: str, secret: bytes, vector: str, scheme: Scheme, view: CohortView
-    ) -> None:
-        layout, hide = self._state.layout, scheme.hider(view.name, secret)
+    def _upload(self, attempt: Attempt, vector: str, scheme: Scheme, view: CohortView) -> None:
+        ticket, layout = attempt.entry.ticket, attempt.entry.update.layout(self._state.layout)
+        hide = scheme.hider(view.name, bytes.fromhex(attempt.secret))
         unsent = ring.pieces(layout.size, scheme.window)[view.pieces :]
         for number, piece in enumerate(unsent, view.pieces):
             self._parent.meter.room(1)

@@ -51,6 +51,10 @@ class _State(BaseModel):
     inherited: int | None = None
     """The remainder that went into that update. It goes into any other from the same base, which
     takes that update's place."""
+    counted: int = 0
+    """Under secure aggregation, the sequence of the sums that the parent's total holds."""
+    recounts: int = 0
+    """Rises whenever `counted` changes, or this node is invited back."""
 
 
 class Outbox:
@@ -69,15 +73,30 @@ class Outbox:
         return [update for update in (self.state.sealed, self.state.waiting) if update]
 
     @property
+    def is_urgent(self) -> bool:
+        return any(update.sums and update.sums.urgent for update in self.unsent)
+
+    @property
+    def must_resend(self) -> bool:
+        """Whether the parent has lost this node's sums, and would take them again."""
+        return self.state.lost and not self.state.refusal and self._task.progress.invited
+
+    @property
     def has_remainder(self) -> bool:
         return (self.state.remainder, self.state.inherited) != (None, None)
 
     def put(self, update: Update, vector: np.ndarray) -> None:
         """Queue an update in place of any that is still waiting."""
-        if self._task.task.secure.scheme and not update.sites:  # a region's is a sum already
+        if (
+            self._task.task.secure.scheme and not update.is_from_region
+        ):  # a region's is a sum already
             pending.put(self._db, self._task, update, vector)
             return
-        self._task.layout.checked_norm(vector)
+        update.layout(self._task.layout).checked_norm(vector)
+        if update.sums and self.is_urgent:  # these hold whatever the ones before them held
+            update = update.model_copy(
+                update={"sums": update.sums.model_copy(update={"urgent": True})}
+            )
         self._drop(self.state.waiting)
         self.state.sequence += 1
         self.state.waiting = update.model_copy(update={"sequence": self.state.sequence})
@@ -87,8 +106,9 @@ class Outbox:
 
     def seal(self, compression: Compression) -> bytes:
         """Turn the waiting update into the sealed one."""
-        update, layout = self.state.waiting, self._task.layout
+        update = self.state.waiting
         assert update is not None
+        layout = update.layout(self._task.layout)
         self._drop(self.state.sealed)
         vector = blobs.floats(self._db, self._blob(update.sequence, "vector"))
         if compression.codec == "none" and self._owed(update) is None:
@@ -106,7 +126,7 @@ class Outbox:
         if payload := blobs.read(self._db, self._blob(update.sequence, "payload")):
             return payload
         vector = blobs.floats(self._db, self._blob(update.sequence, "vector"))
-        return pack(update, self._task.layout.split(vector))
+        return pack(update, update.layout(self._task.layout).split(vector))
 
     def acknowledge(self, receipt: Receipt) -> None:
         """Note that the parent has the sealed update.
@@ -128,6 +148,10 @@ class Outbox:
 
     def observe(self, slot: Receipt | None) -> None:
         """Learn from the parent's view of the slot, which settles any reply that was lost."""
+        if self.is_recounted(slot):
+            self.state.counted = slot.sequence if slot else 0
+            self.state.recounts += 1
+            self._save()
         if self.is_forgotten(slot):
             self.state.unmerged, self.state.lost = False, True
             self._save()
@@ -150,7 +174,20 @@ class Outbox:
     def is_forgotten(self, slot: Receipt | None) -> bool:
         """Return whether a restore, revocation or quarantine emptied or rewound the slot."""
         is_behind = slot is None or slot.sequence < self.state.sequence
-        return self.state.unmerged and is_behind and not self.unsent
+        # Sums are needed for as long as the task runs, and an update only until it is merged.
+        are_sums = self._task.task.model.is_solved and self.state.sequence and not self.state.lost
+        return bool(self.state.unmerged or are_sums) and is_behind and not self.unsent
+
+    def is_recounted(self, slot: Receipt | None) -> bool:
+        task = self._task.task
+        is_masked = task.model.is_solved and task.secure.scheme is not None
+        return is_masked and self.state.counted != (slot.sequence if slot else 0)
+
+    def reopen(self) -> None:
+        """Note that the parent would take sums again, as after a quarantine."""
+        self.state.refusal = None
+        self.state.recounts += 1
+        self._save()
 
     def answered(self, slot: Receipt | None) -> bool:
         """Return whether `slot` shows that the parent has merged all that was sent."""

@@ -111,8 +111,9 @@ class Pace:
     def may_watch(self) -> bool:
         return self._budget_bytes >= _LEAST_BUDGET_TO_WATCH
 
-    def may_send(self, task: str) -> bool:
-        return self._room_bytes() > 0 and self._is_due(self.ledger.sent.get(task))
+    def may_send(self, task: str, urgent: bool = False) -> bool:
+        """Return whether an upload may start. An `urgent` one waits only for the budget."""
+        return self._room_bytes() > 0 and (urgent or self._is_due(self.ledger.sent.get(task)))
 
     def may_fetch(self, task: str, awaited: bool = False) -> bool:
         """Return whether a download may start. An `awaited` version waits only for the budget."""

@@ -14,7 +14,7 @@ from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
 
-_PUBLIC = {"base", "weight", "rounds", "steps", "quality", "structures"}
+_PUBLIC = {"base", "weight", "rounds", "steps", "quality", "structures", "sums"}
 """What weighs an update. Its loss is withheld."""
 
 
@@ -55,15 +55,18 @@ def has_news(db: Connection, state: TaskState) -> bool:
 
 def put(db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
     """Queue an update in place of any that has not been offered."""
-    norm, pending = state.layout.checked_norm(vector), load(db, state.name)
-    parts, key = [vector[span] for span in ring.spans(state.layout)], pending.stamp_key.encode()
+    layout = update.layout(state.layout)
+    norm, pending = layout.checked_norm(vector), load(db, state.name)
+    parts, key = [vector[span] for span in ring.spans(layout)], pending.stamp_key.encode()
     if pending.newest:
         blobs.delete(db, blob(state.name, pending.newest))
     pending.is_news = True
     pending.newest = Entry(
         ticket=secrets.token_hex(16),
         keys=b"",
-        update=Update(**update.model_dump(include=_PUBLIC)),
+        update=Update(
+            **update.model_dump(include=_PUBLIC | ({"sequence"} if update.sums else set()))
+        ),
         norm=ring.coarse(norm, 4) if norm else 0.0,
         peaks=[ring.peak(part) for part in parts],
         stamps=[hmac.digest(key, part.tobytes(), "sha256")[:16].hex() for part in parts[1:]],

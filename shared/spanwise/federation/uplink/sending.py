@@ -40,6 +40,7 @@ class Sender:
             or is_ahead
             or box.was_sealed(slot)
             or box.is_forgotten(slot)
+            or box.is_recounted(slot)
         ):
             self._after(lambda box: box.observe(slot))
 
@@ -47,10 +48,10 @@ class Sender:
         """Send what is due, and return whether anything was."""
         more, was_due = True, False
         with suppress(BudgetSpent):
-            while more and self._pace.may_send(self._task.name):
+            while more:
                 with self._database.read() as db:
                     box = Outbox(db, self._task)
-                if not box.unsent:
+                if not box.unsent or not self._pace.may_send(self._task.name, box.is_urgent):
                     break
                 compression, was_due = self._compression(box.unsent[-1], allowance_bytes), True
                 # With no remainder to lose or count twice, a power cut may undo the sealing.
@@ -87,7 +88,7 @@ class Sender:
         return resuming and newer is not None
 
     def _compression(self, update: Update, allowance_bytes: float | None) -> Compression:
-        task, from_region = self._task.task, bool(update.sites)
+        task, from_region = self._task.task, update.is_from_region
         if not may_compress(task, from_region):
             return Compression(codec="none")
         dense = not may_sparsify(task, from_region)

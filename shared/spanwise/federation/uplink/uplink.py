@@ -102,7 +102,7 @@ class Uplink:
             if has_vote or {s.name for s in states if s.progress.idle} != self._told_idle:
                 return True
             return any(
-                (self.pace.may_send(state.name) and Outbox(db, state).unsent)
+                self._is_due(Outbox(db, state), state.name)
                 or sending.first_model_is_waiting(db, state)
                 or pending.has_news(db, state)
                 for state in states
@@ -114,6 +114,9 @@ class Uplink:
         with self.database.read() as db:
             boxes = {state.name: Outbox(db, state).state for state in task_store.every(db)}
         return {name: box.refusal for name, box in boxes.items() if box.refusal}
+
+    def _is_due(self, box: Outbox, task: str) -> bool:
+        return bool(box.unsent) and self.pace.may_send(task, box.is_urgent)
 
     def _send_unasked(self) -> bool:
         with self.database.read() as db:
@@ -142,6 +145,7 @@ class Uplink:
                     enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
                 )
             answer = self.parent.sync(call)
+            answer.offers |= answer.newer_offers
             self.pace.called(answer.now)
             if not reports_only:
                 self._check_for_restore(answer)
@@ -196,8 +200,9 @@ class Uplink:
             return
         urgent = progress.anchor is None or heads.orders != progress.orders
         is_first = not progress.rounds or bool(heads.stable and not progress.stable)
+        is_news = heads.urgent > (progress.stable.number if progress.stable else 0)
         if offer.routes:
-            awaited = self._put_off[name] = answered or is_first or cut is not None
+            awaited = self._put_off[name] = answered or is_first or is_news or cut is not None
             if not (urgent or self.pace.may_fetch(name, awaited)):
                 return
         with nullcontext() if urgent else self.pace.budgeted():

@@ -45,6 +45,8 @@ class ServedModels:
         lock = self._locks.setdefault(state.name, threading.Lock())
         with lock, self._database.read() as db:
             about, before = served.about(db, state.name), self._loaded.get(state.name)
+            if before and before.predictor.description.model != state.task.model:
+                before = None  # the task has gained a class
             if about is None or (before and before.about == about):
                 return before
             from spanwise_edge.learning.models import kinds

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spanwise.federation.layout import digest
+
 _FIRST_HELD_OUT = 2
 
 
@@ -24,6 +26,11 @@ class Case:
     read: Callable[[], Any]
     file: Hashable | None = None
     """The recording or image that it is cut from, if that gives several cases."""
+
+    @property
+    def recording(self) -> str:
+        """A short and lasting name for the recording or image that it comes from."""
+        return digest(repr(self.key if self.file is None else self.file).encode())[:12]
 
 
 class CaseSource(Protocol):
@@ -61,6 +68,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self.cases)
 
+    def take(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows], self.cases[rows], self.groups[rows])
+
     @classmethod
     def join(cls, parts: Sequence[tuple[Case, Rows]]) -> "Examples":
         if not parts:
@@ -92,6 +102,8 @@ class SiteData:
     held_out: Examples
     quality: float = 1.0
     structures: dict[str, float] = field(default_factory=dict)
+    recordings: Sequence[str] = ()
+    """The recording behind each case of `train`."""
 
 
 def held_out_groups(cases: Sequence[Case], share: float) -> set[str]:

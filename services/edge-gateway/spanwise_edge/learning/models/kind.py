@@ -147,6 +147,10 @@ class Kind(ABC):
         """Return the rows to train on in this round."""
         return examples
 
+    def rows_to_sum(self, examples: Examples) -> Examples:
+        """Return the rows that stand for their cases when a head is solved."""
+        return examples
+
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
         """Return a batch, varied anew each time that it is trained on."""
         return embedded

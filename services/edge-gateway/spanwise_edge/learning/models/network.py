@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from spanwise.errors import BadInput
 from spanwise.federation.layout import STATISTICS, Tensors
+from spanwise.federation.sums import BIAS, with_classes
 
 HEAD = "head."
 EMBED_ROWS = 32
@@ -104,6 +105,8 @@ class Network(nn.Module):
 
     def assign(self, tensors: Tensors) -> None:
         own = self.state_dict()
+        if BIAS in own:  # they may be from before the task gained a class
+            tensors = with_classes(tensors, len(own[BIAS]))
         for name, values in tensors.items():
             if name not in own or own[name].shape != values.shape:
                 raise BadInput(f"tensor {name!r} does not fit the network that this gateway builds")
@@ -171,6 +174,16 @@ class Dense(Network):
         if "features" in self.statistics:
             return self.encoder(self.statistics["features"](embedded))
         return self.encoder(nn.functional.normalize(embedded - embedded.mean(-1, keepdim=True)))
+
+
+class Solved(Network):
+    """A linear head on features as they are. Solving needs no scaling of them."""
+
+    def __init__(self, features: int, outputs: int) -> None:
+        super().__init__()
+        self.head = head = nn.Linear(features, outputs)
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
 
 
 @torch.no_grad()

@@ -15,7 +15,8 @@ def first_model(task: Task) -> ModelFile:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(task.seed)
         kind = kind_of(task.model)
-        network = kind.first_network(task.method.standardise and task.privacy.epsilon is None)
+        may_standardise = task.privacy.epsilon is None and not task.model.is_solved
+        network = kind.first_network(task.method.standardise and may_standardise)
     tensors = arrays(network.state_dict())
     shared = {k: v for k, v in network.changing().items() if not is_personal(task, k)}
     fixed = tuple(sorted(tensors.keys() - shared.keys()))

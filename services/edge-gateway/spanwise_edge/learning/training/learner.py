@@ -25,6 +25,7 @@ from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel, is_personal
+from spanwise_edge.learning.training.site_sums import SiteSums
 
 _MOST_ROUNDS_AHEAD = 200
 _LEAST_DELAY_S = 10.0
@@ -37,6 +38,7 @@ class TrainingContext:
     def __init__(
         self, model: ModelFile, data_changes: bool = True, rows: RowCache | None = None
     ) -> None:
+        self.model = model.description.model
         self.kind, self.network = network_of(model)
         self.preparer = Preparer(self.kind, self.network, rows)
         self.data_changes = data_changes
@@ -81,6 +83,10 @@ class Learner:
         self._revision: int | None = None
         self._scores: dict[str, Score | None] = {}
         self._seeded = False
+        self._sums: SiteSums | None = None
+        self._looked_at: int | None = None
+        self._offered: tuple[int | None, bool] | None = None
+        self._has_enough = False
 
     def step(self, state: TaskState) -> float:
         """Do all that is due. Returns the seconds until waiting alone could make more due."""
@@ -93,13 +99,16 @@ class Learner:
         progress = state.progress
         wait_s = self._wait_s(state, memory)
         # New labels can stream in all day, so they are read only when they can be used.
-        site_model = self._load(state, refresh=wait_s == 0)
-        self._declare_idle(state, bool(obstacle) or not len(site_model.data.train))
+        site_model = self._load(state, refresh=wait_s == 0 or self._could_be_urgent(state))
+        self._declare_idle(state, bool(obstacle) or not self._has_enough)
         if progress.candidate and progress.candidate != memory.voted:
             self._vote(state, site_model, memory, progress.candidate)
         if self._serves and progress.stable:
             self._serve(state, site_model, progress.stable)
         is_wanted = progress.invited and not progress.finished and not progress.idle
+        if is_wanted and state.task.model.is_solved:
+            self._send_sums(state, site_model, memory, only_urgent=wait_s > 0)
+            return wait_s or math.inf
         if not is_wanted or not self._has_work(state, memory):
             return wait_s or math.inf
         if wait_s == 0:
@@ -114,8 +123,30 @@ class Learner:
 
     def _tensors(self, state: TaskState, version: Base) -> Tensors:
         with self._database.read() as db:
-            shared = state.layout.split(versions.vector(db, state.name, version.hash))
+            shared = versions.tensors(db, state, version)
         return self.head(state) | of_network(shared)
+
+    def _site_sums(self, state: TaskState) -> SiteSums:
+        self._sums = self._sums or SiteSums(self._database, self._sharing, state.name)
+        return self._sums
+
+    def _could_be_urgent(self, state: TaskState) -> bool:
+        if not state.task.model.is_solved or self._looked_at == self._source.revision():
+            return False
+        self._looked_at = self._source.revision()
+        return self._site_sums(state).could_be_urgent(state, self._source.cases())
+
+    def _send_sums(
+        self, state: TaskState, site_model: SiteModel, memory: _Memory, only_urgent: bool
+    ) -> None:
+        sums = self._site_sums(state)
+        if self._offered != (self._revision, only_urgent):
+            if sums.release(state, site_model, only_urgent):
+                memory.rounds, memory.trained_at = 1, self._clock()
+                with self._database.write() as db:
+                    _remember(db, state, memory)
+            self._offered = self._revision, only_urgent
+        sums.resend(state)
 
     def _has_work(self, state: TaskState, memory: _Memory) -> bool:
         with self._database.read() as db:
@@ -147,7 +178,7 @@ class Learner:
             self._seeded = True
 
     def _open(self, state: TaskState) -> TrainingContext:
-        if self._context is None:
+        if self._context is None or self._context.model != state.task.model:
             with self._database.read() as db:
                 model = versions.model_file(db, state, state.head)
             self._context = TrainingContext(model)
@@ -167,7 +198,10 @@ class Learner:
         self._site_model = None  # frees the old examples before the new are joined
         data = self._sharing.site_data(state.task, context.preparer, cases)
         self._site_model = SiteModel(self._name, state.task, context.kind, context.network, data)
-        self._revision, self._scores = revision, {}
+        self._revision, self._scores, self._offered = revision, {}, None
+        self._has_enough = len(data.train) > 0
+        if state.task.model.is_solved:
+            self._has_enough = self._site_sums(state).has_any(self._site_model)
         return self._site_model
 
     def _declare_idle(self, state: TaskState, idle: bool) -> None:
@@ -223,6 +257,8 @@ class Learner:
         done = memory.rounds if base == memory.base else 0
         with self._database.read() as db:
             start = versions.vector(db, state.name, base.hash)
+        if len(start) != layout.size:  # the task has gained a class, and its new base is on its way
+            return
         kept = {
             name: values
             for name, values in self._kept(state).items()

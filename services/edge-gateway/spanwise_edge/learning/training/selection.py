@@ -106,7 +106,7 @@ def best(
     if personal == "none" or not could_be_beaten(site_model, fleet.score):
         return fleet
     candidates = {"local": alone()}
-    if personal == "fine-tune":
+    if personal == "fine-tune" and not site_model.task.model.is_solved:
         candidates = {"personal": fine_tuned(site_model, fleet.tensors, rounds)} | candidates
     chosen = fleet
     for source, tensors in candidates.items():

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from spanwise.errors import BadInput
 from spanwise.federation.layout import Tensors, digest
+from spanwise.federation.sums import Sums, solve
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.tasks.training import Training
 from spanwise_edge.learning.models.examples import (
@@ -83,8 +84,20 @@ class SiteModel:
             return None
         return self.kind.score(self.outputs(tensors, examples), examples)
 
+    def summed_rows(self) -> Examples:
+        return self.kind.rows_to_sum(self.data.train)
+
+    def sums(self, rows: Examples) -> Sums:
+        """Return the sums of these rows, in which each case counts once."""
+        weights = 1 / np.bincount(rows.cases)[rows.cases]
+        classes = len(getattr(self.task.model, "labels", ()))
+        return Sums.of_rows(rows.inputs.numpy(), rows.targets.numpy(), weights, classes)
+
     def descend(self, rounds: range) -> Tensors:
         """Train the network as it stands, for this site only, and return what it becomes."""
+        if self.task.model.is_solved:
+            self.load(solve(self.sums(self.summed_rows())))
+            return self.network.changing()
         for number in rounds:
             seed = self.seed(number)
             fit(Descent(self.kind, self.network, self.data.train, self.recipe, seed), number)
@@ -115,6 +128,7 @@ class Preparer:
             self._join([part for part in parts if part[0].group in held]),
             min(1.0, max(1e-3, sum(rows.usable for _, rows in parts) / max(read, 1))),
             dict(structures),
+            [case.recording for case, _ in train],
         )
 
     def affordable(self, cases: Sequence[Case], training: Training) -> Sequence[Case]:

@@ -30,6 +30,8 @@ from spanwise_edge.schema import open_database
 log = logging.getLogger(__name__)
 _POLL_S = 1.0
 _RETRY_S = 10.0
+_QUIET_S, _LONGEST_PAUSE_S = 2.0, 20.0
+"""Labels often come in a burst, and first sums leave at once, so they wait for it to end."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Worker:
         self._archive = archive
         self._learners: dict[tuple[str, Model], Learner] = {}
         self._retry_at: dict[str, float] = {}
+        self._bursts: dict[str, tuple[int, float, float]] = {}
+        """By task: the revision of its labels, when that last changed, and the last turn's time."""
 
     def step(self) -> float:
         """Give each task a turn, and return the seconds until one is due."""
@@ -85,7 +89,17 @@ class Worker:
         if key not in self._learners:
             source = ArchiveSource(self._archive, kind_of(task.task.model), name)
             self._learners[key] = Learner(self._name, database, time.time, source)
+        if task.task.model.is_solved and self._is_in_a_burst(name):
+            return _QUIET_S
         return self._learners[key].step(task)
+
+    def _is_in_a_burst(self, name: str) -> bool:
+        revision, now = self._archive.labelled_revision(name), time.monotonic()
+        before, changed_at, turn_at = self._bursts.get(name, (0, -math.inf, now))
+        changed_at = changed_at if revision == before else now
+        waits = now - changed_at < _QUIET_S and now - turn_at < _LONGEST_PAUSE_S
+        self._bursts[name] = revision, changed_at, turn_at if waits else now
+        return waits
 
 
 def main(name: str, database: str) -> None:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from spanwise.federation.aggregator import summing
+from spanwise.federation.layout import Layout
 from spanwise.federation.secure import ring
 from spanwise.federation.secure.messages import Entry, Letters, Roster, SecureMessage
 from spanwise.federation.secure.schemes import SCHEMES
@@ -97,8 +99,21 @@ def step_s(state: TaskState) -> float:
     return min(state.task.secure.step_s, state.task.merge.deadline_s)
 
 
+def layout(state: TaskState) -> Layout:
+    """Return the layout of what a cohort sums."""
+    return summing.masked_layout(state) if state.task.model.is_solved else state.layout
+
+
+def is_outdated(state: TaskState, cohort: Cohort) -> bool:
+    """Return whether the task has been rolled back, or has gained a class, since it convened."""
+    update = next(iter(cohort.seats.values())).entry.update
+    return (
+        cohort.epoch != state.head.epoch or update.layout(state.layout).size != layout(state).size
+    )
+
+
 def pieces(state: TaskState) -> list[slice]:
-    return ring.pieces(state.layout.size, SCHEMES[state.task.secure.scheme].window)
+    return ring.pieces(layout(state).size, SCHEMES[state.task.secure.scheme].window)
 
 
 def keep_letters(db: Connection, blob: str, letters: dict[str, bytes]) -> None:

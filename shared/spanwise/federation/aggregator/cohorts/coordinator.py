@@ -76,7 +76,7 @@ class Coordinator:
         change: Change = advance
         if cohort is None:
             change = partial(selection.convene, holder_keys=list(self._reach(state)))
-        elif cohort.phase == "open" and cohort.epoch == state.head.epoch:
+        elif cohort.phase == "open" and not cohorts.is_outdated(state, cohort):
             change = self._open(state, cohort)
         with self._database.write() as db:
             state, record = task_store.lock(db, state.name), cohorts.load(db, state.name)
@@ -98,7 +98,7 @@ class Coordinator:
 
     def _total(self, state: TaskState, cohort: Cohort) -> np.ndarray:
         opener, roster = self._opener(state, cohort), cohort.roster
-        total = np.empty(state.layout.size, "<i4")
+        total = np.empty(cohorts.layout(state).size, "<i4")
         for number, piece in enumerate(cohorts.pieces(state)):
             size = piece.stop - piece.start
             asked = Opening(cohort=roster.id, survivors=roster.survivors, piece=number, size=size)

@@ -6,7 +6,14 @@ import math
 import numpy as np
 
 from spanwise.federation.aggregator.cohorts import selection
-from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog, Phase, dissolve, step_s
+from spanwise.federation.aggregator.cohorts.cohort import (
+    Cohort,
+    CohortLog,
+    Phase,
+    dissolve,
+    is_outdated,
+    step_s,
+)
 from spanwise.federation.task_store import TaskState
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection
@@ -18,7 +25,7 @@ def due(db: Connection, state: TaskState, record: CohortLog, now: float) -> floa
     cohort = record.cohort
     if cohort is None:
         return max(selection.due(db, state, record, now), record.retry_at)
-    if cohort.epoch != state.head.epoch:
+    if is_outdated(state, cohort):
         return now
     match cohort.phase:
         case "merge":
@@ -37,7 +44,7 @@ def advance(db: Connection, state: TaskState, record: CohortLog, now: float) -> 
     """End the phase that is due, with those who have done their part."""
     cohort = record.cohort
     assert cohort is not None
-    if cohort.epoch != state.head.epoch:
+    if is_outdated(state, cohort):
         dissolve(db, record)
         return
     allowed = selection.eligible(db) if cohort.phase != "reveal" else set(cohort.present)

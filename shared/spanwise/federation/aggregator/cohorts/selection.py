@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Mapping
 
 from spanwise.federation import versions
-from spanwise.federation.aggregator import defences, quarantine, rounds
+from spanwise.federation.aggregator import defences, quarantine, rounds, summing
 from spanwise.federation.aggregator.cohorts import cohort as cohorts
 from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog, Member, MemberHistory
 from spanwise.federation.secure import ring, schemes
@@ -29,7 +29,7 @@ def candidates(db: Connection, state: TaskState, record: CohortLog) -> dict[str,
     usable = {
         name: entry
         for name, entry in sorted(record.entries.items())
-        if name in allowed and _has_usable_base(db, state, entry)
+        if name in allowed and _is_usable(db, state, name, entry)
     }
     trained = {name: entry for name, entry in usable.items() if entry.update.rounds}
     untrained = {name: entry for name, entry in usable.items() if name not in trained}
@@ -40,6 +40,8 @@ def candidates(db: Connection, state: TaskState, record: CohortLog) -> dict[str,
 def awaited(db: Connection, state: TaskState, record: CohortLog, now: float) -> list[str]:
     """Return the gateways to wait for. One with an outdated update is about to bring a newer."""
     ready = {name for name, entry in record.entries.items() if entry.update.base == state.head}
+    if state.task.model.is_solved:
+        ready = set(candidates(db, state, record))
     return [name for name in rounds.current(db, state, now).awaited if name not in ready]
 
 
@@ -68,7 +70,9 @@ def convene(
             dealers=[] if deals else list(entries),
         ),
         seats=members,
-        units=[_scale(state, members, span) for span in range(len(ring.spans(state.layout)))],
+        units=[
+            _scale(state, members, span) for span in range(len(ring.spans(cohorts.layout(state))))
+        ],
         epoch=state.head.epoch,
         phase="deal" if deals else "upload",
         deadline=now + cohorts.step_s(state),
@@ -95,6 +99,11 @@ def _members(
     """Weights are capped and updates clipped as in a plain merge, from what the members state."""
     settings, members = state.task.merge, {}
     pasts = {name: record.past.setdefault(name, MemberHistory()) for name in entries}
+    if state.task.model.is_solved:  # each brings only what the total lacks, and it is added whole
+        return {
+            name: Member(entry=e, weight=1, population=1, clipped_to=1, news=[True] * len(e.stamps))
+            for name, e in entries.items()
+        }
     for name, entry in entries.items():
         pasts[name].peak_norm = max(pasts[name].peak_norm, entry.norm)
     updates = {name: entry.update for name, entry in entries.items()}
@@ -123,8 +132,10 @@ def _scale(state: TaskState, members: Mapping[str, Member], span: int) -> float:
     return unit if included else 0.0
 
 
-def _has_usable_base(db: Connection, state: TaskState, entry: Entry) -> bool:
+def _is_usable(db: Connection, state: TaskState, name: str, entry: Entry) -> bool:
     base = entry.update.base
+    if state.task.model.is_solved:
+        return base.epoch == state.head.epoch and summing.is_next(db, state, name, entry.update)
     if base == state.head:
         return True
     row = versions.find(db, state.name, base.publisher, base.number)

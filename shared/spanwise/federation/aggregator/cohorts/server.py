@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound
 from spanwise.federation import task_store
-from spanwise.federation.aggregator import quarantine
+from spanwise.federation.aggregator import quarantine, slots
 from spanwise.federation.aggregator.cohorts import cohort as cohorts
 from spanwise.federation.aggregator.cohorts import selection
 from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog, MemberHistory
@@ -58,6 +58,8 @@ def _outside(
         _check_entry(db, state, move.join)
         if len(record.entries.keys() | {name}) > MOST_SITES:
             raise Conflict(f"a cohort holds {MOST_SITES} gateways at most: add a region")
+        if move.join.update.sums and move.join.update.sums.since is None:
+            slots.clear(db, state, name)
         record.entries[name] = move.join
         if record.deadline is None:
             record.deadline = now + state.task.merge.deadline_s
@@ -76,9 +78,9 @@ def _check_entry(db: Connection, state: TaskState, entry: Entry) -> None:
         raise Conflict("the update's base precedes a rollback; train on the latest")
     if selection.merges_regions(db):
         raise Conflict("this aggregator merges regions, and forms no cohort: join a region")
-    if entry.update.sites or entry.update.shares or entry.update.population:
+    if entry.update.is_from_region or entry.update.shares or entry.update.population:
         raise Forbidden("only a region's update may speak for other sites")
-    spans = len(ring.spans(state.layout))
+    spans = len(ring.spans(cohorts.layout(state)))
     if (len(entry.peaks), len(entry.stamps)) != (spans, spans - 1):
         raise BadInput(f"this model needs {spans} peaks and {spans - 1} stamps")
     # The peaks bound what anyone can put in the sum, and clipping goes by the norm.

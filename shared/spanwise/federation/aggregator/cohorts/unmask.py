@@ -5,6 +5,7 @@ from statistics import median_low
 import numpy as np
 
 from spanwise.federation import versions
+from spanwise.federation.aggregator import summing
 from spanwise.federation.aggregator.cohorts import cohort as cohorts
 from spanwise.federation.aggregator.cohorts import selection
 from spanwise.federation.aggregator.cohorts.cohort import Cohort, Member
@@ -22,16 +23,17 @@ def mean(state: TaskState, cohort: Cohort, total: np.ndarray) -> np.ndarray:
     """
     ring.check_sum(total)
     members, values = [cohort.seats[name] for name in cohort.present], np.empty(len(total), "<f4")
-    for number, (span, unit) in enumerate(zip(ring.spans(state.layout), cohort.units, strict=True)):
+    layout = cohorts.layout(state)
+    for number, (span, unit) in enumerate(zip(ring.spans(layout), cohort.units, strict=True)):
         weight = sum(selection.weight_in(member, number) for member in members)
         np.multiply(total[span], unit / weight, out=values[span], casting="same_kind")
-    state.layout.checked_norm(values)
+    layout.checked_norm(values)
     return values
 
 
 def is_ready(db: Connection, state: TaskState) -> bool:
     cohort = cohorts.load(db, state.name).cohort if state.task.secure.scheme else None
-    return cohort is not None and cohort.phase == "merge" and cohort.epoch == state.head.epoch
+    return cohort is not None and cohort.phase == "merge" and not cohorts.is_outdated(state, cohort)
 
 
 def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
@@ -65,6 +67,18 @@ def merge(db: Connection, state: TaskState, model: np.ndarray) -> Merged:
     cohorts.dissolve(db, record)
     cohorts.save(db, state.name, record)
     return merged
+
+
+def add_sums(db: Connection, state: TaskState, now: float) -> None:
+    """Add the cohort's sum, which must be ready, to a solved task's total."""
+    record = cohorts.load(db, state.name)
+    cohort = record.cohort
+    assert cohort is not None
+    updates = {name: cohort.seats[name].entry.update for name in cohort.roster.survivors}
+    added = blobs.floats(db, cohort.mean_blob).astype(float) * len(updates)
+    summing.add_masked(db, state, updates, added, now)
+    cohorts.dissolve(db, record)
+    cohorts.save(db, state.name, record)
 
 
 def waiting_for(db: Connection, state: TaskState, now: float) -> str | None:

@@ -136,7 +136,7 @@ def test_frame_labels_alone_teach_which_tile_is_cracked_and_the_heat_map_shows_i
         return saved(concrete(seed, (128, 128), (x, y, x + 24, y + 20) if cracked else None))
 
     task = task_of(network="small-cnn", tile_px=32)
-    predictor = trained(task, [wall(seed, seed % 2) for seed in range(16)], rounds=10)
+    predictor = trained(task, [wall(seed, seed % 2) for seed in range(24)], rounds=12)
     cracked = Frame(0, saved(concrete(99, (128, 128), crack=(100, 6, 122, 26))))
     answer = predictor.predict(cracked)
     assert (answer.label, predictor.predict(Frame(0, wall(98, False))).label) == ("crack", "sound")

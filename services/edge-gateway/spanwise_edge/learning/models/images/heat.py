@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from spanwise.signals.frames import in_pixels
+from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.resnet import ResidualBlock
 from spanwise_edge.learning.models.images.tiling import Tiles
 from spanwise_edge.learning.models.network import Network, float32
@@ -32,6 +33,7 @@ def heat_map(
 
 
 def _traced(network: Network, pixels: Tensor, label: int, against: int) -> Tensor:
+    backbone = getattr(network, "backbone", None)
     inputs = pixels.to(next(network.parameters()).device).float().requires_grad_()
     maps: list[Tensor] = []
     hooks = [
@@ -47,16 +49,18 @@ def _traced(network: Network, pixels: Tensor, label: int, against: int) -> Tenso
     finally:
         for hook in hooks:
             hook.remove()
-    layers = [
-        _resized((x.detach() * gradient).sum(1, keepdim=True), (_CELLS, _CELLS)).relu()
-        for x, gradient in zip(maps, gradients, strict=True)
-    ]
+    products = [x.detach() * gradient for x, gradient in zip(maps, gradients, strict=True)]
+    if isinstance(backbone, DinoV2):  # a token for each patch, after the class token
+        products = [x[:, 1:].mT.unflatten(2, (backbone.side, backbone.side)) for x in products]
+    layers = [_resized(x.sum(1, keepdim=True), (_CELLS, _CELLS)).relu() for x in products]
     smooth = nn.functional.avg_pool2d(torch.stack(layers).sum(0), 3, 1, 1)
     return _to_one(smooth).square().cpu()
 
 
 def _watched(network: Network) -> list[nn.Module]:
-    """The end of each stage of a ResNet, or any other network's last convolution."""
+    """The end of DINOv2, the end of each stage of a ResNet, or else the last convolution."""
+    if isinstance(backbone := getattr(network, "backbone", None), DinoV2):
+        return [backbone]
     blocks: list[nn.Module] = [
         layer for layer in network.modules() if isinstance(layer, ResidualBlock)
     ]

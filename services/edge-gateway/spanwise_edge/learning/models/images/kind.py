@@ -1,5 +1,6 @@
 """Camera frames as a kind of task."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,16 +10,17 @@ import torch
 from torch import Tensor
 
 from spanwise.federation.layout import Tensors
-from spanwise.federation.tasks.images import ImageModel
+from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise.signals.frames import WHOLE, Box
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive, StoredLabel, streams
 from spanwise_edge.learning.models.classification import Classification, Prediction
 from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.images import threshold, tiling
+from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.networks import (
     Contrast,
-    FrozenResNet,
+    Frozen,
     FullResNet,
     LaterResNet,
     OwnNetwork,
@@ -49,6 +51,9 @@ _SHIFT = 1 / 16
 """Teaches a new network that place does not matter. A pretrained one is spared it, since a crack
 at the edge leaves the picture and keeps its label."""
 
+_MOST_DINOV2_TILES = 64
+"""So many take about 3 s on one core without bfloat16. A larger frame gets larger tiles."""
+
 _BRIGHTNESS = 0.2
 _CONTRAST = 0.2
 
@@ -73,14 +78,14 @@ class ImageKind(Classification, settings=ImageModel):
             return _SMALL
         if not settings.is_pretrained:
             return _FROM_SCRATCH
-        return _HEAD if settings.train == "head" else _FINE_TUNE
+        return _HEAD if settings.is_frozen else _FINE_TUNE
 
     def network(self, standardise: bool) -> Network:
         settings, classes = self.settings, len(self.labels)
+        if settings.is_frozen:
+            return Frozen(settings, standardise)
         if not settings.is_resnet:
             return SmallCnn(classes) if settings.network == "small-cnn" else OwnNetwork(settings)
-        if settings.train == "head":
-            return FrozenResNet(classes, settings.hidden, standardise)
         gated = settings.network == "se-resnet18"
         if settings.train == "later":
             return LaterResNet(classes, gated, standardise)
@@ -88,16 +93,21 @@ class ImageKind(Classification, settings=ImageModel):
 
     def first_network(self, standardise: bool) -> Network:
         network = self.network(standardise)
-        if isinstance(network, FrozenResNet | TunedResNet) and self.settings.is_pretrained:
-            load_pretrained(network.backbone, self.settings.weights)
-        if isinstance(network, FrozenResNet) and isinstance(network.contrast, Contrast):
+        if isinstance(network, Frozen | TunedResNet) and self.settings.is_pretrained:
+            if isinstance(network.backbone, DinoV2):
+                network.backbone.load_pretrained(self.settings.weights)
+            else:
+                load_pretrained(network.backbone, self.settings.weights)
+        if isinstance(network, Frozen) and isinstance(network.contrast, Contrast):
+            made_up = textures() if self.settings.is_resnet else textures(self.settings.size_px)
             with torch.no_grad(), float32():
-                network.contrast.observe(network.embed(textures()))
+                network.contrast.observe(network.embed(made_up))
         return network
 
     def tiles(self, value: Frame | FrameRegion) -> Tiles:
         view = value if isinstance(value, FrameRegion) else FrameRegion(value)
-        return tiling.cut(view, self.settings.size_px, self.settings.tile_px)
+        most = _MOST_DINOV2_TILES if self.settings.network == DINOV2 else math.inf
+        return tiling.cut(view, self.settings.size_px, self.settings.tile_px, most)
 
     def inputs(self, value: Frame | FrameRegion) -> Tensor:
         return self.tiles(value).pixels
@@ -113,16 +123,15 @@ class ImageKind(Classification, settings=ImageModel):
         if self._normal is None or len(np.unique(examples.cases)) == len(examples):
             return examples
         outputs = outputs_of(network, examples.inputs)
-        rows = sample_tiles(outputs, examples, self._normal, generator)
-        return Examples(
-            examples.inputs[rows],
-            examples.targets[rows],
-            examples.cases[rows.numpy()],
-            examples.groups[rows.numpy()],
-        )
+        return examples.take(sample_tiles(outputs, examples, self._normal, generator).numpy())
+
+    def rows_to_sum(self, examples: Examples) -> Examples:
+        if self._normal is None or len(np.unique(examples.cases)) == len(examples):
+            return examples
+        return examples.take(tiling.telling_tiles(examples, self._normal))
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
-        if self.settings.is_resnet and self.settings.train != "full":
+        if self.settings.is_pretrained and self.settings.train != "full":
             return embedded  # these are no longer pixels
         shift = self.settings.shift
         if shift is None:

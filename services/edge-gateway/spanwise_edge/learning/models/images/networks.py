@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from spanwise.errors import BadInput
-from spanwise.federation.tasks.images import ImageModel
+from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise_edge.learning.models import network
+from spanwise_edge.learning.models.images import dinov2
+from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.resnet import WIDTHS, ResNet18, channel_means
 from spanwise_edge.learning.models.network import Dense, Network, Standardiser
 
@@ -55,9 +57,9 @@ class Contrast(nn.Module):
         return [normalize(pool - pool.mean(-1, keepdim=True), dim=-1) for pool in pools]
 
 
-def textures() -> Tensor:
+def textures(side: int = _TEXTURE_PX) -> Tensor:
     """Return power-law noise of many grains, blurs, contrasts and tints. Always the same."""
-    generator, side = torch.Generator().manual_seed(0), _TEXTURE_PX
+    generator = torch.Generator().manual_seed(0)
 
     def between(low: float, high: float, channels: int = 1) -> Tensor:
         return low + (high - low) * torch.rand(_TEXTURES, channels, 1, 1, generator=generator)
@@ -99,18 +101,31 @@ def frozen_features(backbone: ResNet18, pixels: Tensor) -> Tensor:
         return (pooled(backbone(scaled(pixels))) + 1e-6).sqrt()
 
 
-class FrozenResNet(Dense):
-    def __init__(self, classes: int, hidden: int, standardise: bool) -> None:
-        super().__init__(2 * sum(WIDTHS), hidden, classes, standardise)
-        self.backbone = ResNet18().requires_grad_(False)
-        pools = [width for width in WIDTHS for _ in range(2)]
-        self.contrast = nn.Identity() if standardise else Contrast(pools)
+def patch_tokens(backbone: DinoV2, pixels: Tensor) -> Tensor:
+    """Return DINOv2's tokens, shaped (rows, 1 + patches, width), with the class token first."""
+    with network.fast_precision(pixels.device, pixels):
+        return backbone(scaled(pixels)).float()
+
+
+class Frozen(Dense):
+    """A head on the features of a pretrained network that never changes."""
+
+    def __init__(self, settings: ImageModel, standardise: bool) -> None:
+        pools = [w for w in WIDTHS for _ in range(2)] if settings.is_resnet else [dinov2.WIDTH] * 3
+        super().__init__(sum(pools), settings.hidden, len(settings.labels), standardise)
+        self.backbone = ResNet18() if settings.is_resnet else DinoV2(settings.size_px)
+        self.backbone.requires_grad_(False)
+        self._is_solved = settings.is_solved
+        self.contrast = nn.Identity() if standardise or self._is_solved else Contrast(pools)
 
     def embed(self, inputs: Tensor) -> Tensor:
-        return frozen_features(self.backbone, inputs)
+        if isinstance(self.backbone, ResNet18):
+            return frozen_features(self.backbone, inputs)
+        tokens = patch_tokens(self.backbone, inputs)
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1), tokens[:, 1:].amax(1)], 1)
 
     def encode(self, embedded: Tensor) -> Tensor:
-        return super().encode(self.contrast(embedded))
+        return embedded if self._is_solved else super().encode(self.contrast(embedded))
 
 
 class SmallCnn(Network):
@@ -221,7 +236,9 @@ def _build(settings: ImageModel) -> nn.Module:
     name, classes, side = settings.network, len(settings.labels), settings.size_px
     installed = entry_points(group=GROUP)
     if name not in installed.names:
-        known = ", ".join(["se-resnet18", "resnet18", "small-cnn", *sorted(installed.names)])
+        known = ", ".join(
+            ["se-resnet18", "resnet18", DINOV2, "small-cnn", *sorted(installed.names)]
+        )
         raise BadInput(
             f"no network {name!r} is installed here: choose from {known}, or install the package "
             f"that has it as an entry point of {GROUP}"

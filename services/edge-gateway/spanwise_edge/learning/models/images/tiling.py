@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from spanwise.errors import BadInput
+from spanwise.federation.sums import Sums
 from spanwise.signals import frames
 from spanwise.signals.frames import WHOLE, Box
 from spanwise.signals.types import Frame
@@ -19,6 +20,8 @@ from spanwise_edge.learning.models.examples import Examples
 _OVERLAP = 1 / 8
 _STRETCH = 1.5
 """A side of up to this many tiles is squeezed into one."""
+
+_GROWTH = 1.05
 
 TILES_A_FRAME = 8
 
@@ -38,13 +41,18 @@ class Tiles:
     boxes: list[Box]
 
 
-def cut(view: FrameRegion, size_px: int, tile_px: int) -> Tiles:
+def cut(view: FrameRegion, size_px: int, tile_px: float, most_tiles: float = math.inf) -> Tiles:
+    """Cut a frame into tiles of `tile_px`, or as much larger as keeps them to `most_tiles`."""
     tile_px = tile_px and max(tile_px, size_px)
     with frames.opened(view.frame.data) as image:
         width, height = frames.upright_size(image)
         left, top, right, bottom = view.region
-        columns = _spans(left, right, tile_px / width)
-        rows = _spans(top, bottom, tile_px / height)
+        while True:
+            columns = _spans(left, right, tile_px / width)
+            rows = _spans(top, bottom, tile_px / height)
+            if len(columns) * len(rows) <= most_tiles:
+                break
+            tile_px *= _GROWTH
         boxes = [(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
         x0, y0, x1, y1 = frames.in_pixels(boxes[0], (width, height))
         if len(boxes) * size_px**2 > 2 * frames.MAX_PIXELS:
@@ -92,3 +100,20 @@ def sample_tiles(
         draws = min(int(count), TILES_A_FRAME)
         chosen.append(int(first) + torch.multinomial(odds, draws, True, generator=generator))
     return torch.cat(chosen)
+
+
+def telling_tiles(examples: Examples, normal: int) -> np.ndarray:
+    """Return the rows to sum: every tile of a normal frame, and the least normal of any other.
+
+    Most tiles of a defective frame show nothing. The least normal is the farthest, by Mahalanobis
+    distance, from the site's normal tiles, or from all of its tiles if it has no normal frame.
+    """
+    features, is_normal = examples.inputs.numpy(), (examples.targets == normal).numpy()
+    usual = features[is_normal] if is_normal.any() else features
+    sums = Sums.of_rows(usual, np.zeros(len(usual), int), np.ones(len(usual)), 1)
+    others = np.flatnonzero(~is_normal)
+    offsets = features[others] - sums.means[0, 0]
+    distances = (offsets * np.linalg.solve(sums.covariance(), offsets.T).T).sum(1)
+    farthest_first = others[np.argsort(-distances, kind="stable")]
+    chosen = farthest_first[np.unique(examples.cases[farthest_first], return_index=True)[1]]
+    return np.union1d(np.flatnonzero(is_normal), chosen)

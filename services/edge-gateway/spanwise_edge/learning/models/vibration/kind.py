@@ -17,7 +17,7 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.classification import Classification, labelled_cases
 from spanwise_edge.learning.models.examples import Case
 from spanwise_edge.learning.models.kind import Recipe, Subject
-from spanwise_edge.learning.models.network import Dense, Network
+from spanwise_edge.learning.models.network import Dense, Network, Solved
 from spanwise_edge.learning.models.vibration import references
 from spanwise_edge.learning.models.vibration.references import ReferencedRecord, sound_channels
 from spanwise_edge.learning.models.vibration.resonances import COUNT
@@ -106,6 +106,8 @@ class VibrationKind(Classification, settings=VibrationModel):
         )
 
     def network(self, standardise: bool) -> Network:
+        if self.settings.is_solved:
+            return Solved(self.width, len(self.labels))
         return Dense(self.width, self.settings.hidden, len(self.labels), standardise)
 
     def fit_reference(self, cases: Sequence[Case]) -> set[str]:
