@@ -13,10 +13,12 @@ from spanwise.federation.tasks.task import Task
 from spanwise.federation.uplink.link import Link
 from spanwise.node.access import accounts
 from spanwise.node.store.database import Database
+from spanwise.node.store.repage import repage
 from spanwise.node.web.auth import Reader
 from spanwise.node.web.server import create_app
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive import routes as archive_routes
+from spanwise_edge.archive.reserve import make_room_to_open
 from spanwise_edge.cameras import routes as camera_routes
 from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.config import GatewayConfig
@@ -25,6 +27,7 @@ from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.ingest import routes as ingest_routes
 from spanwise_edge.ingest.ingest import Listener
+from spanwise_edge.ingest.pacing import Pacing
 from spanwise_edge.ingest.routes import IngestCollector
 from spanwise_edge.learning.inference import assessor
 from spanwise_edge.learning.training.privacy import ledger
@@ -33,13 +36,15 @@ from spanwise_edge.monitoring import routes as monitoring_routes
 from spanwise_edge.monitoring.routes import MonitorCollector
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.pages import routes as page_routes
-from spanwise_edge.schema import open_database
+from spanwise_edge.schema import PAGE_BYTES, open_database
 from spanwise_edge.uplink import gateway_uplink, status
 
 
 @contextmanager
 def running(config: GatewayConfig) -> Iterator[FastAPI]:
     with ExitStack() as stack:
+        make_room_to_open(config.database_path)
+        repage(config.database_path, PAGE_BYTES)
         database = stack.enter_context(closing(open_database(config.database_path)))
         with database.write() as db:
             accounts.ensure(db, config.credentials, time.time())
@@ -54,7 +59,10 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         cameras = Cameras(config.cameras, archive, incidents, tasks)
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
         listeners: list[Listener] = [monitor.listen, cameras.listen, models]
-        ingest = Ingest(config.name, config.ingest, archive, listeners, cameras.listen, incidents)
+        pacing = Pacing(lambda: monitor.settings)
+        ingest = Ingest(
+            config.name, config.ingest, archive, listeners, cameras.listen, incidents, pacing
+        )
         # Listeners start before ingest, and so stop after it.
         for part in (incidents, monitor, models, ingest, cameras.watching(ingest)):
             stack.enter_context(part)

@@ -42,7 +42,8 @@ class Gateway:
             packet.payload, packet.qos, packet.dup = b"0.42", 1, again
             self.now += 1
             deliveries.append((self.now, packet))
-        assert self.ingest._take(deliveries)
+        self.ingest.take(deliveries)
+        assert self.ingest.commit()
 
     @property
     def stored(self):

@@ -3,9 +3,10 @@ from fastapi.testclient import TestClient
 
 from spanwise.node.access import accounts
 from spanwise.node.web.server import create_app
+from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive, counters
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest import Ingest, IngestSettings, Message, admission
 from spanwise_edge.ingest.routes import IngestCollector, router
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
@@ -69,3 +70,16 @@ def test_no_route_answers_without_a_token(ingest):
     client.headers.clear()
     routes = router(ingest.archive, ingest).routes
     assert {client.request(*route.methods, route.path).status_code for route in routes} == {401}
+
+
+def test_an_admin_removes_a_sensor_and_its_place_is_free(ingest, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_SENSORS", 1)
+    admin, reader = client_for(ingest, "admin"), client_for(ingest, "reader")
+    air, crack = (Message(*wire.encode(reading(0, 1, name)), T0) for name in ("air", "crack"))
+    ingest.receive([air])
+    assert reader.delete("/v1/structures/bridge/sensors/air").status_code == 403
+    assert admin.delete("/v1/structures/bridge/sensors/air").status_code == 204
+    assert admin.delete("/v1/structures/bridge/sensors/air").status_code == 404
+    ingest.receive([crack])
+    assert [each["sensor"] for each in reader.get("/v1/sensors").json()] == ["crack"]
+    assert reader.get("/v1/ingest/refusals").json() == []

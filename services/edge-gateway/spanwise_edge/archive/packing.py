@@ -15,7 +15,7 @@ from pcodec import ChunkConfig, standalone
 from spanwise_edge.archive.chunks import POINT, Chunk, sample_type
 
 _BLOCKS = struct.Struct("<Hd")
-_HEADER = struct.Struct("<ddII")
+_HEADER = struct.Struct("<dII")
 _LENGTH = struct.Struct("<I")
 _CONFIG = ChunkConfig()
 
@@ -24,7 +24,6 @@ class Header(NamedTuple):
     """What a row says of one of its blocks."""
 
     start: float
-    rate_hz: float
     length: int
     digest: int
 
@@ -39,7 +38,7 @@ class Block(NamedTuple):
 
 def header_of(block: Chunk) -> Header:
     length = block.samples // len(block.key.channels)
-    return Header(block.start, block.rate_hz or 0, length, int(block.digest))
+    return Header(block.start, length, int(block.digest))
 
 
 def pack_blocks(blocks: Sequence[Chunk]) -> bytes:
@@ -71,7 +70,7 @@ def blocks_of(
             samples = samples * scale
     blocks, at = [], 0
     for header in headers(data):
-        blocks.append(Block(header.start, header.rate_hz, samples[:, at : at + header.length]))
+        blocks.append(Block(header.start, rate_hz, samples[:, at : at + header.length]))
         at += header.length
     return blocks
 

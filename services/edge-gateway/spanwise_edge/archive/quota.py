@@ -150,7 +150,7 @@ def enforce(
             with database.read() as db:
                 excess = used_bytes(db) - limit + headroom
                 changes = counters.get(db, labels.CHANGES)
-                rows = _oldest(db, tier, min(excess, _BATCH_BYTES), limit)
+                rows = _oldest(db, tier, min(excess, _BATCH_BYTES), 0 if raw_only else limit)
             if not rows:
                 break
             with database.write() as db:

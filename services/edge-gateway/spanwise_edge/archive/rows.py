@@ -37,6 +37,10 @@ _SINGLES = f"SELECT id, serial, data {_SINGLE} AND samples = 1 ORDER BY end, id 
 _COMPACTED = "UPDATE readings SET start = ?, end = ?, samples = ?, serial = ?, data = ?, packed = 1"
 
 
+def written_bytes(db: Connection) -> int:
+    return counters.get(db, WRITTEN)
+
+
 def store(
     db: Connection, chunks: Sequence[tuple[int, Chunk]], spans: Mapping[int, streams.Span]
 ) -> list[bool]:
@@ -50,7 +54,7 @@ def store(
         seen.add(identity)
         if fresh[-1]:
             new[stream].append(chunk)
-    before = serial = counters.get(db, WRITTEN)
+    before = serial = written_bytes(db)
     by_table = defaultdict(list)
     for stream, own in new.items():
         for group in _groups(own):

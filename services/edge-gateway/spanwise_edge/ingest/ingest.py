@@ -8,15 +8,18 @@ from contextlib import ExitStack
 from typing import Self
 
 from spanwise.errors import Unavailable
+from spanwise.monitoring.findings import Finding
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Frame, Measurement, Record
-from spanwise_edge.archive import Archive, counters, labels, quota
+from spanwise_edge.archive import Archive, counters, labels
+from spanwise_edge.archive.upkeep import Upkeep
 from spanwise_edge.ingest.admission import SensorNames
 from spanwise_edge.ingest.decoder import Batch, Decoder
 from spanwise_edge.ingest.decoder_state import DecoderState
 from spanwise_edge.ingest.folders import LoggerFolder
 from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.pacing import HOLD_S, Pacing
 from spanwise_edge.ingest.receipts import Receipts
 from spanwise_edge.ingest.refusals import Causes, Refusals
 from spanwise_edge.ingest.settings import IngestSettings
@@ -30,7 +33,7 @@ MAX_WAITING_BYTES = 64 << 20
 _OBJECT_BYTES = 500
 _IDLE_S = 3600.0
 _RETRY_S = 0.5
-_QUOTA_EVERY_S = 2.0
+_DISK = "disk"
 _REPORT_EVERY_S = 1.0
 
 
@@ -87,7 +90,8 @@ class Ingest:
 
     Each listener is called on its own thread with what was new, in SI units.
     `repeated` hears the frames that were not new, which is all that a frozen camera sends.
-    `causes` is told of the sensors whose data is being set aside.
+    `causes` is told of the sensors whose data is being set aside, and of a full disk.
+    Without `pacing`, every message is committed at once.
     """
 
     def __init__(
@@ -98,12 +102,17 @@ class Ingest:
         listeners: Sequence[Listener] = (),
         repeated: Listener | None = None,
         causes: Causes | None = None,
+        pacing: Pacing | None = None,
     ) -> None:
         self.archive = archive
         self.settings = settings
         self.feeds = [ListenerQueue(listener) for listener in listeners]
         self._repeats = [ListenerQueue(repeated)] if repeated else []
-        self.quota_bytes = quota.limit_bytes(archive.database, settings.quota_gb)
+        self.upkeep = Upkeep(archive, settings.quota_gb)
+        self.quota_bytes = self.upkeep.quota_bytes
+        self._name, self._causes, self._pacing = name, causes, pacing
+        self._is_disk_raised: bool | None = None
+        self._taken = Batch()
         self._decoder_state = DecoderState(archive.database)
         self._receipts = Receipts(self._decoder_state)
         self._names = SensorNames(archive.sensors())
@@ -115,11 +124,11 @@ class Ingest:
         former = [topic for topic in self._decoder_state.get("topics") or [] if topic not in topics]
         self._decoder_state.put("topics", topics)
         self._subscriber = Subscriber(
-            settings.broker, f"spanwise-{name}", topics, former, self._take, archive.clock
+            settings.broker, f"spanwise-{name}", topics, former, self, archive.clock
         )
 
     def __enter__(self) -> Self:
-        for loop in (*self.feeds, *self._repeats, Loop("quota", self._enforce_quota)):
+        for loop in (*self.feeds, *self._repeats, Loop("upkeep", self._keep_up)):
             self._running.enter_context(loop)
         self._running.enter_context(Loop("refusals", self._report_refusals))
         for folder in self.settings.folders:
@@ -156,6 +165,7 @@ class Ingest:
         They are durable on return, and the result is those that were new.
         """
         offered = list(items)
+        self.upkeep.make_room()
         return self._notify_listeners(offered, self.archive.add(offered))
 
     def receive(self, messages: Iterable[Message]) -> None:
@@ -177,6 +187,13 @@ class Ingest:
         self._decoder.admit(source, items, batch)
         self._notify_listeners(batch.measurements, self._commit(batch, progress))
 
+    def remove_sensor(self, structure: str, sensor: str) -> None:
+        """Forget a sensor's name until it sends again. Its history stays."""
+        with self.archive.database.write() as db:
+            self.archive.remove_sensor(db, structure, sensor)
+        self._names.remove((structure, sensor))
+        self.refusals.forget(structure, sensor)
+
     def _notify_listeners(
         self, offered: list[Measurement], new: list[Measurement]
     ) -> list[Measurement]:
@@ -189,17 +206,33 @@ class Ingest:
                 feed.offer(again)
         return new
 
-    def _take(self, deliveries: list[Delivery]) -> bool:
+    @property
+    def commit_bytes(self) -> float:
+        return self.upkeep.commit_bytes
+
+    def take(self, deliveries: list[Delivery]) -> float:
+        """Decode messages for the next commit, and return the seconds for which they may wait."""
+        batch = self._taken
+        before = len(batch.measurements)
+        for delivery in deliveries:
+            self._decode(delivery, batch)
+        new, now = batch.measurements[before:], deliveries[-1][0]
+        may_wait = self._pacing is not None and self._pacing.may_wait(new, now)
+        return HOLD_S if may_wait and not batch.labels else 0
+
+    def commit(self) -> bool:
+        """Store what was taken. False if the gateway stopped before it could be."""
         try:
-            batch = Batch()
-            for delivery in deliveries:
-                self._decode(delivery, batch)
-            return self._store(batch)
+            return self._store(self._taken)
         finally:
-            self._decoder_state.forget_unsaved()
+            self.forget()
+
+    def forget(self) -> None:
+        self._taken = Batch()
+        self._decoder_state.forget_unsaved()
 
     def _store(self, batch: Batch) -> bool:
-        # While the disk is full nothing is read or acknowledged, so the broker keeps the rest.
+        # While no commit succeeds, nothing is read or acknowledged: the broker keeps the rest.
         while True:
             try:
                 new = self._commit(batch, self._decoder_state.save)
@@ -225,6 +258,7 @@ class Ingest:
             self._receipts.keep(packet)
 
     def _commit(self, batch: Batch, progress: Callable[[Connection], None]) -> list[Measurement]:
+        self.upkeep.make_room()
         with self.archive.database.write() as db:
             new = self.archive.add_within(db, batch.measurements)
             for structure, label, retained in batch.labels:
@@ -239,6 +273,15 @@ class Ingest:
         self.refusals.report(self.archive.clock())
         return _REPORT_EVERY_S
 
-    def _enforce_quota(self) -> float:
-        quota.enforce(self.archive.database, self.quota_bytes)
-        return _QUOTA_EVERY_S
+    def _keep_up(self) -> float:
+        try:
+            return self.upkeep.step()
+        finally:
+            problem = self.upkeep.problem
+            if self._causes is not None and self._is_disk_raised != bool(problem):
+                if problem:
+                    now = self.archive.clock()
+                    self._causes.raise_cause(Finding(self._name, _DISK, "system", now, problem))
+                else:
+                    self._causes.clear_cause(self._name, _DISK)
+                self._is_disk_raised = bool(problem)

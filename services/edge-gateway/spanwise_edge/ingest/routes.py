@@ -34,7 +34,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "labels": "Labels in force.",
-    "gaps": "Gaps in the stored blocks.",
+    "gaps": "Gaps in the stored blocks and readings.",
     "used_bytes": "The size of the database's contents.",
     "quota_bytes": "The disk quota.",
     "ready": "1 while subscribed and able to store.",
@@ -99,10 +99,19 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
     def list_sensors(who: Reader, structure: str | None = None) -> list[dict[str, Any]]:
         return list(map(asdict, archive.sensors(structure)))
 
+    @routes.delete("/structures/{structure}/sensors/{sensor}", status_code=204)
+    def remove_sensor(who: Admin, structure: Name, sensor: Name) -> None:
+        """Take a sensor off the lists until it sends again. Its stored data stays."""
+        ingest.remove_sensor(structure, sensor)
+
     @routes.get("/ingest")
     def counts(who: Reader) -> dict[str, Any]:
         """Return what was stored, dropped and rejected, and why nothing arrives if that is so."""
-        return figures(ingest) | {"problem": ingest.problem}
+        return figures(ingest) | {
+            "problem": ingest.problem,
+            "disk_problem": ingest.upkeep.problem,
+            "raw_days": ingest.upkeep.raw_days(),
+        }
 
     @routes.get("/ingest/rejects")
     def list_rejects(who: Reader) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import MQTTErrorCode
@@ -23,17 +23,32 @@ _WINDOW = 20
 _LINGER_S = 0.05
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
+_HELD_BYTES = 1 << 20
 _IDLE_S = 0.25
 
 Delivery = tuple[float, MQTTMessage]
 """A message with the time at which it arrived."""
 
 
-class Subscriber:
-    """Receives the broker's messages while entered, and passes them to `store` in batches.
+class Store(Protocol):
+    """Where messages go. Its calls may take as long as they need."""
 
-    `store` says whether the messages are now durable, and may take as long as it needs.
-    """
+    @property
+    def commit_bytes(self) -> float:
+        """The size at which a batch is to be committed, whatever else is waiting."""
+
+    def take(self, deliveries: list[Delivery]) -> float:
+        """Take messages for the next commit, and return the seconds for which they may wait."""
+
+    def commit(self) -> bool:
+        """Store all that was taken, and say whether it is now durable."""
+
+    def forget(self) -> None:
+        """Forget what was taken and not stored."""
+
+
+class Subscriber:
+    """Receives the broker's messages while entered, and passes them to `store` in batches."""
 
     def __init__(
         self,
@@ -41,7 +56,7 @@ class Subscriber:
         session: str,
         topics: Sequence[str],
         former_topics: Sequence[str],
-        store: Callable[[list[Delivery]], bool],
+        store: Store,
         clock: Callable[[], float],
     ) -> None:
         self.problem: str | None = f"not yet connected to {broker.address}"
@@ -54,7 +69,9 @@ class Subscriber:
         self._clock = clock
         self._pending: list[Delivery] = []
         self._pending_bytes = 0
-        self._due = 0.0
+        self._taken = 0
+        """How many of the pending messages the store has seen."""
+        self._due = self._commit_due = 0.0
         self._backoff = Backoff(first_s=0.1, longest_s=5.0, jitter=False)
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
         self._client = new_client(broker, session)
@@ -80,7 +97,9 @@ class Subscriber:
             except Exception as error:
                 log.exception("the MQTT session failed, and will start again")
                 self._report(f"the MQTT session failed: {error!r}")
-            self._pending, self._pending_bytes = [], 0
+            if self._pending:
+                self._store.forget()
+            self._pending, self._pending_bytes, self._taken = [], 0, 0
             self.stopping.wait(self._backoff.failed())
         self._client.disconnect()
         self.problem = "stopped"
@@ -91,17 +110,28 @@ class Subscriber:
                 self._commit(acknowledge=False)  # QoS 0 messages will not come again
                 self._report(self.problem or f"lost the broker at {self._broker.address}")
                 return
-            self._commit(acknowledge=True)
+            self._hand_over()
+            most_bytes = min(_HELD_BYTES, self._store.commit_bytes)
+            is_full = len(self._pending) >= _WINDOW or self._pending_bytes >= most_bytes
+            if is_full or time.monotonic() >= self._commit_due:
+                self._commit(acknowledge=True)
+        self._commit(acknowledge=True)
+
+    def _hand_over(self) -> None:
+        if new := self._pending[self._taken :]:
+            due = time.monotonic() + self._store.take(new)
+            self._commit_due = min(self._commit_due, due) if self._taken else due
+            self._taken = len(self._pending)
 
     def _read_batch(self) -> bool:
-        """Read until a commit is due. False if the connection is lost."""
-        client = self._client
-        while len(self._pending) < _MAX_MESSAGES and self._pending_bytes < _MAX_BYTES:
+        """Read what arrives together. False if the connection is lost."""
+        client, most_bytes = self._client, min(_MAX_BYTES, self._store.commit_bytes)
+        while len(self._pending) < _MAX_MESSAGES and self._pending_bytes < most_bytes:
             connection: Any = client.socket()
             if connection is None:
                 return False
             wait_s = _IDLE_S
-            if self._pending:
+            if len(self._pending) > self._taken:
                 wait_s = 0 if len(self._pending) >= _WINDOW else self._due - time.monotonic()
             if client.want_write():
                 client.loop_write()
@@ -114,8 +144,10 @@ class Subscriber:
         return client.loop_misc() == MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _commit(self, acknowledge: bool) -> None:
-        deliveries, self._pending, self._pending_bytes = self._pending, [], 0
-        if deliveries and self._store(deliveries) and acknowledge:
+        self._hand_over()
+        deliveries = self._pending
+        self._pending, self._pending_bytes, self._taken = [], 0, 0
+        if deliveries and self._store.commit() and acknowledge:
             for _, message in deliveries:
                 self._client.ack(message.mid, message.qos)
 
@@ -140,7 +172,7 @@ class Subscriber:
             self._report(f"the broker refused a subscription to {', '.join(refused)}")
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
-        if not self._pending:
+        if len(self._pending) == self._taken:
             self._due = time.monotonic() + _LINGER_S
         self._pending.append((self._clock(), message))
         self._pending_bytes += len(message.payload)

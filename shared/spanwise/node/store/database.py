@@ -38,7 +38,6 @@ _POSTGRES_OPTIONS = (
 _BUSY_S = 60
 _PRAGMAS = (
     f"busy_timeout={_BUSY_S * 1000}",
-    "page_size=16384",
     "journal_mode=WAL",
     "foreign_keys=ON",
     "secure_delete=FAST",
@@ -157,13 +156,15 @@ class Database:
     """A node's database, whose schema is brought up to date on opening.
 
     `location` is a SQLite file, a `postgresql://` or `sqlite:///` URL, or None for memory.
-    `migrations` adds a service's own folders.
+    `migrations` adds a service's own folders. `page_bytes` is the page size of a new SQLite file.
     """
 
-    def __init__(self, location: Path | str | None, migrations: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, location: Path | str | None, migrations: Sequence[Path] = (), page_bytes: int = 16384
+    ) -> None:
         self.path = sqlite_path(location)
         self._files = BlobFiles(self.path) if self.path else None
-        self._engine = _connect(self.path or location, tuple(migrations))
+        self._engine = _connect(self.path or location, tuple(migrations), page_bytes)
         self._engine.update_execution_options(blob_files=self._files)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self._writer: AbstractContextManager[Any] = (
@@ -200,6 +201,11 @@ class Database:
         """Open one consistent snapshot, which blocks no writer."""
         return self._transaction(("BEGIN",), "REPEATABLE READ")
 
+    def checkpoint(self) -> None:
+        """Copy what a SQLite file's log holds into the file, so that the log can be used again."""
+        with self._writer, self._transaction(("PRAGMA wal_checkpoint",), ""):
+            pass
+
     def close(self) -> None:
         self._engine.dispose()
         if isinstance(self._writer, WriterLock):
@@ -215,7 +221,7 @@ class Database:
                     db.execution_options(isolation_level=postgres_level)
                 with db.begin():
                     for statement in sqlite_begin if self.is_sqlite else ():
-                        db.connection.cursor().execute(statement)
+                        db.connection.cursor().execute(statement).fetchall()
                     yield db
         except (sa.exc.DatabaseError, *_UNUSABLE) as error:
             cause = getattr(error, "orig", error)
@@ -259,7 +265,9 @@ def sqlite_path(location: Path | str | None) -> Path | None:
     return Path(location.removeprefix("sqlite:///"))
 
 
-def _connect(location: Path | str | None, migrations: tuple[Path, ...]) -> sa.Engine:
+def _connect(
+    location: Path | str | None, migrations: tuple[Path, ...], page_bytes: int
+) -> sa.Engine:
     if location is None:
         memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         _empty_database(migrations).backup(memory)
@@ -279,7 +287,7 @@ def _connect(location: Path | str | None, migrations: tuple[Path, ...]) -> sa.En
 
     def open_file() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        for pragma in _PRAGMAS:
+        for pragma in (f"page_size={page_bytes}", *_PRAGMAS):
             with closing(connection.execute(f"PRAGMA {pragma}")):
                 pass
         return connection
