@@ -37,9 +37,9 @@ def add(
     client: "Client",
     name: str,
     role: Annotated[
-        str, typer.Option(help="gateway, region, peer, camera, reader or admin.")
+        str, typer.Option(help="gateway, region, peer, camera, reader, engineer or admin.")
     ] = "gateway",
-    owner: Annotated[str | None, typer.Option(help="Confine a reader to this owner.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Confine the user to this owner.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a node or user, and print its token this once."""

@@ -13,7 +13,7 @@ from spanwise.federation.task_store import TaskState
 from spanwise.node.access import accounts
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
-from spanwise.node.pages.logins import Fields, Operator, Visitor
+from spanwise.node.pages.logins import Administrator, Fields, Visitor
 from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.store.database import Connection
 from spanwise.settings import Name
@@ -64,15 +64,15 @@ def add_pages(site: PageSet, cloud: Cloud) -> None:
         return site.page(request, "version.html", task=found, version=rows[0], sites=sites)
 
     @routes.post("/tasks/{name}/versions/{number}/promote")
-    def promote(who: Operator, fields: Fields, name: Name, number: Number) -> Response:
+    def promote(who: Administrator, fields: Fields, name: Name, number: Number) -> Response:
         return change(registry.promote, name, str(number), "pin" in fields, who.name)
 
     @routes.post("/tasks/{name}/versions/{number}/rollback")
-    def roll_back(who: Operator, fields: Fields, name: Name, number: Number) -> Response:
+    def roll_back(who: Administrator, fields: Fields, name: Name, number: Number) -> Response:
         return change(registry.roll_back, name, str(number), who.name, cloud.clock())
 
     @routes.post("/tasks/{name}/unpin")
-    def unpin(who: Operator, fields: Fields, name: Name) -> Response:
+    def unpin(who: Administrator, fields: Fields, name: Name) -> Response:
         return change(registry.unpin, name, who.name)
 
 

@@ -36,7 +36,10 @@ ownerships = sa.Table(
     sa.Column("owner", sa.Text, nullable=False),
 )
 
-Role = Literal["admin", "reader", "region", "gateway", "peer", "camera"]
+Role = Literal["admin", "engineer", "reader", "region", "gateway", "peer", "camera"]
+USER_ROLES = ("admin", "engineer", "reader")
+ACTING_ROLES = ("admin", "engineer")
+"""Those that may act on incidents, structures and site settings."""
 NODE_ROLES = ("region", "gateway")
 _INVITATION_S = 86_400
 _SUSPENDED = "accounts/suspended"
@@ -52,12 +55,12 @@ class Credential(Settings):
     role: Role
     token_sha256: Sha256
     owner: Name | None = None
-    """Confines a reader to that owner's sites."""
+    """Confines a reader or an engineer to that owner's sites."""
 
     @model_validator(mode="after")
-    def _owners_only_read(self) -> Self:
-        if self.owner and self.role != "reader":
-            raise ValueError("only a reader can be confined to an owner")
+    def _can_be_confined(self) -> Self:
+        if self.owner and self.role not in ("reader", "engineer"):
+            raise ValueError("only a reader or an engineer can be confined to an owner")
         return self
 
 

@@ -36,8 +36,8 @@ def new_cookie() -> str:
 def begin(db: Connection, token: str, now: float) -> str:
     """Start a login and return its cookie, which opens the pages and nothing else."""
     who = accounts.authenticate(db, token)
-    if who.role not in ("admin", "reader"):
-        raise Forbidden(f"that is the token of a {who.role}: sign in as an admin or a reader")
+    if who.role not in accounts.USER_ROLES:
+        raise Forbidden(f"that is the token of a {who.role}: sign in with a person's own")
     cookie, own = new_cookie(), logins.c.token_sha256 == hash_token(token)
     newest = sa.select(logins.c.cookie_sha256).where(own).order_by(logins.c.expires.desc())
     surplus = own & logins.c.cookie_sha256.not_in(newest.limit(MOST_PER_TOKEN - 1))
@@ -99,13 +99,32 @@ def _visitor(request: Request) -> Account:
 Visitor = Annotated[Account, Depends(_visitor)]
 
 
-def _operator(who: Visitor) -> Account:
-    if who.role != "admin":
-        raise Forbidden(f"{who.name} is a reader: only an admin can change anything")
+def _orderer(who: Visitor) -> Account:
+    if who.role not in accounts.ACTING_ROLES:
+        raise Forbidden(f"{who.name} is a reader: only an admin or an engineer can change anything")
+    return who
+
+
+Orderer = Annotated[Account, Depends(_orderer)]
+"""An admin or an engineer, who may be confined to an owner: check `accounts.visible_to`."""
+
+
+def _operator(who: Orderer) -> Account:
+    if who.owner:
+        raise Forbidden(f"{who.name} is confined to an owner, and acts through the cloud")
     return who
 
 
 Operator = Annotated[Account, Depends(_operator)]
+
+
+def _administrator(who: Visitor) -> Account:
+    if who.role != "admin":
+        raise Forbidden(f"{who.name} has the role {who.role}: only an admin can change this")
+    return who
+
+
+Administrator = Annotated[Account, Depends(_administrator)]
 
 
 async def _fields(request: Request) -> dict[str, str]:

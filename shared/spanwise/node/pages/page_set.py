@@ -16,6 +16,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from spanwise.errors import BadInput, Forbidden, SpanwiseError, Unauthenticated
+from spanwise.node.access.accounts import ACTING_ROLES
 from spanwise.node.pages import formatting, logins
 from spanwise.node.pages.logins import Fields, Visitor
 from spanwise.node.store.database import Database
@@ -79,7 +80,8 @@ class PageSet:
         who = getattr(request.state, "who", None)
         context = {
             "who": who,
-            "may_act": who is not None and who.role == "admin",
+            "may_act": who is not None and who.role in ACTING_ROLES,
+            "is_admin": who is not None and who.role == "admin",
             "here": request.scope["path"],
             "now": time.time(),
             "form_key": logins.form_key(logins.cookie(request)),

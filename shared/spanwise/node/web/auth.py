@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanwise.errors import BadInput, Forbidden, SpanwiseError, TooFast, Unauthenticated
 from spanwise.node.access import accounts
-from spanwise.node.access.accounts import NODE_ROLES, Account, Role
+from spanwise.node.access.accounts import ACTING_ROLES, NODE_ROLES, USER_ROLES, Account, Role
 from spanwise.node.store.database import Database
 
 GUARDED = ("/v1", "/metrics", "/docs", "/openapi.json")
@@ -125,9 +125,12 @@ class _Having(HTTPBearer):
 
 
 Admin = Annotated[Account, Depends(_Having("admin"))]
-Reader = Annotated[Account, Depends(_Having("admin", "reader"))]
-Viewer = Annotated[Account, Depends(_Having("admin", "reader", owners=True))]
-"""Also one owner's readers, so the route must filter by `owners.visible`."""
+Engineer = Annotated[Account, Depends(_Having(*ACTING_ROLES))]
+Orderer = Annotated[Account, Depends(_Having(*ACTING_ROLES, owners=True))]
+"""Also one owner's engineers, so the route must check `accounts.visible_to`."""
+Reader = Annotated[Account, Depends(_Having(*USER_ROLES))]
+Viewer = Annotated[Account, Depends(_Having(*USER_ROLES, owners=True))]
+"""Also one owner's users, so the route must filter by `accounts.visible_to`."""
 Node = Annotated[Account, Depends(_Having(*NODE_ROLES))]
 Peer = Annotated[Account, Depends(_Having("peer"))]
 """An aggregator that asks this server to help open a cohort's sum."""
@@ -135,4 +138,4 @@ Uploader = Annotated[Account, Depends(_Having("admin", "camera"))]
 Seeder = Annotated[Account, Depends(_Having("admin", *NODE_ROLES))]
 Bearer = Annotated[Account, Depends(_Having(*get_args(Role), owners=True))]
 """Also cameras and peers, which may see no task."""
-Anyone = Annotated[Account, Depends(_Having("admin", "reader", *NODE_ROLES, owners=True))]
+Anyone = Annotated[Account, Depends(_Having(*USER_ROLES, *NODE_ROLES, owners=True))]

@@ -58,7 +58,7 @@ def test_the_cookie_is_hidden_from_scripts_and_is_not_the_token(browser):
 def test_an_unknown_token_and_that_of_any_machine_are_refused_with_the_reason(browser):
     http = browser()
     assert "unknown or revoked" in submit(http, "/login", token="nobody").text
-    for role in set(get_args(accounts.Role)) - {"admin", "reader"}:
+    for role in set(get_args(accounts.Role)) - {"admin", "engineer", "reader"}:
         assert f"token of a {role}" in submit(http, "/login", token=role).text
     assert http.get("/").headers["location"] == "/login?next=%2F"
 
