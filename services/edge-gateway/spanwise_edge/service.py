@@ -16,6 +16,7 @@ from spanwise.node.store.database import Database
 from spanwise.node.store.repage import repage
 from spanwise.node.web.auth import Reader
 from spanwise.node.web.server import create_app
+from spanwise.notifications.routes import FailureCollector
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive import routes as archive_routes
 from spanwise_edge.archive.reserve import make_room_to_open
@@ -53,7 +54,13 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         link = _federate(config, archive, stack)
         grades, tasks = config.monitoring.grades, partial(_tasks, database)
         incidents = Incidents(
-            config.name, config.incidents, archive, config.ingest.broker, tasks, grades
+            config.name,
+            config.incidents,
+            archive,
+            config.ingest.broker,
+            tasks,
+            grades,
+            config.listen,
         )
         monitor = MonitoringService(config.monitoring, archive, incidents)
         cameras = Cameras(config.cameras, archive, incidents, tasks)
@@ -80,7 +87,11 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             "Spanwise gateway",
             database,
             routers,
-            collectors=[IngestCollector(ingest), MonitorCollector(monitor)],
+            collectors=[
+                IngestCollector(ingest),
+                MonitorCollector(monitor),
+                FailureCollector(incidents.notifications),
+            ],
             problem=lambda: None if ingest.ready else "ingest is not ready: see /v1/ingest",
         )
 

@@ -63,7 +63,7 @@ class Notifier:
         batch = self._take(now, room) if room else []
         if not batch:
             return _POLL_S
-        rows = _c.number.in_([row.number for row, _ in batch])
+        rows: sa.ColumnElement[bool] = _c.number.in_([row.number for row, _ in batch])
         try:
             self.send(_newest_of_each(batch))
         except SpanwiseError as error:
