@@ -5,9 +5,10 @@ from gettext import gettext as _
 from typing import NamedTuple
 
 from spanwise.node.pages.formatting import when
-from spanwise.notifications.events import Event
+from spanwise.notifications.events import TEST, Event
 from spanwise.signals.display import duration
 
+_LONGEST_SUMMARY = 1000
 _LISTED = 10
 """Incidents in one grouped message. Chat services refuse long ones."""
 
@@ -20,7 +21,9 @@ class Message(NamedTuple):
 def single(event: Event, now: float) -> Message:
     """Return a message that says what, where, how much and since when."""
     incident = event.incident
-    lines = [incident["summary"]]
+    if event.event == TEST:
+        return Message(_title(event), f"{incident['summary']}\n{event.link}")
+    lines = [incident["summary"][:_LONGEST_SUMMARY]]
     latest = incident.get("last", incident)["summary"]
     if latest != incident["summary"]:
         lines.append(_("Latest: {summary}").format(summary=latest))
@@ -70,6 +73,7 @@ def _title(event: Event) -> str:
         "test": _("test message"),
     }
     incident = event.incident
-    return _("[{level}] {structure}: {step}").format(
+    title = _("[{level}] {structure}: {step}").format(
         level=incident["level"], structure=incident["structure"], step=steps[event.event]
     )
+    return " ".join(title.split())[:250]  # it becomes a mail's header, and a node chose its words

@@ -1,11 +1,18 @@
 """A vibration channel's level at rest, from the samples before, however they were cut up."""
 
 from collections import deque
+from functools import cache
 
 import numpy as np
 
 _SETTLED_S, _WINDOW_S = 20, 60
 """A Hann window of 20 s lets under 3% of a sway at 0.1 Hz or more into the mean."""
+
+
+@cache
+def _weights(count: int) -> np.ndarray:
+    window = np.hanning(count + 2)[1:-1]
+    return window / window.sum()
 
 
 class Rest:
@@ -37,8 +44,7 @@ class Rest:
                 self._means.append(means[at - 1])
                 self._part_sum, self._part_count = 0.0, 0
                 if len(self._means) >= _SETTLED_S:
-                    weights = np.hanning(len(self._means) + 2)[1:-1]
-                    self._level = float(weights @ np.array(self._means) / weights.sum())
+                    self._level = float(_weights(len(self._means)) @ np.array(self._means))
         return distances, means
 
     def unfinished_mean(self) -> float | None:

@@ -148,9 +148,14 @@ class Limits(Detector):
             if ladders and (present := np.flatnonzero(np.isfinite(row))).size:
                 t = record.start + present / record.rate_hz
                 values = units.to_si(row[present].astype(float), unit)[0]
-                gaps = np.flatnonzero(np.diff(t) > _longest_gap_s(record.rate_hz)) + 1
-                for run in zip(np.split(t, gaps), np.split(values, gaps), strict=True):
-                    distances, means = self._follow((channel, unit), record.rate_hz, *run)
+                runs = [(t, values)]
+                if present.size < row.size:
+                    gaps = np.flatnonzero(np.diff(t) > _longest_gap_s(record.rate_hz)) + 1
+                    runs = list(zip(np.split(t, gaps), np.split(values, gaps), strict=True))
+                for run in runs:
+                    distances, means = run[1], run
+                    if any(each.bounds[0].rule in ("peak", "change") for each in ladders):
+                        distances, means = self._follow((channel, unit), record.rate_hz, *run)
                     changes += self._check(channel, ladders, *run, distances, means, _BURST_S)
         return changes
 
