@@ -1,0 +1,15 @@
+"""Whatever goes wrong, damage opens an incident or the structure is not good."""
+
+import pytest
+
+from support.faults import Gateway
+
+
+@pytest.fixture(scope="module")
+def gateway():
+    return Gateway()
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_damage_is_never_good_for_long_and_a_sound_structure_is_good(gateway, seed):
+    gateway.play(seed)
