@@ -13,7 +13,7 @@ groups:
         annotations:
           summary: "{{ $labels.structure }} needs attention"
       - alert: StructureUnwatched
-        expr: max by (structure) (spanwise_structure_state{state="no data"})
+        expr: max by (structure) (spanwise_structure_state{state=~"no data|not judged"})
         for: 1h
         labels: {severity: warning}
         annotations:

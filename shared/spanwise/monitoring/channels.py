@@ -42,6 +42,8 @@ class Channel(BaseModel):
     value: float | None = None
     """Its latest reading, or the root mean square of its latest record, in SI units."""
     judged_t: float | None = None
+    judged_unit: str | None = None
+    """The SI unit in which it was last judged."""
     state: State = "learning"
     reason: str | None = None
     """Why its latest data was not judged."""
@@ -50,6 +52,7 @@ class Channel(BaseModel):
 
     def note_judged(self, t: float, state: State) -> None:
         self.judged_t, self.state, self.reason, self.misses = t, state, None, 0
+        self.judged_unit = units.si_unit(self.unit)
 
     def note_missed(self, state: State, reason: str, after: int = 1) -> None:
         """Note data that was not judged. A judged channel lapses `after` so many in a row."""
