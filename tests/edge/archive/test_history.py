@@ -6,7 +6,7 @@ import pytest
 
 from spanwise.errors import BadInput, NotFound, TooLarge
 from spanwise.signals.files import Options
-from spanwise_edge.archive import Archive, export, importing
+from spanwise_edge.archive import Archive, export, importing, series, summaries
 from spanwise_edge.archive.importing import Placement
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading, tone
@@ -88,3 +88,23 @@ def test_an_export_invents_no_value_and_no_formula(archive):
     ]
     with pytest.raises(NotFound, match="the structures are: bridge"):
         export.as_csv(archive, "brigde")
+
+
+def test_a_replaced_import_leaves_no_trace_in_the_summaries(archive, tmp_path):
+    path = tmp_path / "bare.csv"
+    path.write_text("z\n1\n3\n2\n")
+    for unit, overwrite in (("m/s2", False), ("gal", True)):
+        place = Placement("bridge", start=T0, units={"": unit})
+        importing.import_file(archive, path, place, Options(100), 10**9, print, overwrite)
+        summaries.advance(archive.database)
+    found = series.read(archive, "bridge", "logger", step_s=60)
+    assert (found.unit, found.count.tolist()) == ("gal", [3])
+    assert found.max == pytest.approx([3])
+
+
+def test_readings_import_into_an_archive_that_vibration_has_filled(archive, tmp_path):
+    archive.add([block(0, np.random.default_rng(0).normal(size=100_000))])
+    path = tmp_path / "crack.csv"
+    path.write_text("time,crack (mm)\n2025-01-01T00:00Z,1\n2025-01-01T01:00Z,2\n")
+    assert load(archive, path, quota_bytes=archive.counts()["used_bytes"] - 1000).new_samples == 2
+    assert archive.sent_unit("bridge", "crack") == "mm"

@@ -110,3 +110,19 @@ def test_the_days_of_raw_data_that_fit_follow_from_the_pace(archive):
     fill(archive, range(20))
     with archive.database.read() as db:
         assert quota.raw_days(db, 40_000 * 86_400 * 10) == pytest.approx(10, rel=0.05)
+
+
+def test_a_burst_that_comes_while_data_is_dropped_evicts_no_reading(archive, monkeypatch):
+    archive.add([reading(-1, 2.5, "crack", "mm")])
+    fill(archive, range(80))
+    bursts, write = [range(80, 140)], archive.database.write
+
+    def write_after_a_burst():
+        if bursts:
+            fill(archive, bursts.pop())
+        return write()
+
+    monkeypatch.setattr(archive.database, "write", write_after_a_burst)
+    quota.enforce(archive.database, 1_500_000)
+    assert archive.counts()["used_bytes"] <= 1_500_000
+    assert archive.readings("bridge", "crack", T0 - 1, T0)[1].tolist() == [0.0025]

@@ -37,3 +37,8 @@ def test_jitter_in_the_times_of_readings_is_no_gap(archive):
 def test_one_message_at_a_wild_rate_does_not_set_the_grid(archive, sensor):
     archive.add([block(0, np.ones(6000)), block(60, np.ones(100), 1e6, sensor)])
     assert archive.record("bridge", T0, T0 + 61).rate_hz == 100
+
+
+def test_one_long_slow_block_does_not_set_the_grid(archive):
+    archive.add([block(0, np.ones(6000)), block(0, np.ones(3000), 0.5, "stray")])
+    assert archive.record("bridge", T0, T0 + 60).rate_hz == 100

@@ -90,7 +90,7 @@ def record(
     if not blocks:
         return None
     joined = {stream: _join(own) for stream, own in blocks.items()}
-    rates = _usual_rates(blocks)
+    rates = _usual_rates(blocks, start, end)
     fastest = max(sorted(rates), key=rates.__getitem__)
     if rate_hz is None:
         width = sum(len(own[0].samples) for own in blocks.values())
@@ -141,14 +141,16 @@ def next_time(db: Connection, known: Sequence[Any], t: float) -> float:
     return max(t, db.exec_driver_sql(_FIRST_START, (after, latest, ids)).scalar_one())
 
 
-def _usual_rates(blocks: dict[int, list[ContiguousRun]]) -> dict[int, float]:
-    """Return the rate that each stream had for most of its time, if it covers a real share.
+def _usual_rates(
+    blocks: dict[int, list[ContiguousRun]], start: float, end: float
+) -> dict[int, float]:
+    """Return the rate that each stream had for most of the range, if it covers a real share.
 
     So one stray message at a wild rate does not set the grid for every sensor.
     """
     rates, covered_s = {}, {}
     for stream, own in blocks.items():
-        by_rate = sorted((block.rate_hz, block.end - block.start) for block in own)
+        by_rate = sorted((b.rate_hz, max(0, min(b.end, end) - max(b.start, start))) for b in own)
         seconds = np.cumsum([duration_s for _, duration_s in by_rate])
         covered_s[stream] = seconds[-1]
         rates[stream] = by_rate[min(np.sum(seconds <= seconds[-1] / 2), len(own) - 1)][0]

@@ -165,7 +165,10 @@ def _store(
     with archive.database.write() as db:
         _delete_earlier_import(db, chunks, overwrite)
         new = list(compress(chunks, archive.add_chunks(db, chunks)))
-        if new and quota.used_bytes(db) > quota_bytes:
+        excess = quota.used_bytes(db) - quota_bytes
+        if excess > 0 and all(chunk.key.kind == "reading" for chunk in new):
+            excess -= quota.raw_bytes(db)  # which will give way to readings
+        if new and excess > 0:
             raise TooLarge(
                 f"the import stopped at the disk quota of {quota_bytes / 1e9:.3g} GB, where old "
                 "data is the first to be dropped: raise `quota_gb` under [ingest], and import again"

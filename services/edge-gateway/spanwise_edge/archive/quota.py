@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -56,6 +56,11 @@ class _Tier(NamedTuple):
     is_future: bool = False
     warning: str | None = None
 
+    @property
+    def rolls(self) -> bool:
+        """Whether it is raw data that is meant to give way."""
+        return blocks in self.tables and not self.held
+
 
 class _Row(NamedTuple):
     end: float
@@ -73,7 +78,7 @@ def _tiers(now: float) -> list[_Tier]:
     return [
         _Tier(raw, after=now + FUTURE_S, is_future=True),
         # A gateway that boots in 1970 must not take its whole history for the future.
-        _Tier(history, after=max(now, _RELEASED) + KEPT_S, is_future=True),
+        _Tier((readings,), after=max(now, _RELEASED) + KEPT_S, is_future=True),
         _Tier(raw),
         _Tier(history, before=now - KEPT_S),
         _Tier(raw, held=True, warning="labelled and pinned data"),
@@ -107,28 +112,40 @@ def limit_bytes(database: Database, quota_gb: float | None) -> int:
     return max(half, before)
 
 
+def raw_bytes(db: Connection) -> float:
+    """Return about how much of the database is raw vibration and frames."""
+    total = 0.0
+    for kind in ("vibration", "image"):
+        if rows := _newest(db, RAW[kind]):
+            samples = db.scalar(sa.select(sa.func.sum(streams.c.samples)).filter_by(kind=kind)) or 0
+            total += samples * sum(row.size for row in rows) / sum(row.samples for row in rows)
+    return total
+
+
 def raw_days(db: Connection, limit: int) -> float | None:
     """Return how many days of raw data fit the quota, at the pace of the newest; None if none."""
-    per_s = held = 0.0
-    for table in (blocks, frames):
-        size = sa.func.length(table.c.data) + ROW_BYTES
-        newest = sa.select(table.c.stream, table.c.start, table.c.end, size, table.c.samples)
-        rows = db.execute(newest.order_by(table.c.id.desc()).limit(_PACE_ROWS)).all()
-        by_stream = defaultdict(list)
-        for row in rows:
-            by_stream[row.stream].append(row)
-        for own in by_stream.values():
-            span_s = max(row.end for row in own) - min(row.start for row in own)
-            # A frame has no length, so n of them span n - 1 intervals.
-            counted = own if table is blocks else own[1:]
-            per_s += sum(row[3] for row in counted) / span_s if span_s else 0
-        if rows:
-            kind = "vibration" if table is blocks else "image"
-            samples = db.scalar(sa.select(sa.func.sum(streams.c.samples)).filter_by(kind=kind))
-            held += (samples or 0) * sum(row[3] for row in rows) / sum(row[4] for row in rows)
-    return (
-        round(max(limit - max(used_bytes(db) - held, 0), 0) / per_s / DAY_S, 2) if per_s else None
-    )
+    by_stream = defaultdict(list)
+    for row in _newest(db, blocks) + _newest(db, frames):
+        by_stream[row.stream].append(row)
+    per_s = 0.0
+    for own in by_stream.values():
+        span_s = max(row.end for row in own) - min(row.start for row in own)
+        # A frame has no length, so n of them span n - 1 intervals.
+        counted = own[1:] if own[0].table == frames.name else own
+        per_s += sum(row.size for row in counted) / span_s if span_s else 0
+    room = limit - max(used_bytes(db) - raw_bytes(db), 0)
+    return round(max(room, 0) / per_s / DAY_S, 2) if per_s else None
+
+
+def _newest(db: Connection, table: sa.Table) -> list[_Row]:
+    query = _described(table).order_by(table.c.id.desc()).limit(_PACE_ROWS)
+    return list(map(_Row._make, db.execute(query)))
+
+
+def _described(table: sa.Table) -> sa.Select[*tuple[Any, ...]]:
+    c, size = table.c, sa.func.length(table.c.data) + ROW_BYTES
+    name = sa.literal(table.name)
+    return sa.select(c.end, name, c.id, c.stream, c.start, c.digest, c.samples, size)
 
 
 def enforce(
@@ -138,35 +155,38 @@ def enforce(
     with database.read() as db:
         if used_bytes(db) <= limit:
             return
-    while summarising.advance(database):
-        pass
-    for tier in _tiers(time.time() if now is None else now):
-        rolls = blocks in tier.tables and not tier.held
-        if raw_only and not rolls:
+    tiers = [t for t in _tiers(time.time() if now is None else now) if t.rolls or not raw_only]
+    while True:
+        # All tiers are tried in one snapshot, so data that comes meanwhile cannot make a tier seem
+        # spent. Nor does a long search among labelled data hold up a writer.
+        with database.read() as db:
+            changes, excess = counters.get(db, labels.CHANGES), used_bytes(db) - limit
+            for tier in tiers:
+                headroom = min(_HEADROOM_SHARE * limit, _HEADROOM_BYTES) if tier.rolls else 0
+                size = min(excess + headroom, _BATCH_BYTES)
+                if rows := _oldest(db, tier, size, 0 if raw_only else _NEWEST_SHARE * limit):
+                    break
+            else:
+                return
+            newest_block = max((row.id for row in rows if row.table == blocks.name), default=0)
+            is_summarised = newest_block <= summarising.mark(db)
+        if not is_summarised:
+            while summarising.advance(database):
+                pass
             continue
-        headroom = min(_HEADROOM_SHARE * limit, _HEADROOM_BYTES) if rolls else 0
-        while True:
-            # Chosen in a snapshot, so that a long search among labelled data holds up no writer.
-            with database.read() as db:
-                excess = used_bytes(db) - limit + headroom
-                changes = counters.get(db, labels.CHANGES)
-                rows = _oldest(db, tier, min(excess, _BATCH_BYTES), 0 if raw_only else limit)
-            if not rows:
-                break
-            with database.write() as db:
-                if counters.get(db, labels.CHANGES) == changes:
-                    _drop(db, rows, tier)
-                    tier = tier._replace(after=rows[-1].end)
+        with database.write() as db:
+            if counters.get(db, labels.CHANGES) == changes:
+                _drop(db, rows, tier)
 
 
-def _oldest(db: Connection, tier: _Tier, size: float, limit: int) -> list[_Row]:
+def _oldest(db: Connection, tier: _Tier, size: float, spared_bytes: float) -> list[_Row]:
     if size <= 0:
         return []
-    newest = counters.get(db, WRITTEN) - _NEWEST_SHARE * limit
+    newest = counters.get(db, WRITTEN) - spared_bytes
     held = _Held(db) if blocks in tier.tables else None
     chosen = []
     with ExitStack() as cursors:
-        queries = (_query(db, table, tier, newest) for table in tier.tables)
+        queries = (_query(table, tier, newest) for table in tier.tables)
         for row in heapq.merge(*(_rows(cursors, db, query) for query in queries)):
             if held is None or held.holds(row) == tier.held:
                 chosen.append(row)
@@ -180,7 +200,7 @@ def _rows(cursors: ExitStack, db: Connection, query: sa.Executable) -> Iterator[
     return map(_Row._make, cursors.enter_context(db.execute(query)))
 
 
-def _query(db: Connection, table: sa.Table, tier: _Tier, newest: float) -> sa.Executable:
+def _query(table: sa.Table, tier: _Tier, newest: float) -> sa.Executable:
     c, name, nothing = table.c, sa.literal(table.name), sa.literal(0)
     size = sa.func.length(c.data) + ROW_BYTES
     if table is summaries:
@@ -188,15 +208,12 @@ def _query(db: Connection, table: sa.Table, tier: _Tier, newest: float) -> sa.Ex
         query = sa.select(end, name, _ROWID, c.stream, end, nothing, nothing, size)
         hours = c.hour.between(tier.after / 3600 - 1, tier.before / 3600 - 1)
         return query.where(hours).order_by(end)
-    query = sa.select(c.end, name, c.id, c.stream, c.start, c.digest, c.samples, size)
-    query = query.where(c.end.between(tier.after, tier.before)).order_by(c.end)
+    query = _described(table).where(c.end.between(tier.after, tier.before)).order_by(c.end)
     if table is readings:  # its index is by stream
         reaching = sa.select(streams.c.id).filter_by(kind="reading")
         query = query.where(c.stream.in_(reaching))
     if not tier.is_future:
         query = query.where(c.serial + size <= newest)
-    if table is blocks:
-        query = query.where(c.id + 0 <= summarising.mark(db))  # + 0: search by time, not by id
     return query
 
 
