@@ -112,14 +112,14 @@ def limit_bytes(database: Database, quota_gb: float | None) -> int:
     return max(half, before)
 
 
-def raw_bytes(db: Connection) -> float:
+def raw_bytes(db: Connection) -> int:
     """Return about how much of the database is raw vibration and frames."""
     total = 0.0
     for kind in ("vibration", "image"):
         if rows := _newest(db, RAW[kind]):
             samples = db.scalar(sa.select(sa.func.sum(streams.c.samples)).filter_by(kind=kind)) or 0
             total += samples * sum(row.size for row in rows) / sum(row.samples for row in rows)
-    return total
+    return round(total)
 
 
 def raw_days(db: Connection, limit: int) -> float | None:

@@ -141,7 +141,8 @@ def span(db: Connection, stream: int, channel: int) -> list[float]:
     """Return the start of a channel's first summarised minute and the end of its last, if any."""
     hours = sa.select(summaries.c.hour).filter_by(stream=stream, channel=channel).limit(1)
     hours = hours.where(sa.func.length(summaries.c.data) > 0)
-    first, last = (db.scalar(hours.order_by(o)) for o in (sa.asc("hour"), sa.desc("hour")))
+    first = db.scalar(hours.order_by(summaries.c.hour))
+    last = db.scalar(hours.order_by(summaries.c.hour.desc()))
     if first is None or last is None:
         return []
     oldest, newest = (_stored(db, stream, channel, hour, hour)["t"] for hour in (first, last))
@@ -177,7 +178,7 @@ def _by_channel(rows: Iterable[Any]) -> dict[tuple[int, int], np.ndarray]:
     by_stream = defaultdict(list)
     for row in rows:
         by_stream[row.stream].append(row)
-    found = {}
+    found: dict[tuple[int, int], np.ndarray] = {}
     for stream, own in by_stream.items():
         t, samples = timed_samples(own)
         keys = np.floor(t / 60)
