@@ -25,7 +25,9 @@ def run(database, faults, seed, small, sabotage):
             if sabotage:
                 injected.sabotage()
                 eventually(lambda: audit.forget_a_merge(arena))
-        findings = asdict(audit.audit(arena, work.blocks, patience_s=3 if sabotage else 60))
+        findings = asdict(
+            audit.audit(arena, work.blocks, injected.readings, patience_s=3 if sabotage else 60)
+        )
     print(f"{database}: {dict(sorted(injected.done.items()))}", *findings.pop("notes"), sep="\n  ")
     return {"faults": injected.done.total()} | findings
 

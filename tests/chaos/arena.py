@@ -13,10 +13,12 @@ from spanwise.node.store.database import Database
 from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_edge.schema import open_database
+from support.disks import small_disk
 from support.proxy import Proxy
 from support.servers import Mosquitto, Postgres, Redis, eventually, listening
 
 REPLICA = "cloud-replica"
+QUOTA_BYTES = 20_000_000
 
 
 class SavingMosquitto(Mosquitto):
@@ -60,7 +62,12 @@ class Arena(ExitStack):
             proxy = self.proxies[node.name] = self.enter_context(Proxy(node.parent.port, *replicas))
             eager = {"every_s": 0, "max_retry_s": 0.3, "heartbeat_s": 1}
             node.config["parent"] = {"url": proxy.url} | eager
+        for node in (node for node in nodes if node.role == "gateway"):
+            node.config["ingest"] = node.config.get("ingest", {}) | {"quota_gb": QUOTA_BYTES / 1e9}
         provision.write_folder(self.folder, nodes)
+        disk = self.folder / "data" / nodes[-1].name
+        self.disk = disk if self.enter_context(small_disk(disk, 200)) else None
+        """The last gateway's own small disk, if this user may mount one."""
         self.stack = self.enter_context(Stack(self.folder, nodes))
         self.stack.start()
         if postgres:

@@ -74,7 +74,7 @@ def forget_a_merge(arena):
         return db.exec_driver_sql(spent).rowcount
 
 
-def audit(arena, blocks, patience_s=_SETTLE_S):
+def audit(arena, blocks, readings, patience_s=_SETTLE_S):
     """Call it when the work and the faults have ended."""
     findings, deadline = Findings(), time.monotonic() + patience_s
     while (unsettled := _unsettled(arena, blocks)) and time.monotonic() < deadline:
@@ -82,6 +82,8 @@ def audit(arena, blocks, patience_s=_SETTLE_S):
     findings.add("stuck", len(unsettled), f"still unsettled: {', '.join(unsettled)}")
     for place, name in enumerate(arena.named("gateway")):
         _samples(findings, Archive(arena.databases[name]), f"site-{place + 1}", blocks)
+        kept, _ = Archive(arena.databases[name]).readings("bridge", "crack", 0, T0)
+        findings.add("lost", readings[name] - len(kept), f"slow readings at {name}")
     for name in ("cloud", *arena.named("region")):
         _updates(findings, arena, name)
     for task in TASKS:
@@ -99,7 +101,7 @@ def _unsettled(arena, blocks):
             heads.add(tuple(state.progress.head for state in task_store.every(db)))
             if db.scalar(sa.text("SELECT count(fresh_since) FROM slots")):
                 unsettled.append(f"updates at {name}")
-        if name in arena.named("gateway") and Archive(database).counts()["blocks"] < blocks:
+        if name in arena.named("gateway") and _stored(database) < blocks * BLOCK_SAMPLES:
             unsettled.append(f"samples of {name}")
         if name != "cloud" and not _is_delivered(arena, name):
             unsettled.append(f"the last update of {name}")
@@ -119,11 +121,16 @@ def _samples(findings, archive, structure, blocks):
     record = archive.record(structure, T0, T0 + count / 100 + 1)
     numbers = record.samples[0] * 2**20
     right = np.count_nonzero(numbers == np.arange(len(numbers)) + round((record.start - T0) * 100))
-    with archive.database.read() as db:
-        stored = db.scalar(sa.text("SELECT sum(samples) FROM blocks"))
+    stored = _stored(archive.database)
     findings.samples += count
     findings.add("lost", count - right, f"samples of {structure}")
     findings.add("doubled", stored - right, f"samples of {structure}")
+
+
+def _stored(database):
+    deck = "SELECT id FROM streams WHERE sensor = 'deck'"
+    with database.read() as db:
+        return db.scalar(sa.text(f"SELECT total(samples) FROM blocks WHERE stream IN ({deck})"))
 
 
 def _witnessed(arena, name):

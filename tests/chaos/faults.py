@@ -7,9 +7,14 @@ from collections import Counter
 from contextlib import closing
 from functools import partial
 
+import numpy as np
 import redis
 
+from chaos.arena import QUOTA_BYTES
+from spanwise_edge.archive import Archive
+from support.disks import fill
 from support.proxy import FAULTS
+from support.sensors import block, reading
 from support.servers import eventually
 
 
@@ -17,6 +22,8 @@ class Faults:
     def __init__(self, arena, work, random):
         self._arena, self._work, self._random = arena, work, random
         self.done = Counter()
+        self.readings = Counter()
+        """How many old readings each gateway was given, which its quota must spare."""
 
     def deck(self):
         """One of each."""
@@ -26,6 +33,8 @@ class Faults:
         cards += [
             ("outage", self._outage),
             ("full disk", self._fill_disk),
+            ("another file fills the disk", self._crowd_out),
+            ("full quota", self._fill_quota),
             ("broker restart", self._restart_broker),
             ("duplicate samples", self._repeat_samples),
         ]
@@ -99,6 +108,35 @@ class Faults:
         resource.prlimit(process, resource.RLIMIT_FSIZE, (0, limits[1]))
         self._pause()
         resource.prlimit(process, resource.RLIMIT_FSIZE, limits)
+
+    def _crowd_out(self):
+        """The gateway must say that its disk is full, and go on storing all the while."""
+        arena, name = self._arena, self._arena.named("gateway")[-1]
+        if arena.disk is None:
+            return self._fill_disk()
+
+        def problem():
+            return arena.stack.client(name).request("GET", "/v1/ingest")["disk_problem"]
+
+        filler = fill(arena.disk)
+        eventually(problem)
+        stored = self._acknowledged(name)
+        eventually(lambda: self._acknowledged(name) > stored)
+        filler.unlink()
+        return eventually(lambda: not problem())
+
+    def _fill_quota(self):
+        """Import an older reading than any other, then a quota's worth of old and future data."""
+        name = self._random.choice(self._arena.named("gateway"))
+        archive = Archive(self._arena.databases[name])
+        self.readings[name] += 1
+        at_s = 1000 * self.readings[name]
+        archive.add([reading(at_s - 2e6, 2.5, "crack", "mm")])
+        noise = np.random.default_rng(0).normal(size=QUOTA_BYTES // 100)
+        for start_s in (at_s + 2.3e9, at_s - 1e6):
+            for piece in range(16):
+                archive.add([block(start_s + 20 * piece, noise, 10_000, "flood")])
+        eventually(lambda: archive.counts()["used_bytes"] <= QUOTA_BYTES)
 
     def _restart_broker(self):
         self._arena.broker.stop()
