@@ -12,6 +12,7 @@ from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
     from spanwise.monitoring.findings import Episode
+    from spanwise.monitoring.outlook import Outlook
     from spanwise.signals.files import Options
 
 app = typer.Typer()
@@ -76,6 +77,7 @@ def monitor(
         },
         "channels": [
             {"name": each.name, "role": each.role, "judged": each.judged, "reason": each.reason}
+            | _trend(monitor.outlook(each.name), each.unit)
             for each in replayed.channels
         ],
     }
@@ -87,6 +89,15 @@ def _role(given: str) -> tuple[str, str]:
     if not channel.strip():
         raise BadInput(f"--role takes CHANNEL=ROLE, such as tide=load, and not {given!r}")
     return channel.strip(), role.strip().lower()
+
+
+def _trend(outlook: "Outlook | None", unit: str) -> dict[str, Any]:
+    """A gauge's rate, in the unit of its column, and the notes on its baseline."""
+    from spanwise.signals import units
+
+    if outlook is None or (known := units.find(unit)) is None:
+        return {"rate_per_day": None, "notes": []}
+    return {"rate_per_day": outlook.rate_per_day / known.scale, "notes": outlook.notes}
 
 
 def _incident(episode: "Episode", start: float) -> dict[str, Any]:
@@ -110,6 +121,7 @@ def _text(result: dict[str, Any]) -> str:
     for title, modes in ({"Modes": result["modes_hz"]} | own).items():
         lines += [f"{title}: {', '.join(f'{hz:.4g}' for hz in modes)} Hz."] if modes else []
     lines.append(f"State at the end: {result['state']}.")
+    lines += [f"{c['name']}: {note}." for c in result["channels"] for note in c["notes"]]
     channels = [
         (each["name"], each["role"], "yes" if each["judged"] else f"no: {each['reason']}")
         for each in result["channels"]

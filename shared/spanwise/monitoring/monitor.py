@@ -42,6 +42,7 @@ from spanwise.monitoring.detectors.slow_sensors import (
 )
 from spanwise.monitoring.detectors.vibration import Found, ModeTracker, ModeTrackerState
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding, State, worst
+from spanwise.monitoring.outlook import Outlook
 from spanwise.monitoring.settings import DAY_S, MonitorSettings, Role, RoleRule
 from spanwise.monitoring.temperature import Prior, Weather
 from spanwise.settings import parse
@@ -238,6 +239,10 @@ class Monitor:
     def novelty(self, group: str) -> Novelty:
         """Return the scorer of a group that has a baseline."""
         return self._novelty.scorer(group)
+
+    def outlook(self, channel: str, times: Sequence[float] = ()) -> Outlook | None:
+        """Return a gauge's rate and its expected band at `times`, or None if it is not judged."""
+        return self._movement.outlook(channel, times)
 
     def resume(self, raised: Collection[Cause], now: float) -> None:
         """Be ready to raise again every cause but those in `raised`."""

@@ -2,21 +2,27 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from spanwise.monitoring.findings import Change
 from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive, Sensor
 
 _SHORTEST_S = 8.0
 _TICK_S = 1e-3
+_FIRST_SPAN_S = 30 * DAY_S
+_MOST_IMPORTED = 60_000
+"""The readings of a structure's gauges that are learned from an import, beyond its last day."""
+_IMPORT_STEPS_H = (1, 5, 7, 11, 17, 23)
+"""Apart from the first, these share no factor with 24, so every hour of the day is seen."""
 
 
 class Cursors(BaseModel):
@@ -33,6 +39,25 @@ class Cursors(BaseModel):
         if self.vibration is not None and self.vibration > beyond:
             self.vibration = to
         self.readings = {name: to if t > beyond else t for name, t in self.readings.items()}
+
+
+class Thinning(NamedTuple):
+    """Up to `until`, these sensors give one reading in each `step_s`."""
+
+    sensors: Collection[str] = ()
+    until: float = -math.inf
+    step_s: float = 0
+
+    @classmethod
+    def of(cls, gauges: Sequence[Sensor], imported_until: float) -> Self:
+        """Return the thinning under which a large import is quickly learned."""
+        until = imported_until - DAY_S
+        hours = sum(max(min(each.last, until) - each.first, 0) for each in gauges) / HOUR_S
+        if hours < _MOST_IMPORTED / 6:
+            return cls()
+        enough = (step for step in _IMPORT_STEPS_H if hours / step <= _MOST_IMPORTED)
+        step_s = HOUR_S * next(enough, _IMPORT_STEPS_H[-1])
+        return cls({each.sensor for each in gauges}, until // step_s * step_s, step_s)
 
 
 class FeedItem(NamedTuple):
@@ -57,13 +82,14 @@ def items(
     record_s: float,
     until: float = math.inf,
     complete_until: float = math.inf,
+    thinning: Thinning | None = None,
 ) -> Iterator[FeedItem]:
     """Yield what follows `cursors`. No record passes `complete_until`, as more may yet come."""
     floor = -math.inf if cursors.floor is None else cursors.floor
     slow = {s.sensor: s for s in sorted(sensors, key=lambda s: s.last) if s.kind == "reading"}
     points = heapq.merge(
         *(
-            _readings(archive, sensor, cursors.readings.get(name, floor), until, record_s)
+            _thinned(archive, sensor, cursors.readings.get(name, floor), until, record_s, thinning)
             for name, sensor in slow.items()
         )
     )
@@ -94,18 +120,34 @@ def _next_slot(t: float, record_s: float) -> float:
     return (t // record_s + 1) * record_s
 
 
+def _thinned(
+    archive: Archive,
+    sensor: Sensor,
+    start: float,
+    until: float,
+    record_s: float,
+    thinning: Thinning | None,
+) -> Iterator[tuple[float, str, float, str]]:
+    if thinning and sensor.sensor in thinning.sensors and start < thinning.until:
+        step_s = max(thinning.step_s, record_s)
+        first = math.ceil(start / step_s) * step_s if start > sensor.first else start
+        yield from _readings(archive, sensor, first, min(until, thinning.until - record_s), step_s)
+        start = thinning.until
+    yield from _readings(archive, sensor, start, until, record_s)
+
+
 def _readings(
     archive: Archive, sensor: Sensor, start: float, until: float, record_s: float
 ) -> Iterator[tuple[float, str, float, str]]:
     """The first reading of each `record_s`. Fixed limits see every reading, elsewhere."""
     start, end = max(start, sensor.first), min(until, sensor.last) + _TICK_S
-    span_s = 1000 * record_s
+    span_s = first_span_s = min(1000 * record_s, max(_FIRST_SPAN_S, 16 * record_s))
     while start < end:
         stop = min(_next_slot(start + span_s, record_s), end)
         t, values = archive.readings(sensor.structure, sensor.sensor, start, stop)
         for at in np.unique(t // record_s, return_index=True)[1]:
             yield float(t[at]), sensor.sensor, float(values[at]), sensor.units[0]
-        start, span_s = stop, span_s * 2 if t.size < 1000 else 1000 * record_s
+        start, span_s = stop, span_s * 2 if t.size < 1000 else first_span_s
 
 
 def _records(

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Query
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.baseline import MODES, Observation
+from spanwise.monitoring.channels import is_modal
 from spanwise.monitoring.findings import STATES, IncidentKind
 from spanwise.node.web.auth import Admin, Reader
 from spanwise_edge.archive import export
@@ -20,17 +22,20 @@ from spanwise_edge.monitoring.service import MonitoringService, limit_coverage
 def tracked(
     monitor: MonitoringService, structure: str, group: str, start: float, end: float, most: int
 ) -> list[dict[str, Any]]:
-    """Return each series with its temperatures, and the envelope that its baseline expects."""
+    """Return each series with its temperatures, and the envelope that its baseline expects.
+
+    A gauge also has the rest of its outlook: the band expected at each time, its rate, and notes.
+    """
     with monitor.runner(structure) as runner:
         rows, baseline = (
             runner.observations.between(group, start, end),
             runner.monitor.baselines.get(group),
         )
-        novelty = runner.monitor.novelty(group) if baseline else None
+        novelty = runner.monitor.novelty(group) if baseline and is_modal(group) else None
+        outlook = runner.monitor.outlook(group, [row.t for row in _thinned(rows, most)])
     result = []
     for name in sorted({name for row in rows for name in row.values}):
-        own = [row for row in rows if name in row.values]
-        own = own[:: -math.ceil(len(own) / most)][::-1]
+        own = _thinned([row for row in rows if name in row.values], most)
         series = baseline.series.get(name) if baseline else None
         lag = (series and series.lag) or 0
         result.append(
@@ -42,8 +47,13 @@ def tracked(
                 "temperature_c": [row.lagged_c[lag] if row.lagged_c else None for row in own],
                 "envelope": novelty.curve(name) if novelty and series else None,
             }
+            | (asdict(outlook) if outlook else {})
         )
     return result
+
+
+def _thinned(rows: list[Observation], most: int) -> list[Observation]:
+    return rows[:: -max(math.ceil(len(rows) / most), 1)][::-1]
 
 
 def router(monitor: MonitoringService) -> APIRouter:

@@ -19,7 +19,7 @@ from spanwise_edge.monitoring import feed, store
 
 log = logging.getLogger(__name__)
 
-_TURN_S = 0.5
+_TURN_S, _OPENINGS = 0.5, 10
 _EARLY_S = 60.0
 """Data is not read until this long before its time, so a clock that is ahead moves no cursor."""
 
@@ -83,10 +83,18 @@ class MonitorRunner:
         # An import that is under way is not read until its span is known.
         known = [horizon.stored, horizon.newest, *(end for _, end in progress.imports)]
         until, complete = min(max(known), now + _EARLY_S), min(horizon.complete, now + _EARLY_S)
-        deadline = time.monotonic() + _TURN_S
+        began, deadline = time.monotonic(), None
         for event in feed.items(
-            self._archive, sensors, progress.cursors, record_s, until, complete
+            self._archive,
+            sensors,
+            progress.cursors,
+            record_s,
+            until,
+            complete,
+            self._thinning(sensors),
         ):
+            # Opening many sensors' readings is slow, and must stay a small part of a turn.
+            deadline = deadline or began + max(_TURN_S, _OPENINGS * (time.monotonic() - began))
             quiet = self._is_history(event.t - (0 if event.readings else record_s / 2))
             if progress.muted and not quiet:  # what is still wrong in live data is news
                 progress.muted = False
@@ -164,6 +172,21 @@ class MonitorRunner:
                 progress.unread_import = True
             else:
                 self._start_over(1, None)
+
+    def _thinning(self, sensors: Sequence[Sensor]) -> feed.Thinning:
+        """Imported gauges are thinned only while they are learned, and never while judged."""
+        monitor = self.monitor
+        gauges = [
+            each
+            for each in sensors
+            if each.kind == "reading"
+            and each.sensor not in monitor.baselines
+            and monitor.unread_channel(each.sensor, each.sent_units[0], False).role == "gauge"
+        ]
+        ends = [end for _, end in self.progress.imports]
+        return feed.Thinning.of(
+            gauges, min(max(ends, default=-math.inf), self.progress.learn_until or math.inf)
+        )
 
     def _is_history(self, t: float) -> bool:
         progress = self.progress

@@ -1,11 +1,9 @@
 """Finds a gauge, or the modes together, that has jumped, shifted, sped up or drifted."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from statistics import median
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,11 +15,13 @@ from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.detectors.novelty import Recent
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.monitoring.influences import KEPT_S, Influence
+from spanwise.monitoring.outlook import Outlook
 from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Followed, Measured
 from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.monitoring.shifts import Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import FROST_C, THAW_S
-from spanwise.signals import display, units
+from spanwise.monitoring.wording import Wording, ruled_out
+from spanwise.signals import units
 
 _EXPLAINING = ("temperature", "load")
 _MOST_INFLUENCES = 8
@@ -153,28 +153,17 @@ class MovementDetector(Detector):
     def states(self) -> dict[str, State]:
         return {name: state for name in self._recent if (state := self.judgement(name))}
 
-    def outlook(self, name: str, times: Sequence[float] = ()) -> dict[str, Any] | None:
-        """Return a gauge's expected band at `times`, its rate and notes, in SI units."""
+    def outlook(self, name: str, times: Sequence[float] = ()) -> Outlook | None:
+        """Return a gauge's expected band at `times` and its rate, or None if it has no model."""
         if is_modal(name) or name not in self.context.baselines:
             return None
         group = self._groups.get(name) or self._read(name, math.inf)[0]
         followed = group.followed
-        if followed.model is None and followed.rows.t.size:
+        if name not in self._groups and followed.rows.t.size:
             followed.measure(group.baseline.end)
         if (model := followed.model) is None:
             return None
-        series = followed.series()
-        expected = np.interp(times, series.t, model.expected(series))
-        drift_judged = model.drift(series) is not None
-        notes = list(self._baseline_notes(group, model))
-        return {
-            "expected": expected.tolist(),
-            "low": (expected - model.jump_limit).tolist(),
-            "high": (expected + model.jump_limit).tolist(),
-            "rate_per_day": model.rate(series) * DAY_S,
-            "drift_judged": drift_judged,
-            "notes": notes + ["slow drift is not judged before a year"] * (not drift_judged),
-        }
+        return Outlook.of(followed, model, group.baseline, self._wording(group), times)
 
     def followed_temperature(self, t: float, leap_c: float) -> bool | None:
         """Return whether most series moved as a leap of the temperature at `t` would move them.
@@ -223,7 +212,7 @@ class MovementDetector(Detector):
         group = Group(name, baseline.unit, baseline, followed, moves)
         judged_t = baseline.end if moves.judged_t is None else moves.judged_t
         start = max(self._recent[name].start, min(t, self._recent[name].latest) - KEPT_S)
-        rows = [row for row in context.history(name, start, t) if row.t < t]
+        rows = [r for r in context.history(name, start, t) if r.t < t and r.unit == baseline.unit]
         group.extend([row for row in rows if row.t <= judged_t])
         return group, [row for row in rows if row.t > judged_t]
 
@@ -348,29 +337,16 @@ class MovementDetector(Detector):
         measured: Measured,
     ) -> Finding:
         name, followed = group.name, group.followed
-        since = _date(found.since)
+        words, scale = self._wording(group), model.scales[0]
         if kind == "speeding":
-            speed = max(measured.speeds, key=lambda each: each.severity, default=None)
-            usual = self._size(group, model.scales[0].rate * DAY_S)
-            rate = self._size(group, (found.size + model.scales[0].rate) * DAY_S)
-            summary = f"{name} has sped up to {rate} a day since {since}, from {usual} a day"
-            summary += self._forecast(group, speed, seen.values[name]) if speed else ""
+            sentences = [words.sped_up(found.size + scale.rate, scale.rate, found.since)]
+            if speed := max(measured.speeds, key=lambda each: each.severity, default=None):
+                sentences.append(words.forecast(speed, seen.values[name], self._bounds(group)))
         else:
-            subject = f"the {name} have" if is_modal(name) else f"{name} has"
-            verb = "drifted by" if kind == "drift" else "moved by"
-            scatter = self._size(group, model.scales[0].scatter, sign=False)
-            summary = (
-                f"{subject} {verb} {self._size(group, found.size)} since {since}, against a "
-                f"limit of {self._size(group, found.limit, sign=False)} and a scatter of {scatter}"
-            )
-        removed = [each or "temperature" for each in followed.uses]
-        loads = [each for each in removed if self.context.role(each) == "load"]
-        removed = ["temperature"] * (len(removed) > len(loads)) + loads
-        summary += (
-            f". The effect of {' and '.join(removed)} is taken out"
-            if removed
-            else ". No temperature or load could be taken out"
-        )
+            verb = "drifted" if kind == "drift" else "moved"
+            sentences = [words.moved(verb, found.size, found.since, found.limit, scale.scatter)]
+        loads = [each for each in followed.uses if self.context.role(each) == "load"]
+        sentences.append(ruled_out(["temperature"] * (len(followed.uses) > len(loads)) + loads))
         moved = found.size * (seen.t - found.since) if kind == "speeding" else found.size
         celsius = seen.lagged_c[0] if seen.lagged_c and TEMPERATURE in followed.uses else None
         evidence = tuple(
@@ -389,51 +365,25 @@ class MovementDetector(Detector):
             Cause(kind, name),
             "structure",
             seen.t,
-            summary,
+            ". ".join(filter(None, sentences)),
             evidence,
             source="vibration" if is_modal(name) else "slow",
             since=found.since,
             severity=abs(found.size) / found.limit,
         )
 
-    def _forecast(self, group: Group, speed: Speed, value: float) -> str:
-        """When the gauge would reach the nearest of the owner's limits that lies ahead of it."""
-        bounds = [
+    def _bounds(self, group: Group) -> list[float]:
+        """The owner's fixed limits on a gauge."""
+        return [
             units.to_si(bound, limit.unit)[0]
             for limit in self.context.settings.limits
             if applies(limit, self.context.structure, group.name, group.unit)
-            and (bound := limit.above if speed.rate > 0 else limit.below) is not None
+            for bound in (limit.above, limit.below)
+            if bound is not None
         ]
-        ahead = [bound for bound in bounds if (bound - value) * speed.rate > 0]
-        if not ahead:
-            return ""
-        bound = min(ahead, key=lambda each: abs(each - value))
-        times = sorted(t for r in (speed.low, speed.high) if r and (t := (bound - value) / r) > 0)
-        spans = [display.duration(each) for each in times] + ["never"]
-        return (
-            f". At this rate it reaches {display.amount(bound, group.unit, self._sent(group.name))}"
-            f" in {display.duration((bound - value) / speed.rate)} ({spans[0]} to {spans[1]})"
-        )
 
-    def _baseline_notes(self, group: Group, model: ShiftModel) -> Iterator[str]:
-        baseline, scale = group.baseline, model.scales[0]
-        limit = scale.multiple * scale.scatter
-        steps = [(t, size) for t, size in model.steps if t <= baseline.end and abs(size) > limit]
-        for at, size in sorted(steps, key=lambda step: -abs(step[1]))[:3]:
-            yield f"the baseline holds a step of {self._size(group, size)} on {_date(at)}"
-        learned = group.followed.between(baseline.start, baseline.end + 1)
-        if learned.t.size:
-            t, y, _ = model.windows(learned, scale.window_s, learned.t.size)
-            trend = y[-1] - y[0] - sum(size for _, size in steps)
-            if abs(trend) > max(limit / 2, float(np.ptp(learned.y)) / 2):
-                rate = self._size(group, trend / (t[-1] - t[0]) * DAY_S)
-                yield f"the baseline holds a trend of {rate} a day"
-
-    def _size(self, group: Group, size: float, sign: bool = True) -> str:
-        if is_modal(group.name):
-            return f"{math.expm1(size):{'+' * sign}.2%}"
-        text = display.difference(float(f"{size:.3g}"), group.unit, self._sent(group.name))
-        return "+" * (sign and size > 0) + text
+    def _wording(self, group: Group) -> Wording:
+        return Wording(group.name, group.unit, self._sent(group.name))
 
     def _sent(self, name: str) -> str | None:
         channel = self.context.channels.get(name)
@@ -468,7 +418,3 @@ def _taken_over(recent: Recent) -> Moves:
         )
     recent.windows, recent.raised = {}, 0
     return moves
-
-
-def _date(t: float) -> str:
-    return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M} UTC"

@@ -1,0 +1,75 @@
+"""What a gauge's model expects, for a page to draw: its band, its rate, and notes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from spanwise.monitoring.baseline import Baseline
+from spanwise.monitoring.series import TEMPERATURE, Followed
+from spanwise.monitoring.settings import DAY_S
+from spanwise.monitoring.shifts import ShiftModel
+from spanwise.monitoring.wording import Wording, date
+
+_MOST_STEPS = 3
+_PLOTTED_C = np.arange(-10.0, 45.0)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """A gauge's expected band at some times, and its rate, in SI units."""
+
+    expected: list[float]
+    low: list[float]
+    high: list[float]
+    rate_per_day: float
+    """Over the last 30 days or readings, with the effect of weather and loads taken out."""
+    drift_judged: bool
+    notes: list[str]
+    envelope: dict[str, list[float]]
+    """The band at its present level, had each whole degree of temperature lasted."""
+
+    @classmethod
+    def of(
+        cls,
+        followed: Followed,
+        model: ShiftModel,
+        baseline: Baseline,
+        words: Wording,
+        times: Sequence[float],
+    ) -> Self:
+        series = followed.series()
+        history, width = model.expected(series), model.jump_limit
+        expected, rate = np.interp(times, series.t, history), model.rate(series) * DAY_S
+        notes = list(_baseline_notes(followed, model, baseline, words))
+        if not (drift_judged := model.drift(series) is not None):
+            notes.append(f"drift is judged after a year; it now moves {words.size(rate)} a day")
+        lately = series.t >= series.t[-1] - DAY_S
+        warmer = _PLOTTED_C - series.x[lately, 0].mean() if TEMPERATURE in followed.uses else 0
+        curve = history[lately].mean() + followed.per_c * warmer + np.zeros_like(_PLOTTED_C)
+        envelope = {"temperature_c": _PLOTTED_C.tolist()} | _band(curve, width)
+        band = _band(expected, width)
+        return cls(band["expected"], band["low"], band["high"], rate, drift_judged, notes, envelope)
+
+
+def _band(expected: np.ndarray, width: float) -> dict[str, list[float]]:
+    rows = {"expected": expected, "low": expected - width, "high": expected + width}
+    return {key: row.tolist() for key, row in rows.items()}
+
+
+def _baseline_notes(
+    followed: Followed, model: ShiftModel, baseline: Baseline, words: Wording
+) -> Iterator[str]:
+    """The baseline's largest steps, and a trend that makes up most of its range."""
+    scale = model.scales[0]
+    limit = scale.multiple * scale.scatter
+    steps = [(at, size) for at, size in model.steps if at <= baseline.end and abs(size) > limit]
+    for at, size in sorted(steps, key=lambda step: -abs(step[1]))[:_MOST_STEPS]:
+        yield f"the baseline holds a step of {words.size(size)} at about {date(at)}"
+    learned = followed.between(baseline.start, baseline.end + 1)
+    if learned.t.size:
+        t, y, _ = model.windows(learned, scale.window_s, learned.t.size)
+        trend = y[-1] - y[0] - sum(size for _, size in steps)
+        if abs(trend) > max(limit, float(np.ptp(learned.y))) / 2:
+            yield f"the baseline holds a trend of {words.size(trend / np.ptp(t) * DAY_S)} a day"
