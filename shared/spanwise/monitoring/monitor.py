@@ -304,6 +304,8 @@ class Monitor:
         changes = self._faults.strong_motion(record, faults)
         good = []
         for row, (name, unit) in enumerate(zip(record.channels, record.units, strict=True)):
+            if self._has_wrong_unit(name, unit):
+                continue
             channel, fault = channels[name], faults.get(name)
             present = record.samples[row][np.isfinite(record.samples[row])]
             slow = channel.role not in ("vibration", "member")
@@ -413,7 +415,9 @@ class Monitor:
         si = None if value is None else units.to_si(value, unit)[0]
         if channel is None or channel.unit != sent:
             role = default_role(sent, fast, si)
-            channel = self.memory.channels[name] = Channel(role=role, default=role, unit=sent, t=t)
+            before = channel.judged_unit if channel else None
+            channel = Channel(role=role, default=role, unit=sent, judged_unit=before)
+            self.memory.channels[name] = channel
         self._assign_role(name, channel)
         channel.t, channel.value = t, si
         return channel
@@ -441,11 +445,12 @@ class Monitor:
         """Note a channel that has begun to send another quantity than its baseline holds."""
         modes, channel = self.baselines.get(MODES), self.memory.channels[name]
         learned = self.baselines.get(name) or (modes if modes and name in modes.series else None)
-        if learned is None or learned.unit == units.si_unit(unit):
+        learned_unit = channel.judged_unit or (learned and learned.unit)
+        if not learned_unit or learned_unit == units.si_unit(unit):
             return False
         if self._chosen[name] not in (None, *JUDGED_ROLES):
             return False
-        was = units.quantity(learned.unit) or learned.unit
+        was = units.quantity(learned_unit) or learned_unit
         reason = f"it now sends {channel.unit}, but its baseline is of {was}"
         channel.note_missed("not judged", reason)
         return True
