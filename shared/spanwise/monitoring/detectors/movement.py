@@ -266,6 +266,8 @@ class MovementDetector(Detector):
                 for each in shifts
                 if t - each.since >= DAY_S and each.reference[0] > moves.not_before
             ]
+        elif "change" not in moves.open:  # a move back, seen late, is no new change
+            shifts = [each for each in shifts if sum(each.reference) / 2 > moves.not_before]
         found = max(shifts, key=lambda each: each.severity, default=None)
         found = found if found and found.severity > 1 else None
         change = moves.open.get("change")
@@ -293,7 +295,7 @@ class MovementDetector(Detector):
         if abs(change.size) >= _RETURNED * abs(change.first):
             return []
         del moves.open["change"]
-        moves.not_before = t
+        moves.not_before = float(now.t[0])
         return ["change"]
 
     def _speed(self, group: Group, model: ShiftModel, measured: Measured) -> list[str]:
