@@ -198,7 +198,8 @@ def wrong(method, _):
             for name, reads in WRONG.items():
                 misread = sound | {"air": (reads(sound["air"][0]), "degC")}
                 false[name] += bool(copy.deepcopy(watch).run(times, misread))
-            watch.run(*part(t, columns, onset, onset + 3600 * (HOURS // 12)))
+            month = part(t, columns, onset, onset + 3600 * (HOURS // 12))
+            false["sound, for the whole month"] += bool(watch.run(*month))
     yield f"false structural incidents in 168 cases: {dict(false)}"
 
 

@@ -40,7 +40,7 @@ _JUMP_ERRORS = 4.0
 _SPEED_MARGIN = 2.0
 """A speed-up covers so many limits of a change in three windows, as noise can line up."""
 _STEADY = 3.0
-"""The factor within which those windows' rates agree. A step moves in one or two alone."""
+"""The factor within which those windows' rates agree, or by which each grows. A step does neither."""
 _EFFECT_DOUBT = 0.15
 """The share by which the effect of weather or load may differ from one spell to the next,
 unless the history shows it to be steadier."""
@@ -208,7 +208,7 @@ class ShiftModel:
         rates = moved / elapsed_s * np.sign(moved.sum())
         if np.abs(moved).min() < scale.scatter or rates.min() <= 0:
             return None
-        if rates.max() > _STEADY * rates.min() and not (np.diff(rates) > 0).all():
+        if rates.max() > _STEADY ** (2 if (np.diff(rates) > 0).all() else 1) * rates.min():
             return None
         wander = scale.scatter * np.sqrt(max(1, elapsed_s.sum() / scale.lead_s))
         error = np.hypot(wander, self.doubt(windows.x[-1] - windows.x[0]))

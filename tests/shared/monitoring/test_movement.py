@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from spanwise.monitoring import Monitor
+from spanwise.monitoring.findings import Cleared, episodes
+from spanwise.monitoring.monitor import MonitorState
+from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from support.watching import found
+
+NAMES, UNITS = ["crack", "air"], ["mm", "degC"]
+
+
+def crack(days, each_day=4, seed=0):
+    """Days, and a crack that closes 0.05 mm a degree, with the air's temperature."""
+    rng, day = np.random.default_rng(seed), np.arange(days * each_day) / each_day
+    air = 15 + 8 * np.sin(day / 58) + 3 * np.sin(day / 2) + 3 * np.sin(2 * np.pi * day + 1)
+    air += rng.normal(0, 0.2, day.size)
+    return day, rng.normal(2 - 0.05 * air, 0.005), air
+
+
+def watched(day, *rows, learn=14, names=NAMES, units=UNITS, **options):
+    rows, t, first = np.array(rows), day * DAY_S, day < learn
+    monitor = Monitor(**options).fit(rows[:, first], t=t[first], channels=names, unit=units)
+    return monitor, monitor.update(rows[:, ~first], t=t[~first], channels=names, unit=units)
+
+
+def test_a_step_is_told_in_the_unit_sent_and_stays_open_until_it_is_undone():
+    day, mm, air = crack(100)
+    monitor, changes = watched(day, mm + 0.2 * ((day >= 30) & (day < 90)), air)
+    finding, cleared = changes
+    assert finding.t == 30.5 * DAY_S and finding.since == 30 * DAY_S  # the third reading
+    assert "crack has moved by +0." in finding.summary and "temperature" in finding.summary
+    [evidence] = finding.evidence
+    assert evidence.observed - evidence.expected == pytest.approx(0.2, abs=0.03)
+    assert isinstance(cleared, Cleared) and 90 < cleared.t / DAY_S < 94
+    assert monitor.state == "normal"
+
+
+def test_a_water_level_that_is_read_about_weekly_explains_a_crack():
+    rng = np.random.default_rng(0)
+    day = np.cumsum(rng.uniform(4, 10, 120))
+    level = 20 + 8 * np.sin(day / 40) + rng.normal(0, 2, day.size)
+    mm = rng.normal(0.2 * level, 0.02) + 0.5 * (np.arange(day.size) >= 100)
+    options = {"learn": 200, "names": ["crack", "level"], "units": ["mm", "m"]}
+    [finding] = watched(day, mm, level, roles={"level": "load"}, **options)[1]
+    assert day[100] < finding.t / DAY_S < day[103] and "effect of level" in finding.summary
+
+
+def test_a_gauge_that_speeds_up_says_when_it_would_reach_its_limit():
+    day, mm, air = crack(40)
+    limits = MonitorSettings(limits=[{"unit": "mm", "above": 5}])
+    _, changes = watched(day, mm + 0.1 * np.maximum(day - 30, 0), air, settings=limits)
+    [speeding] = [each.first for each in episodes(changes) if each.first.cause == "speeding:crack"]
+    assert speeding.t < 35 * DAY_S and "reaches 5 mm in 3" in speeding.summary  # 3.6 mm at 0.1
+
+
+def test_a_crack_that_grew_through_its_baseline_year_says_so():
+    day, mm, air = crack(372, each_day=1)
+    monitor, changes = watched(day, mm + 0.004 * day, air, learn=365)
+    assert [finding.cause for finding in changes] == ["drift:crack"]
+    outlook = monitor.outlook("crack")
+    assert outlook.rate_per_day == pytest.approx(4e-6, rel=0.25) and "trend" in outlook.notes[0]
+
+
+def test_a_step_in_the_baseline_is_noted_and_hides_no_smaller_one():
+    day, mm, air = crack(40)
+    monitor, changes = watched(day, mm + 3 * (day >= 12) + 0.2 * (day >= 35), air, learn=30)
+    assert [int(finding.t // DAY_S) for finding in changes] == [35]
+    assert "holds a step of +" in monitor.outlook("crack").notes[0]
+
+
+def test_the_band_holds_the_readings_of_an_unchanged_gauge():
+    day, mm, air = crack(30)
+    outlook = watched(day, mm, air)[0].outlook("crack", day * DAY_S)
+    assert (np.abs(mm / 1000 - outlook.expected) < 3e-5).all() and not outlook.drift_judged
+    assert (np.subtract(outlook.high, outlook.low) < 1e-4).all()
+
+
+def test_a_change_that_the_first_release_found_stays_open_and_the_gauge_is_judged_at_once():
+    day, mm, air = crack(20)
+    old, _ = watched(day, mm, air)
+    saved = old.memory.model_dump(exclude={"moves"})
+    point = (saved["recent"]["crack"]["latest"], 1e-3, 3e-3, 2e-3, 15, True)
+    saved["recent"]["crack"] |= {"raised": 2, "windows": {"crack": ([point], [point])}}
+    memory = MonitorState.model_validate(saved)
+    new = Monitor(history=old.history, memory=memory, baselines=old.baselines)
+    assert new.readings(20 * DAY_S, {"crack": (mm[-4], "mm"), "air": (air[-4], "degC")}) == []
+    assert new.state == "changed" and new.memory.recent["crack"].state == "normal"
+
+
+def test_a_fall_of_a_quarter_takes_three_readings_in_weather_never_seen():
+    rng, day = np.random.default_rng(0), np.arange(24 * 20) / 24
+    air = rng.normal(30, 0.1, day.size) - 4 * np.maximum(day - 14, 0)
+    hz = rng.normal(4, 0.01, day.size) * np.where(np.arange(day.size) >= day.size - 3, 0.75, 1)
+    [finding] = watched(day, hz, air, names=["f1", "air"], units=["Hz", "degC"])[1]
+    assert finding.t == day[-1] * DAY_S
+
+
+@pytest.mark.parametrize(("peak_mm", "kinds"), [(200, ["sensor"]), (12, [])])
+def test_spikes_far_beyond_a_gauges_range_are_a_sensor_fault(peak_mm, kinds):
+    mm = np.linspace(0, 5, 400) + np.random.default_rng(0).normal(0, 0.01, 400)
+    mm[[300, 310, 311, 330]] = peak_mm
+    changes = Monitor().update(mm, t=np.arange(400), channels=["laser"], unit="mm")
+    assert [finding.kind for finding in found(changes)] == kinds
