@@ -40,7 +40,7 @@ _JUMP_ERRORS = 4.0
 _SPEED_MARGIN = 2.0
 """A speed-up covers so many limits of a change in three windows, as noise can line up."""
 _STEADY = 3.0
-"""The factor within which those windows' rates agree, or by which each grows. A step does neither."""
+"""The factor within which those rates agree, or by which each grows. A step does neither."""
 _EFFECT_DOUBT = 0.15
 """The share by which the effect of weather or load may differ from one spell to the next,
 unless the history shows it to be steadier."""

@@ -197,6 +197,8 @@ class MonitorRunner:
     def _end_learning(self, t: float, quiet: bool) -> None:
         """Left to itself it learns all of an imported history, which may hold the only winter."""
         chosen, learn_s = self.progress.learn_until, self.settings.learn_s
+        if quiet and chosen is None:
+            return
         for group, recent in list(self.monitor.memory.recent.items()):
             if group in self.monitor.baselines or t < self._retry_at.get(group, -math.inf):
                 continue
