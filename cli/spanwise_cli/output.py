@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,10 @@ def progress(message: str) -> None:
 def emit(result: dict[str, Any], as_json: bool, text: str) -> None:
     """Print `result` for a program, or `text` for a person."""
     print(json.dumps(result, allow_nan=False) if as_json else text, flush=True)
+
+
+def when(t: float) -> str:
+    return datetime.fromtimestamp(t, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -48,6 +48,8 @@ class Client:
     def request(self, method: str, template: str, *names: object, **options: Any) -> Json:
         """Call any route: `request("GET", "/v1/tasks/{}", name)`. Options are those of httpx."""
         reply = self._caller.call(method, path(template, *names), **options)
+        if reply.status_code == 204:
+            return {}
         try:
             return reply.json()
         except ValueError:
@@ -55,6 +57,10 @@ class Client:
 
     def status(self) -> Json:
         return self.request("GET", "/v1/status")
+
+    def order_record(self, order_id: str) -> bytes:
+        """Return the waveform, as CSV, or the frame, as JPEG, that an order has brought."""
+        return self._caller.call("GET", path("/v1/orders/{}/record", order_id)).content
 
     def tasks(self) -> list[Json]:
         return self.request("GET", "/v1/tasks")["tasks"]

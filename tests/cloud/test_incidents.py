@@ -7,7 +7,8 @@ from spanwise.federation import reports
 from spanwise.node.access import accounts
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
-from spanwise_cloud import incidents
+from spanwise_cloud import incidents, order_routes
+from spanwise_cloud.orders import Orders
 
 
 def received(kind, bodies, location=None):
@@ -85,9 +86,13 @@ def test_a_structure_whose_gateway_is_gone_is_retired_until_it_is_reported_again
     report("incident", dark, 1)
     with database.write() as db:
         token = accounts.create(db, "ann", "admin", 0)
-    http = TestClient(create_app("cloud", database, [incidents.router(database, lambda: now)]))
+    routers = [incidents.router(database, lambda: now)]
+    routers.append(order_routes.router(Orders(database, lambda: now)))
+    http = TestClient(create_app("cloud", database, routers))
     http.headers["Authorization"] = f"Bearer {token}"
-    assert http.post("/v1/structures/a/retire", json={"reason": "gone"}).status_code == 409
+    assert (
+        http.post("/v1/structures/a/retire", json={"reason": "gone"}).json()["status"] == "waiting"
+    )
     now = 3 * 86_400
     assert http.post("/v1/structures/a/retire", json={"reason": "gone"}).json()["by"] == "ann"
     assert http.get("/v1/structures").json() == {"structures": []}

@@ -1,18 +1,18 @@
-"""`spanwise incident` and `spanwise structure`. The cloud only lists; actions go to a gateway."""
+"""`spanwise incident` and `spanwise structure`. At the cloud, an action becomes an order."""
 
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from spanwise_cli.connection import connected
-from spanwise_cli.output import AsJson, emit, table
+from spanwise_cli.orders import emit_outcome
+from spanwise_cli.output import AsJson, emit, table, when
 
 if TYPE_CHECKING:
     from spanwise.client import Client
 
 app = typer.Typer()
-incident = typer.Typer(help="See incidents, and act on them at a gateway.", no_args_is_help=True)
+incident = typer.Typer(help="See incidents, and act on them.", no_args_is_help=True)
 structure = typer.Typer(help="See a structure's state and grade.", no_args_is_help=True)
 app.add_typer(incident, name="incident")
 app.add_typer(structure, name="structure")
@@ -60,11 +60,9 @@ def show_incident(client: "Client", incident_id: Id, as_json: AsJson = False) ->
         if found["episodes"][1:]:
             rows += [["episode", *_measured(each["worst"])] for each in found["episodes"]]
         parts.append(table(["finding", "time", "level", "what was measured"], rows))
-    if frames := [[_when(f["t"]), f["label"], f["frame"]] for f in found.get("frames", ())]:
+    if frames := [[when(f["t"]), f["label"], f["frame"]] for f in found.get("frames", ())]:
         parts.append(table(["time", "shows", "frame"], frames))
-    if steps := [
-        [_when(s["at"]), s["event"], s["by"], s["note"]] for s in found.get("history", ())
-    ]:
+    if steps := [[when(s["at"]), s["event"], s["by"], s["note"]] for s in found.get("history", ())]:
         parts.append(table(["time", "event", "by", "note"], steps))
     if "revision" in found and found["status"] != "closed":
         parts.append(f"To give a verdict on this evidence, close with --seen {found['revision']}.")
@@ -78,7 +76,7 @@ def acknowledge(
 ) -> None:
     """Say that someone is looking into it."""
     found = client.request("POST", "/v1/incidents/{}/acknowledge", incident_id, json={"note": note})
-    emit(found, as_json, f"{incident_id} is {_stage(found)}.")
+    emit_outcome(client, found, as_json, lambda done: f"{incident_id} is {_stage(done)}.")
 
 
 @incident.command()
@@ -101,10 +99,7 @@ def close(
     body: dict[str, Any] = {"verdict": verdict, "task": task, "label": label, "note": note}
     body |= {} if seen is None else {"seen": seen}  # a 0.1.0 gateway refuses the key
     found = client.request("POST", "/v1/incidents/{}/close", incident_id, json=body)
-    taught = (
-        "No training label was made" if found.get("label_id") is None else "Its data is labelled"
-    )
-    emit(found, as_json, f"{incident_id} is {_stage(found)}. {taught}.")
+    emit_outcome(client, found, as_json, _closed)
 
 
 @incident.command()
@@ -112,7 +107,7 @@ def close(
 def withdraw(client: "Client", incident_id: Id, note: Note = "", as_json: AsJson = False) -> None:
     """Take back a verdict and its label."""
     found = client.request("POST", "/v1/incidents/{}/withdraw", incident_id, json={"note": note})
-    emit(found, as_json, f"{incident_id} is {_stage(found)}.")
+    emit_outcome(client, found, as_json, lambda done: f"{incident_id} is {_stage(done)}.")
 
 
 @structure.command("list")
@@ -132,7 +127,7 @@ def show_structure(client: "Client", name: str, as_json: AsJson = False) -> None
     if reasons := [[r["level"], r["incident"], r["text"]] for r in found["reasons"]]:
         parts.append(table(["level", "incident", "reason"], reasons))
     if (baseline := found["baseline"]).get("to") is not None:
-        span = f"{_when(baseline['from'])} to {_when(baseline['to'])}"
+        span = f"{when(baseline['from'])} to {when(baseline['to'])}"
         parts.append(f"Baseline {baseline['version']}: {span}.")
     if baseline.get("unread_import"):
         parts.append("History was imported after it: rebaseline with --from to learn from that.")
@@ -149,10 +144,12 @@ def rebaseline(
     end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Learn a new baseline at a gateway, from a time when the structure was sound."""
+    """Learn a new baseline, from a time when the structure was sound."""
     body = {"reason": reason, "from": _time(start), "to": _time(end)}
     found = client.request("POST", "/v1/structures/{}/baselines", name, json=body)
-    emit(found, as_json, f"{name} moves to baseline {found['version']}.")
+    emit_outcome(
+        client, found, as_json, lambda done: f"{name} moves to baseline {done['version']}."
+    )
 
 
 @structure.command()
@@ -165,10 +162,12 @@ def condition(
     note: Note = "",
     as_json: AsJson = False,
 ) -> None:
-    """Store an inspector's condition class at a gateway, as it is given."""
+    """Store an inspector's condition class, as it is given."""
     body = {"condition_class": condition_class, "inspected": inspected, "note": note}
     found = client.request("POST", "/v1/structures/{}/conditions", name, json=body)
-    emit(found, as_json, f"{name} has the condition class {condition_class}.")
+    emit_outcome(
+        client, found, as_json, lambda _: f"{name} has the condition class {condition_class}."
+    )
 
 
 @structure.command()
@@ -179,9 +178,40 @@ def retire(
     reason: Annotated[str, typer.Option(help="Kept with your name.")],
     as_json: AsJson = False,
 ) -> None:
-    """Stop monitoring a structure at its gateway, or at the cloud if the gateway is gone too."""
+    """Stop monitoring a structure. If its gateway is gone too, the cloud just stops listing it."""
     found = client.request("POST", "/v1/structures/{}/retire", name, json={"reason": reason})
-    emit(found, as_json, f"{name} is retired, until it is heard from again.")
+    emit_outcome(client, found, as_json, lambda _: f"{name} is retired, until it is heard again.")
+
+
+@structure.command()
+@connected
+def remove_sensor(client: "Client", name: str, sensor: str, as_json: AsJson = False) -> None:
+    """Take a sensor off the lists, until it sends again. Its stored data stays."""
+    found = client.request("DELETE", "/v1/structures/{}/sensors/{}", name, sensor)
+    emit_outcome(client, found, as_json, lambda _: f"{sensor} is removed from {name}.")
+
+
+@structure.command()
+@connected
+def label(
+    client: "Client",
+    name: str,
+    task: str,
+    label: str,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
+    frame: Annotated[str | None, typer.Option(metavar="SHA256", help="In place of times.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label a range of time or a frame, for a task to train on."""
+    body = {"task": task, "label": label, "from": _time(start), "to": _time(end), "frame": frame}
+    found = client.request("POST", "/v1/structures/{}/labels", name, json=body)
+    emit_outcome(client, found, as_json, lambda done: f"Stored as label {done['id']}.")
+
+
+def _closed(found: dict[str, Any]) -> str:
+    taught = "Its data is labelled" if found.get("label_id") else "No training label was made"
+    return f"{found['id']} is {_stage(found)}. {taught}."
 
 
 def _structures(found: list[dict[str, Any]]) -> str:
@@ -195,11 +225,11 @@ def _structures(found: list[dict[str, Any]]) -> str:
 
 
 def _measured(found: dict[str, Any]) -> list[str]:
-    return [_when(found["t"]), found["level"], found["summary"]]
+    return [when(found["t"]), found["level"], found["summary"]]
 
 
 def _opened(found: dict[str, Any]) -> str:
-    return _when(found.get("opened") or found["received"])
+    return when(found.get("opened") or found["received"])
 
 
 def _stage(found: dict[str, Any]) -> str:
@@ -211,7 +241,3 @@ def _time(text: str | None) -> float | None:
     from spanwise.signals.values import unix_seconds
 
     return None if text is None else unix_seconds(text)
-
-
-def _when(t: float) -> str:
-    return datetime.fromtimestamp(t, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

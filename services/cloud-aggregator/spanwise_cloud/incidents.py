@@ -12,22 +12,22 @@ from itertools import islice
 from typing import Annotated, Any
 
 import sqlalchemy as sa
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Query
 
-from spanwise.errors import Conflict, NotFound
+from spanwise.errors import NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.contact import Contact, Contacts
 from spanwise.federation.report_types import ClimateReport, StructureReport
 from spanwise.federation.tasks.merge import DAY_S
 from spanwise.monitoring.findings import IncidentQuery
-from spanwise.node.access import accounts
+from spanwise.node.access import accounts, audit
 from spanwise.node.access.accounts import Account
 from spanwise.node.pages.formatting import ago, duration
 from spanwise.node.retention import is_over
 from spanwise.node.store.database import Clock, Connection, Database
 from spanwise.node.store.schema import reports as stored
-from spanwise.node.web.auth import Admin, Reader, Viewer
-from spanwise.settings import Text
+from spanwise.node.web.auth import Reader, Viewer
+from spanwise_cloud import site_settings
 
 STALE_S = 2 * DAY_S
 """A gateway repeats each report daily, so an older one is not the present, even with heartbeats."""
@@ -63,7 +63,7 @@ def incidents(
 
 def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
     """Return the structures. One that is not heard from is never healthy, but keeps a bad grade."""
-    contacts, rows = Contacts(db, now), []
+    contacts, places, rows = Contacts(db, now), site_settings.places(db, name), []
     for report in reports.latest(db, StructureReport.KIND, name):
         if report.body.get("retired"):
             continue
@@ -72,6 +72,8 @@ def structures(db: Connection, now: float, name: str | None = None) -> list[dict
         is_old = now - report.received > max(STALE_S, contact.lapse_s)
         stale = is_old or not contact.in_contact
         row = _shown(report) | {"structure": report.key, "stale": stale}
+        if place := places.get((report.origin, report.key)):
+            row |= place.to_json()
         age_s = now - report.received if contact.in_contact else contact.silent_s
         rows.append(_lapsed(row, contact, age_s) if stale else row)
     return rows
@@ -94,20 +96,28 @@ def _lapsed(row: dict[str, Any], contact: Contact, age_s: float) -> dict[str, An
     return row
 
 
-def retire(db: Connection, now: float, name: str, act: dict[str, Any]) -> None:
-    """Retire a structure for gateways that are gone. Whatever one reports later replaces this."""
-    rows = structures(db, now, name) if name.isprintable() else []
-    if not rows:
-        raise NotFound(f"no gateway has reported a structure {name[:200]!r}")
+def retire_if_gone(db: Connection, who: Account, name: str, act: dict[str, Any]) -> bool:
+    """Retire a structure for its gateways that are gone, and return whether there were any.
+
+    Whatever one of them reports later replaces this.
+    """
+    rows = _for(db, who, structures(db, act["at"], name))
     gone = [row["gateway"] for row in rows if row["stale"] and row["last_known"]["age_s"] > STALE_S]
-    if not gone:
-        raise Conflict(f"its gateway still reports: retire {name} there (--node or --url)")
     for gateway in gone:
         _amend(db, StructureReport.KIND, gateway, name, {"retired": act})
     for report in reports.latest(db, reports.URGENT):
         body = report.body
         if report.origin in gone and body.get("structure") == name and not is_over(body):
             _amend(db, report.kind, report.origin, report.key, body | _OVER)
+    if gone:
+        audit.record(db, who.name, "retire", name, reason=act["reason"])
+    return bool(gone)
+
+
+def close_copy(db: Connection, gateway: str, incident: str, verdict: str) -> None:
+    """Close the cloud's copy of an incident that its gateway lost, as in a restore."""
+    if (body := reports.body_of(db, reports.URGENT, gateway, incident)) is not None:
+        _amend(db, reports.URGENT, gateway, incident, body | _OVER | {"verdict": verdict})
 
 
 def _amend(db: Connection, kind: str, origin: str, key: str, body: dict[str, Any]) -> None:
@@ -129,7 +139,7 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
 
     @routes.get("/incidents")
     def list_incidents(who: Viewer, asked: Annotated[IncidentQuery, Query()]) -> dict[str, Any]:
-        """List incidents' summaries. An incident is acknowledged and closed at its gateway."""
+        """List incidents' summaries."""
         with database.read() as db:
             rows = incidents(
                 db, None, accounts.visible_to(db, who), asked.offset + asked.limit, **asked.where
@@ -159,21 +169,6 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
         if not rows:
             raise NotFound(f"no gateway has reported a structure {structure[:200]!r}")
         return max(rows, key=lambda row: row["rank"] if isinstance(row.get("rank"), int) else 0.5)
-
-    @routes.post("/structures/{structure}/retire")
-    def retire_structure(
-        who: Admin, structure: str, reason: Annotated[Text, Body(embed=True)]
-    ) -> dict[str, Any]:
-        """Retire a structure whose gateway is silent for two days, and close its incidents."""
-        act: dict[str, Any] = {"reason": reason, "by": who.name, "at": clock()}
-        with database.write() as db:
-            retire(db, act["at"], structure, act)
-        return act
-
-    @routes.post("/incidents/{name}/{act}", include_in_schema=False)
-    @routes.post("/structures/{name}/{act}", include_in_schema=False)
-    def act(who: Viewer, name: str, act: str) -> None:
-        raise Conflict("the cloud holds only summaries: do this at the gateway (--node or --url)")
 
     @routes.get("/climate")
     def get_climate(who: Reader) -> dict[str, Any]:

@@ -17,10 +17,11 @@ from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
 from spanwise.notifications import routes as notification_routes
-from spanwise_cloud import alerts, climate, incidents, registry, routes, silence
+from spanwise_cloud import alerts, climate, incidents, order_routes, registry, routes, silence
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.metrics import FleetCollector
+from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history
 from spanwise_cloud.pages import routes as page_routes
 
@@ -50,8 +51,9 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         stack.enter_context(climate.publishing(database))
         stack.enter_context(history.recording(database, time.time))
         notifications = stack.enter_context(alerts.alerting(config, database, time.time))
+        orders = stack.enter_context(Orders(database, time.time))
         routers = [
-            child_routes.router(cloud, merging.notifier),
+            child_routes.router(cloud, merging.notifier, orders.notifier),
             user_routes.router(cloud, files),
             routes.router(cloud),
             user_routes.quarantine_router(cloud),
@@ -59,6 +61,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             notification_routes.router(notifications),
             silence.router(database, time.time),
             incidents.router(database),
+            order_routes.router(orders),
             page_routes.router(cloud, notifications),
         ]
         yield create_app(

@@ -17,12 +17,13 @@ from spanwise.federation.contact import Contact, Contacts
 from spanwise.federation.report_types import StructureReport
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
+from spanwise.node.pages import logins
 from spanwise.node.pages.formatting import when
-from spanwise.node.pages.logins import Fields, Operator
+from spanwise.node.pages.logins import Fields
 from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.store import schema
 from spanwise.node.store.database import Clock, Connection, Database, insert_new
-from spanwise.node.web.auth import Admin
+from spanwise.node.web.auth import Orderer
 
 PREFIX = "silent-"
 """The start of each such incident's id."""
@@ -157,7 +158,7 @@ def router(database: Database, clock: Clock) -> APIRouter:
     routes = APIRouter(prefix="/v1/incidents", tags=["fleet"])
 
     @routes.post(f"/{PREFIX}{{key}}/{{step}}")
-    def act_on_silence(who: Admin, key: str, step: Step, note: Note = "") -> dict[str, Any]:
+    def act_on_silence(who: Orderer, key: str, step: Step, note: Note = "") -> dict[str, Any]:
         """Acknowledge a node's silence, or close it to stop waiting for the node."""
         with database.write() as db:
             return act(db, who, PREFIX + key, step, note, clock())
@@ -167,7 +168,7 @@ def router(database: Database, clock: Clock) -> APIRouter:
 
 def add_pages(site: PageSet, database: Database, clock: Clock) -> None:
     @site.routes.post(f"/incidents/{PREFIX}{{key}}/{{step}}")
-    def act_on_silence(who: Operator, fields: Fields, key: str, step: Step) -> Response:
+    def act_on_silence(who: logins.Orderer, fields: Fields, key: str, step: Step) -> Response:
         with database.write() as db:
             act(db, who, PREFIX + key, step, fields.get("note", ""), clock())
         return go_to("/incidents/{}", PREFIX + key)

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from spanwise.federation.office import OfficeSettings
+from spanwise.federation.orders.site import StructureSettings
 from spanwise.federation.uplink.link import ParentSettings
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.config import NodeConfig
@@ -23,6 +24,7 @@ class GatewayConfig(NodeConfig):
     monitoring: MonitorSettings = MonitorSettings()
     incidents: IncidentSettings = IncidentSettings()
     cameras: CameraList = ()
+    structures: dict[Name, StructureSettings] = {}
     max_epsilon: float | None = Field(None, gt=0)
     """The most that all tasks together may spend. With it, a task with no ε is sent nothing."""
     training_threads: int | None = Field(None, ge=1)

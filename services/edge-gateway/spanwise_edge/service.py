@@ -36,6 +36,11 @@ from spanwise_edge.learning.training.process import TrainingProcess
 from spanwise_edge.monitoring import routes as monitoring_routes
 from spanwise_edge.monitoring.routes import MonitorCollector
 from spanwise_edge.monitoring.service import MonitoringService
+from spanwise_edge.office import records
+from spanwise_edge.office import routes as site_routes
+from spanwise_edge.office.actions import Actions
+from spanwise_edge.office.orders import Orders
+from spanwise_edge.office.site_settings import Configured, Site
 from spanwise_edge.pages import routes as page_routes
 from spanwise_edge.schema import PAGE_BYTES, open_database
 from spanwise_edge.uplink import gateway_uplink, status
@@ -51,6 +56,8 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             accounts.ensure(db, config.credentials, time.time())
             ledger.set_limit(db, config.max_epsilon)
         archive = Archive(database)
+        file = Configured(config.monitoring, config.ingest, config.cameras, config.structures)
+        site = Site(database, file, config.office.orders, archive.clock)
         link = _federate(config, archive, stack)
         grades, tasks = config.monitoring.grades, partial(_tasks, database)
         incidents = Incidents(
@@ -62,23 +69,35 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             grades,
             config.listen,
         )
-        monitor = MonitoringService(config.monitoring, archive, incidents)
-        cameras = Cameras(config.cameras, archive, incidents, tasks)
+        monitor = MonitoringService(site.configured.monitoring, archive, incidents)
+        cameras = Cameras(site.configured.cameras, archive, incidents, tasks)
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
         listeners: list[Listener] = [monitor.listen, cameras.listen, models]
         pacing = Pacing(lambda: monitor.settings)
         ingest = Ingest(
-            config.name, config.ingest, archive, listeners, cameras.listen, incidents, pacing
+            config.name,
+            site.configured.ingest,
+            archive,
+            listeners,
+            cameras.listen,
+            incidents,
+            pacing,
         )
+        site.applied = partial(_configure, monitor, ingest, cameras)
         # Listeners start before ingest, and so stop after it.
         for part in (incidents, monitor, models, ingest, cameras.watching(ingest)):
             stack.enter_context(part)
+        if link and config.parent:
+            record_bytes = records.most_bytes(config.parent.daily_budget_mb)
+            actions = Actions(monitor, ingest, site, record_bytes).by_name()
+            stack.enter_context(link.take_orders(Orders(database, config.office, actions)))
         routers = [
-            _status_router(config.name, archive, link),
+            _status_router(config, archive, link),
             ingest_routes.router(archive, ingest),
             archive_routes.router(archive),
             monitoring_routes.router(monitor),
             incident_routes.router(incidents),
+            site_routes.router(site, archive),
             assessor.router(models),
             camera_routes.router(cameras, ingest),
             page_routes.router(monitor, cameras, ingest, link),
@@ -96,12 +115,23 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         )
 
 
+def _configure(
+    monitor: MonitoringService, ingest: Ingest, cameras: Cameras, configured: Configured
+) -> None:
+    if configured.monitoring != monitor.settings:
+        monitor.configure(configured.monitoring)
+    ingest.configure(configured.ingest)
+    cameras.configure(configured.cameras)
+
+
 def _federate(config: GatewayConfig, archive: Archive, stack: ExitStack) -> Link | None:
     if config.parent is None:
         return None
     database = archive.database
     uplink = gateway_uplink(database, config.parent.connect())
-    link = Link(config.parent, uplink, partial(_reported_status, archive), lambda: training.wake())
+    link = Link(
+        config.parent, uplink, partial(_reported_status, config, archive), lambda: training.wake()
+    )
     training = TrainingProcess(
         config.name, database, config.database_path, config.training_threads, link.wake
     )
@@ -109,10 +139,12 @@ def _federate(config: GatewayConfig, archive: Archive, stack: ExitStack) -> Link
     return stack.enter_context(link)
 
 
-def _reported_status(archive: Archive, local: bool = False) -> dict[str, Any]:
+def _reported_status(
+    config: GatewayConfig, archive: Archive, local: bool = False
+) -> dict[str, Any]:
     whole = status(archive)
     with archive.database.read() as db:
-        return ledger.screened(db, whole, local=local)
+        return ledger.screened(db, whole, local=local) | {"office": config.office.on}
 
 
 def _tasks(database: Database) -> list[Task]:
@@ -120,13 +152,12 @@ def _tasks(database: Database) -> list[Task]:
         return [state.task for state in task_store.every(db)]
 
 
-def _status_router(name: str, archive: Archive, link: Link | None) -> APIRouter:
+def _status_router(config: GatewayConfig, archive: Archive, link: Link | None) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["status"])
 
     @routes.get("/status")
     def get_status(who: Reader) -> dict[str, Any]:
-        return {"name": name, "link": link.describe() if link else "none"} | _reported_status(
-            archive, True
-        )
+        own = {"name": config.name, "link": link.describe() if link else "none"}
+        return own | _reported_status(config, archive, True)
 
     return routes

@@ -16,6 +16,7 @@ from spanwise.node.access import accounts
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
 from spanwise_region.config import RegionConfig
+from spanwise_region.order_relay import OrderRelay
 from spanwise_region.region import Region
 
 
@@ -29,12 +30,13 @@ def running(config: RegionConfig) -> Iterator[FastAPI]:
         merging = MergeLoop(region)
         link = Link(config.parent, region.uplink, dict, merging.wake)
         region.has_news = link.wake
+        relay = OrderRelay(database)
         routers = [
-            child_routes.router(region, merging.notifier),
+            child_routes.router(region, merging.notifier, relay.notifier),
             user_routes.router(region, ModelFiles(database)),
             user_routes.quarantine_router(region),
             stack.enter_context(coordinating(region, config.secure)),
         ]
         collectors = [AggregatorCollector(region)]
-        with merging, link:
+        with merging, link.take_orders(relay), link:
             yield create_app("Spanwise region", database, routers, region.forget, collectors)

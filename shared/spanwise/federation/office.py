@@ -5,11 +5,8 @@ They are set only in the gateway's own config file. Its heartbeat lists those th
 
 from typing import Literal, get_args
 
-import sqlalchemy as sa
-
 from spanwise.federation import reports
 from spanwise.node.store.database import Connection
-from spanwise.node.store.schema import reports as stored
 from spanwise.settings import Settings
 
 Switch = Literal["orders", "trends", "records"]
@@ -60,5 +57,4 @@ def why_off(db: Connection, gateway: str, switch: Switch) -> str | None:
 
 
 def _heartbeat(db: Connection, node: str) -> dict[str, object] | None:
-    query = sa.select(stored.c.body).filter_by(kind=reports.STATUS, origin=node, key="node")
-    return db.scalar(query)
+    return reports.body_of(db, reports.STATUS, node, "node")

@@ -14,7 +14,7 @@ from pydantic import field_validator
 
 from spanwise.federation.report_types import Body, IncidentReport, StatusReport, Vote
 from spanwise.federation.update import Count
-from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.database import Connection, Database, upsert
 from spanwise.node.store.schema import reports
 from spanwise.settings import Name, Settings, Text
 
@@ -31,6 +31,7 @@ _IS = (
 )
 
 _REVISION = sa.select(reports.c.revision).where(_IS)
+_BODY = sa.select(reports.c.body).where(_IS)
 _MARK_SENT = (
     reports.update().where(_IS, reports.c.revision == sa.bindparam("sent")).values(unsent=False)
 )
@@ -142,6 +143,20 @@ def mark_sent(db: Connection, batch: Iterable[Posted]) -> None:
 
 def mark_all_unsent(db: Connection) -> None:
     db.execute(reports.update().values(unsent=True))
+
+
+def body_of(db: Connection, kind: str, origin: str, key: str) -> dict[str, Any] | None:
+    return db.scalar(_BODY, _key(kind, origin, key))
+
+
+def drop_sent(database: Database, kind: str) -> None:
+    """Delete the reports of a kind that the parent has. This only reads if there are none."""
+    sent = (reports.c.kind == kind) & (reports.c.unsent == sa.false())
+    with database.read() as db:
+        found = db.scalar(sa.select(reports.c.key).where(sent).limit(1))
+    if found:
+        with database.write() as db:
+            db.execute(reports.delete().where(sent))
 
 
 def forget(db: Connection, kind: str, child: str) -> None:

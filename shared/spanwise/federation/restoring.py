@@ -1,4 +1,4 @@
-"""What a restore must not take back: revocations, version numbers, and what a parent was told."""
+"""What a restore must not take back: revocations, versions, orders, what a parent was told."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from spanwise.federation import reports, task_store
+from spanwise.federation.orders import store as orders
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Credential
 from spanwise.node.store import schema
@@ -19,7 +20,8 @@ def carried_over(db: Connection, configured: Iterable[Credential]) -> Iterator[N
     known = {row["name"]: dict(row) for row in db.execute(accounts.accounts.select()).mappings()}
     owners, suspended = accounts.owners_by_node(db), accounts.suspended(db)
     published = {state.name: state.progress.published for state in task_store.every(db)}
-    yield
+    with orders.kept_across_restore(db):
+        yield
     _keep_accounts(db, known, suspended, {each.token_sha256 for each in configured})
     for node, owner in owners.items():
         accounts.assign_owner(db, node, owner)

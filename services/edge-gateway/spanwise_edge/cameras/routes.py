@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from spanwise.errors import BadInput, Forbidden, NotFound
-from spanwise.node.web.auth import Admin, Reader, Uploader
+from spanwise.node.web.auth import Engineer, Reader, Uploader
 from spanwise.settings import Name
 from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
@@ -37,7 +37,7 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
         return {"frames": list(map(asdict, cameras.sightings.uncertain(task, limit)))}
 
     @routes.delete("/uncertain/{sighting_id}", status_code=204)
-    def dismiss(who: Admin, sighting_id: Annotated[int, Path(ge=0, lt=2**63)]) -> None:
+    def dismiss(who: Engineer, sighting_id: Annotated[int, Path(ge=0, lt=2**63)]) -> None:
         cameras.sightings.dismiss(sighting_id)
 
     @routes.get("/thresholds")

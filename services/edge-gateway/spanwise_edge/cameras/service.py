@@ -47,7 +47,6 @@ class Cameras:
         tasks: Callable[[], Iterable[Task]],
     ) -> None:
         self.sightings = Sightings(archive, incidents)
-        self._cameras = {(camera.structure, camera.sensor): camera for camera in cameras}
         self._archive = archive
         self._incidents = incidents
         self._tasks = tasks
@@ -55,7 +54,13 @@ class Cameras:
         self._listening = threading.Lock()
         self._measuring = threading.Lock()
         self._measured: OrderedDict[tuple[str, CameraSettings], frames.FrameQuality] = OrderedDict()
-        streams.store_regions(archive.database, {key: c.region for key, c in self._cameras.items()})
+        self.configure(cameras)
+
+    def configure(self, cameras: Sequence[CameraSettings]) -> None:
+        """Take the cameras' settings. While running, only their regions may differ."""
+        self._cameras = {(camera.structure, camera.sensor): camera for camera in cameras}
+        regions = {key: camera.region for key, camera in self._cameras.items()}
+        streams.store_regions(self._archive.database, regions)
 
     @contextmanager
     def watching(self, ingest: Ingest) -> Iterator[None]:

@@ -3,35 +3,21 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, model_validator
 
 from spanwise.errors import BadInput, Conflict
+from spanwise.federation.orders.bodies import Outcome, Verdict
 from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.classifier import Classifier
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Evidence, Finding, IncidentKind, IncidentStatus
-from spanwise.settings import Name, Settings, Text
 from spanwise.signals.values import Label
-
-Outcome = Literal["confirmed", "false-alarm", "sensor-fault", "inconclusive"]
-Note = Annotated[str, Field(max_length=4000)]
 
 DISMISSALS = ("false-alarm", "sensor-fault")
 _MOST_EVIDENCE = 32
 _MOST_STEPS = 100
-
-
-class Verdict(Settings):
-    """A person's verdict. `task` and `label` choose the training label, if several fit."""
-
-    verdict: Outcome
-    note: Note = ""
-    task: Name | None = None
-    label: Text | None = None
-    seen: int | None = Field(None, ge=1)
-    """The `revision` of the incident that the person judged. None stands for its first."""
 
 
 class Step(BaseModel):

@@ -4,16 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
+from spanwise.federation.orders.bodies import Remark, Verdict
 from spanwise.monitoring.findings import IncidentQuery
-from spanwise.node.web.auth import Admin, Reader
+from spanwise.node.web.auth import Engineer, Reader
 from spanwise.notifications import routes as notification_routes
-from spanwise.settings import Settings
-from spanwise_edge.incidents.incident import Incident, Note, Verdict
+from spanwise_edge.incidents.incident import Incident
 from spanwise_edge.incidents.service import Incidents
-
-
-class Remark(Settings):
-    note: Note = ""
 
 
 def router(incidents: Incidents) -> APIRouter:
@@ -31,16 +27,16 @@ def router(incidents: Incidents) -> APIRouter:
         return incidents.get(incident)
 
     @routes.post("/{incident}/acknowledge")
-    def acknowledge(who: Admin, incident: str, remark: Remark | None = None) -> Incident:
+    def acknowledge(who: Engineer, incident: str, remark: Remark | None = None) -> Incident:
         return incidents.acknowledge(incident, who.name, remark.note if remark else "")
 
     @routes.post("/{incident}/close")
-    def close(who: Admin, incident: str, verdict: Verdict) -> Incident:
+    def close(who: Engineer, incident: str, verdict: Verdict) -> Incident:
         """Close an incident. `label_id` in the answer is the training label that it gave."""
         return incidents.close(incident, who.name, verdict)
 
     @routes.post("/{incident}/withdraw")
-    def withdraw(who: Admin, incident: str, remark: Remark | None = None) -> Incident:
+    def withdraw(who: Engineer, incident: str, remark: Remark | None = None) -> Incident:
         """Take back the verdict, and its label."""
         return incidents.withdraw(incident, who.name, remark.note if remark else "")
 

@@ -4,14 +4,16 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Self
 
-from spanwise.errors import Unavailable
+from spanwise.errors import NotFound, Unavailable
 from spanwise.monitoring.findings import Finding
 from spanwise.node.loops import Loop
+from spanwise.node.store import state
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Frame, Measurement, Record
+from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive, counters, labels
 from spanwise_edge.archive.upkeep import Upkeep
 from spanwise_edge.ingest.admission import SensorNames
@@ -31,6 +33,7 @@ Listener = Callable[[list[Measurement]], object]
 
 MAX_WAITING_BYTES = 64 << 20
 _OBJECT_BYTES = 500
+_LATER_TOPICS = "later topics"
 _IDLE_S = 3600.0
 _RETRY_S = 0.5
 _DISK = "disk"
@@ -121,7 +124,8 @@ class Ingest:
         self._storage_problem: str | None = None
         self._running = ExitStack()
         topics = self._decoder.filters()
-        former = [topic for topic in self._decoder_state.get("topics") or [] if topic not in topics]
+        held = (self._decoder_state.get(key) or [] for key in ("topics", _LATER_TOPICS))
+        former = [topic for each in held for topic in each if topic not in topics]
         self._decoder_state.put("topics", topics)
         self._subscriber = Subscriber(
             settings.broker, f"spanwise-{name}", topics, former, self, archive.clock
@@ -167,6 +171,26 @@ class Ingest:
         offered = list(items)
         self.upkeep.make_room()
         return self._notify_listeners(offered, self.archive.add(offered))
+
+    def add_label(self, structure: str, label: Label) -> int:
+        if not self.settings.takes(structure):
+            raise NotFound(f"this gateway takes only {', '.join(self.settings.structures)}")
+        with self.archive.database.write() as db:
+            return self.archive.add_label(db, structure, label)
+
+    def withdraw_label(self, label_id: int) -> None:
+        with self.archive.database.write() as db:
+            self.archive.withdraw_label(db, label_id)
+
+    def configure(self, settings: IngestSettings) -> None:
+        """Take new mappings while running, and subscribe to their topics. From any thread."""
+        if settings.mappings != self.settings.mappings:
+            self.settings = settings
+            self._decoder = Decoder(settings, self._decoder_state, self._names)
+            self._subscriber.resubscribe(topics := self._decoder.filters())
+            # The broker keeps them, so the next start must know of them to drop them.
+            with suppress(Unavailable), self.archive.database.write() as db:
+                state.put(db, f"ingest/{_LATER_TOPICS}", topics)
 
     def receive(self, messages: Iterable[Message]) -> None:
         """Decode and store messages as if a broker had delivered them, while none does."""

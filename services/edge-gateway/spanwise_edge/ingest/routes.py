@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from spanwise.errors import NotFound
-from spanwise.node.web.auth import Admin, Reader
+from spanwise.node.web.auth import Engineer, Reader
 from spanwise.settings import Name
 from spanwise.signals.types import Frame
 from spanwise.signals.values import Label
@@ -77,12 +77,9 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["data"])
 
     @routes.post("/structures/{structure}/labels", status_code=201)
-    def add_label(who: Admin, structure: Name, body: Label) -> dict[str, int]:
+    def add_label(who: Engineer, structure: Name, body: Label) -> dict[str, int]:
         """Label a range of time or a frame, before or after its data arrives."""
-        if not ingest.settings.takes(structure):
-            raise NotFound(f"this gateway takes only {', '.join(ingest.settings.structures)}")
-        with archive.database.write() as db:
-            return {"id": archive.add_label(db, structure, body)}
+        return {"id": ingest.add_label(structure, body)}
 
     @routes.get("/structures/{structure}/labels")
     def list_labels(who: Reader, structure: Name) -> list[dict[str, Any]]:
@@ -91,16 +88,15 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
         return [{"id": each.id} | each.label.model_dump(exclude_none=True) for each in found]
 
     @routes.delete("/labels/{label_id}", status_code=204)
-    def withdraw_label(who: Admin, label_id: Annotated[int, Path(ge=0, lt=2**63)]) -> None:
-        with archive.database.write() as db:
-            archive.withdraw_label(db, label_id)
+    def withdraw_label(who: Engineer, label_id: Annotated[int, Path(ge=0, lt=2**63)]) -> None:
+        ingest.withdraw_label(label_id)
 
     @routes.get("/sensors")
     def list_sensors(who: Reader, structure: str | None = None) -> list[dict[str, Any]]:
         return list(map(asdict, archive.sensors(structure)))
 
     @routes.delete("/structures/{structure}/sensors/{sensor}", status_code=204)
-    def remove_sensor(who: Admin, structure: Name, sensor: Name) -> None:
+    def remove_sensor(who: Engineer, structure: Name, sensor: Name) -> None:
         """Take a sensor off the lists until it sends again. Its stored data stays."""
         ingest.remove_sensor(structure, sensor)
 

@@ -6,11 +6,11 @@ import struct
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanwise.errors import BadInput
+from spanwise.federation.orders.site import known_zone
 from spanwise.mqtt import Broker
 from spanwise.settings import LocalPath, Name, Settings
 from spanwise.signals.units import KnownUnit
@@ -27,14 +27,6 @@ def _struct_format(layout: str) -> str:
     if not re.fullmatch(r"[<>](\d{0,4}[xbBhHiIqQefd])+", layout) or not struct.calcsize(layout):
         raise ValueError("must be < or >, then the letters of Python's struct, such as <HHQ")
     return layout
-
-
-def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError("must be a name such as Europe/Berlin or Etc/GMT-8") from None
-    return name
 
 
 Keys = Annotated[
@@ -84,7 +76,7 @@ class Mapping(Settings):
     clock: Literal["unix", "boot", "arrival"] = "unix"
     time_at: Keys | None = None
     time_unit: Literal["s", "ms", "us", "ns"] = "s"
-    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    time_zone: Annotated[str, AfterValidator(known_zone)] | None = None
     nanoseconds_at: Keys | None = None
     time_marks: Literal["first", "last"] = "first"
     rate_hz: float | None = Field(default=None, gt=0)
@@ -206,7 +198,7 @@ class FolderSettings(Settings):
 
     rate_hz: float | None = Field(default=None, gt=0)
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    time_zone: Annotated[str, AfterValidator(known_zone)] | None = None
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None

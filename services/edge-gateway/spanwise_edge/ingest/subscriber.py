@@ -63,7 +63,7 @@ class Subscriber:
         """Why messages cannot arrive, if they cannot."""
         self.stopping = threading.Event()
         self._broker = broker
-        self._topics = topics
+        self._topics = self._wanted_topics = topics
         self._former_topics = former_topics
         self._store = store
         self._clock = clock
@@ -87,6 +87,17 @@ class Subscriber:
         self.stopping.set()
         self._thread.join(timeout=5)
 
+    def resubscribe(self, topics: Sequence[str]) -> None:
+        """Change the subscriptions, within a moment. From any thread."""
+        self._wanted_topics = topics
+
+    def _follow_wanted_topics(self) -> None:
+        if (wanted := self._wanted_topics) != self._topics and self._client.is_connected():
+            if dropped := [topic for topic in self._topics if topic not in wanted]:
+                self._client.unsubscribe(dropped)
+            self._topics = wanted
+            self._client.subscribe([(topic, 1) for topic in wanted])
+
     def _run(self) -> None:
         while not self.stopping.is_set():
             try:
@@ -106,6 +117,7 @@ class Subscriber:
 
     def _receive(self) -> None:
         while not self.stopping.is_set():
+            self._follow_wanted_topics()
             if not self._read_batch():
                 self._commit(acknowledge=False)  # QoS 0 messages will not come again
                 self._report(self.problem or f"lost the broker at {self._broker.address}")

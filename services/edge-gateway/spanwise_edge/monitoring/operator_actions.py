@@ -1,41 +1,12 @@
 """Operators' actions on a structure. Each is stored with the name of who did it."""
 
 import math
-from typing import Annotated, Any, Self
-
-from pydantic import Field, model_validator
+from typing import Any
 
 from spanwise.errors import BadInput
-from spanwise.settings import Settings, Text
-from spanwise.signals.values import Time
-from spanwise_edge.incidents.incident import Note
+from spanwise.federation.orders.bodies import Condition, Reasoned, Rebaseline
 from spanwise_edge.monitoring import store
 from spanwise_edge.monitoring.service import MonitoringService
-
-
-class Reasoned(Settings):
-    reason: Annotated[Note, Field(min_length=1)]
-
-
-class Rebaseline(Reasoned):
-    """A request for a new baseline. By default learning starts now, and lasts `learn_s`."""
-
-    start: Time | None = Field(None, alias="from")
-    end: Time | None = Field(None, alias="to")
-
-    @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
-        if self.end is not None and (self.start is None or self.start >= self.end):
-            raise ValueError("`to` needs a `from` that comes before it")
-        return self
-
-
-class Condition(Settings):
-    """An inspector's class, in the owner's own scheme. It has no part in the grade."""
-
-    condition_class: Text
-    inspected: Text | None = None
-    note: Note = ""
 
 
 def rebaseline(
@@ -61,6 +32,12 @@ def set_condition(
     action = given.model_dump() | {"by": by, "at": monitor.archive.clock()}
     with monitor.archive.database.write() as db:
         store.add_action(db, structure, store.OperatorAction("condition", action))
+    return action
+
+
+def retire(monitor: MonitoringService, structure: str, by: str, given: Reasoned) -> dict[str, Any]:
+    action = {"reason": given.reason, "by": by, "at": monitor.archive.clock()}
+    monitor.retire(structure, action)
     return action
 
 

@@ -10,10 +10,11 @@ from fastapi import APIRouter, Query
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from spanwise.federation.orders.bodies import Condition, Reasoned, Rebaseline
 from spanwise.monitoring.baseline import MODES, Observation
 from spanwise.monitoring.channels import is_modal
 from spanwise.monitoring.findings import STATES, IncidentKind
-from spanwise.node.web.auth import Admin, Reader
+from spanwise.node.web.auth import Engineer, Reader
 from spanwise_edge.archive import export
 from spanwise_edge.monitoring import operator_actions
 from spanwise_edge.monitoring.service import MonitoringService, limit_coverage
@@ -101,9 +102,7 @@ def router(monitor: MonitoringService) -> APIRouter:
         return {"baselines": operator_actions.listed(monitor, structure, "baseline")}
 
     @routes.post("/structures/{structure}/baselines", status_code=201)
-    def add_baseline(
-        who: Admin, structure: str, asked: operator_actions.Rebaseline
-    ) -> dict[str, Any]:
+    def add_baseline(who: Engineer, structure: str, asked: Rebaseline) -> dict[str, Any]:
         return operator_actions.rebaseline(monitor, structure, who.name, asked)
 
     @routes.get("/structures/{structure}/conditions")
@@ -111,17 +110,13 @@ def router(monitor: MonitoringService) -> APIRouter:
         return {"conditions": operator_actions.listed(monitor, structure, "condition")}
 
     @routes.post("/structures/{structure}/conditions", status_code=201)
-    def add_condition(
-        who: Admin, structure: str, given: operator_actions.Condition
-    ) -> dict[str, Any]:
+    def add_condition(who: Engineer, structure: str, given: Condition) -> dict[str, Any]:
         return operator_actions.set_condition(monitor, structure, who.name, given)
 
     @routes.post("/structures/{structure}/retire")
-    def retire(who: Admin, structure: str, given: operator_actions.Reasoned) -> dict[str, Any]:
+    def retire(who: Engineer, structure: str, given: Reasoned) -> dict[str, Any]:
         """Stop monitoring and listing it, until one of its sensors is heard again."""
-        action = {"reason": given.reason, "by": who.name, "at": monitor.archive.clock()}
-        monitor.retire(structure, action)
-        return action
+        return operator_actions.retire(monitor, structure, who.name, given)
 
     return routes
 

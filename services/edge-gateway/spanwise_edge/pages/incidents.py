@@ -4,11 +4,10 @@ from typing import Literal
 
 from fastapi import Request, Response
 
+from spanwise.federation.orders.bodies import Remark, Verdict
 from spanwise.node.pages.logins import Fields, Operator, Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet, go_to
 from spanwise_edge.archive import Archive
-from spanwise_edge.incidents.incident import Verdict
-from spanwise_edge.incidents.routes import Remark
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.pages.frames import labels_by_task
 

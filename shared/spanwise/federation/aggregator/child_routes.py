@@ -4,14 +4,17 @@ import time
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 
 from spanwise.errors import NotFound
 from spanwise.federation import versions
 from spanwise.federation.aggregator import intake
 from spanwise.federation.aggregator.aggregator import Aggregator, RevisionNotifier
 from spanwise.federation.aggregator.intake import Delivery
+from spanwise.federation.aggregator.order_notifier import OrderNotifier
 from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver
+from spanwise.federation.orders import store as order_store
+from spanwise.federation.orders.messages import MARK_HEADER, Held, Waiting
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.update import Hash, Receipt
 from spanwise.node.access.accounts import Account
@@ -26,7 +29,7 @@ Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
 
 
-def router(aggregator: Aggregator, notifier: RevisionNotifier) -> APIRouter:
+def router(aggregator: Aggregator, notifier: RevisionNotifier, orders: OrderNotifier) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["nodes"])
     # These bodies are limited by the task's own model, as they are read.
     large = APIRouter(prefix="/tasks/{task}", max_body_size=2 * intake.MAX_BYTES + (4 << 20))
@@ -34,21 +37,39 @@ def router(aggregator: Aggregator, notifier: RevisionNotifier) -> APIRouter:
     downloads = Downloads(database)
     callers: GroupCommit[tuple[Account, Call], Answer] = GroupCommit(aggregator.sync_all)
 
+    def marked(child: Account) -> dict[str, str]:
+        mark = orders.mark(child.name)
+        return {MARK_HEADER: mark} if mark else {}
+
     @routes.post("/sync", response_model=Answer)
     async def sync(call: Call, who: Node) -> Response:
         """Hand over reports, and hear of tasks and versions."""
         if call.after is not None:
             await notifier.wait(call.after, _LINGER_S)
         answer = await callers.join((who, call))
-        return Response(answer.model_dump_json(), media_type="application/json")
+        return Response(
+            answer.model_dump_json(), headers=marked(who), media_type="application/json"
+        )
 
     @routes.get("/news")
     async def news(
-        request: Request, who: Node, after: int, wait_s: Annotated[float, Query(ge=0, le=300)] = 0
-    ) -> dict[str, int]:
-        """Wait until the revision passes `after`."""
+        request: Request,
+        who: Node,
+        after: int,
+        wait_s: Annotated[float, Query(ge=0, le=300)] = 0,
+        mark: Annotated[str | None, Query(max_length=64)] = None,
+    ) -> Response:
+        """Wait until the revision passes `after`, or the caller's orders lose this `mark`."""
         request.app.state.before_stopping.add(notifier.close)
-        return {"revision": await notifier.wait(after, wait_s)}
+        waiting = notifier.wait(after, wait_s)
+        await (waiting if mark is None else orders.cut_short(who.name, mark, waiting))
+        return JSONResponse({"revision": notifier.revision}, headers=marked(who))
+
+    @routes.post("/sync/orders")
+    def fetch_orders(call: Held, who: Node) -> Waiting:
+        """Return the orders that wait for the caller, or for a region's gateways."""
+        with database.read() as db:
+            return order_store.waiting_for(db, who.name, set(call.held), aggregator.clock())
 
     @large.post("/updates")
     async def post_update(task: Name, request: Request, who: Node) -> Receipt:

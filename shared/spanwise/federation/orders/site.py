@@ -43,6 +43,8 @@ def check_mapping(mapping: dict[str, Any]) -> dict[str, Any]:
     """Refuse a mapping that only the config file may hold. The gateway checks its meaning."""
     if others := sorted(mapping.keys() - MAPPING_KEYS):
         raise ValueError(f"`{others[0][:50]}` is not something that site settings may name")
+    if None in mapping.values():
+        raise ValueError("leave out a key that has no value")
     first = str(mapping.get("topic", "")).partition("/")[0]
     if not first or first[0] in "$+#{" or first == wire.ROOT:
         # Such a topic could draw in the broker's own figures, or another structure's data.

@@ -10,6 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from spanwise.errors import Unavailable
+from spanwise.federation.orders.messages import MARK_HEADER, Waiting
 from spanwise.federation.sync import Answer, Call
 from spanwise.federation.update import Receipt
 from spanwise.federation.uplink.parent import BudgetSpent, Meter
@@ -43,25 +44,31 @@ class HttpParent:
     ) -> None:
         self.caller = Caller(url, token, ca_file)
         self.meter = Meter()
+        self.hear_mark: Callable[[str], None] = lambda mark: None
+        """Told the mark of this node's waiting orders, after each sync call and long poll."""
         self._watch_s = WATCH_S
 
     def sync(self, call: Call) -> Answer:
         body = call.model_dump_json(exclude_defaults=True).encode()
         reply = self._call("POST", "/v1/sync", content=body, headers=_JSON)
         self.meter.call_bytes += len(body)
+        self.hear_mark(reply.headers.get(MARK_HEADER, ""))
         return self._read(Answer, reply)
 
-    def watch(self, after: int) -> int:
-        """Return the parent's revision, once it passes `after` or a while has gone by."""
+    def orders(self, held: list[str]) -> Waiting:
+        return self._read(Waiting, self._call("POST", "/v1/sync/orders", json={"held": held}))
+
+    def watch(self, after: int, mark: str = "") -> int:
+        """Return the parent's revision, once it passes `after`, orders change or a while is up."""
         started, timeout = time.monotonic(), httpx.Timeout(self._watch_s + 10, connect=10)
         try:
-            reply = self._call(
-                "GET", f"/v1/news?after={after}&wait_s={self._watch_s}", timeout=timeout
-            )
+            url = path("/v1/news?after={}&wait_s={}&mark={}", after, self._watch_s, mark)
+            reply = self._call("GET", url, timeout=timeout)
         except Unavailable:
             if time.monotonic() - started > SHORT_WATCH_S:
                 self._watch_s = SHORT_WATCH_S
             raise
+        self.hear_mark(reply.headers.get(MARK_HEADER, ""))
         return self._read(_News, reply).revision
 
     def uploaded(self, task: str, update_id: str) -> int:

@@ -12,6 +12,7 @@ from spanwise.errors import SpanwiseError, Unavailable
 from spanwise.federation import reports
 from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.http import HttpParent
+from spanwise.federation.uplink.order_fetcher import OrderFetcher, OrderTaker
 from spanwise.federation.uplink.pace import Pacing
 from spanwise.federation.uplink.uplink import Uplink
 from spanwise.node.loops import Backoff, Loop
@@ -61,7 +62,13 @@ class Link:
         self._watched.meter = uplink.parent.meter
         uplink.keep_pace(settings)
         self._exchanging = False
-        self._heard = 0
+        self._heard = self._announced = 0
+        self._orders: OrderFetcher | None = None
+        self._always_watches = False
+        self._mark = ""
+        for caller in (self._watched, uplink.parent):
+            if isinstance(caller, HttpParent):
+                caller.hear_mark = self._hear_mark
         self._backoff = Backoff(_FIRST_RETRY_S, settings.max_retry_s)
         self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = self._save_at = 0.0
         self._loop = Loop("uplink", self._step)
@@ -70,6 +77,21 @@ class Link:
 
     def wake(self) -> None:
         self._loop.wake()
+
+    def take_orders(self, taker: OrderTaker) -> OrderFetcher:
+        """Return the loop that passes this node's orders to `taker` while it is entered."""
+        parent = self._settings.connect()
+        parent.meter = self._watched.meter
+        backoff = Backoff(_FIRST_RETRY_S, self._settings.max_retry_s)
+        self._orders = OrderFetcher(parent, taker, backoff, self.wake)
+        self._always_watches = taker.is_eager
+        self._orders.hear(self._mark)
+        return self._orders
+
+    def _hear_mark(self, mark: str) -> None:
+        self._mark = mark
+        if self._orders:
+            self._orders.hear(mark)
 
     def describe(self) -> str:
         return f"down: {self._uplink.failure}" if self._uplink.failure else "up"
@@ -152,11 +174,15 @@ class Link:
             return any(report.kind == reports.URGENT for report in reports.unsent(db))
 
     def _watch(self) -> float:
-        if not self._is_idle() or time.monotonic() < self._watch_at:
+        is_idle, revision = self._is_idle(), self._uplink.revision
+        for_orders = self._always_watches and not self._backoff.failures
+        if not (is_idle or for_orders) or time.monotonic() < self._watch_at:
             return _POLL_S
         try:
-            self._heard = self._watched.watch(self._uplink.revision)
+            after = revision if is_idle else max(revision, self._announced)
+            self._heard = self._announced = self._watched.watch(after, self._mark)
         except SpanwiseError:
+            self._announced = 0
             self._heard = self._uplink.revision + 1  # an exchange will find out what is wrong
             self._watch_at = time.monotonic() + 2 * _POLL_S
         self.wake()

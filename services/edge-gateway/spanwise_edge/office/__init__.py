@@ -1,0 +1,1 @@
+"""Running a gateway from the office: its site settings, and the orders that the cloud sends."""
