@@ -54,7 +54,7 @@ def init(
     """Write a deployment's config files and secrets."""
     from spanwise.errors import BadInput
     from spanwise.federation.tasks.privacy import LEAST_SITES
-    from spanwise_cli.deploy import certificates, plan
+    from spanwise_cli.deploy import brokers, certificates, plan
     from spanwise_cli.deploy.provision import write_folder
 
     if gateways is None:
@@ -76,8 +76,9 @@ def init(
     simulator = {"broker": {"port": broker_port}, "structures": structures}
     authority = certificates.load_authority(*ca) if ca else None
     write_folder(folder, nodes, {"simulator.toml": simulator}, authority)
+    brokers.write_broker_configs(folder, broker_port)
     commands = [
-        f"spanwise broker --port {broker_port}",
+        f"spanwise broker {brokers.BROKER_FILE}",
         *(f"spanwise {node.role} {node.name}.toml" for node in nodes),
         "spanwise simulate simulator.toml",
     ]
@@ -101,11 +102,16 @@ def join(
     as_json: AsJson = False,
 ) -> None:
     """Join this machine to a deployment as a gateway."""
-    from spanwise_cli.deploy import enrolment
+    from spanwise_cli.deploy import brokers, enrolment
 
     invitation = enrolment.Code.from_text(code)
     config = enrolment.join(invitation, folder, port, broker_port, plaintext, office)
-    text = f"Joined. Start it with: spanwise gateway {config}\n{_office_note(office)}"
+    brokers.write_broker_configs(folder, broker_port)
+    text = (
+        f"Joined. Start it with: spanwise gateway {config}\n"
+        f"Unless the site has a broker, also run: spanwise broker {folder / brokers.BROKER_FILE}\n"
+        f"{_office_note(office)}"
+    )
     emit({"config": str(config)}, as_json, text)
 
 

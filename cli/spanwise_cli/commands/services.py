@@ -73,24 +73,38 @@ def simulate(
 
 @app.command()
 def broker(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 1883,
+    config: Annotated[
+        Path | None, typer.Argument(help="Listeners and accounts, for sensors on other machines.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="1883, on loopback.")] = None,
     backlog_mb: Annotated[
-        int, typer.Option(min=1, max=1 << 20, help="How far a subscription may fall behind.")
-    ] = 1024,
+        int | None, typer.Option(min=1, help="The most that is queued for a subscriber: 1024.")
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="For its queues: data/broker-PORT.")
+    ] = None,
 ) -> None:
-    """Run an MQTT broker on loopback, for trials: it keeps messages in memory only."""
-    import threading
+    """Run an MQTT broker, which queues on disk what a gateway has not yet stored."""
+    from spanwise.errors import BadInput
+    from spanwise.node import logs
+    from spanwise.settings import load
+    from spanwise_edge.broker.config import BrokerConfig, Listener
+    from spanwise_edge.broker.server import serve
 
-    from spanwise_sim.broker import HOST, start
-
-    stopped = threading.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda *_: stopped.set())
-    start(port, backlog_mb)
-    progress(f"MQTT broker listening on {HOST}:{port}")
-    # With a timeout, since a signal may land on one of the broker's own threads.
-    while not stopped.wait(0.2):
-        pass
+    if config and port:
+        raise BadInput(f"give the port in {config}, under [[listeners]]")
+    if config:
+        settings = load(BrokerConfig, config)
+    else:
+        listener = Listener(port=port or 1883)
+        settings = BrokerConfig(
+            data_dir=Path(f"data/broker-{listener.port}"), listeners=(listener,)
+        )
+    options = {"backlog_mb": backlog_mb, "data_dir": folder}
+    settings = settings.model_copy(update={key: value for key, value in options.items() if value})
+    addresses = ", ".join(f"{each.host}:{each.port}" for each in settings.listeners)
+    logs.configure("broker")
+    serve(settings, lambda: progress(f"MQTT broker listening on {addresses}"))
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""A site's MQTT broker: amqtt, with its subscribers' queues on disk."""
