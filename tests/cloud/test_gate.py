@@ -3,7 +3,7 @@ import pytest
 
 from spanwise.federation import reports, versions
 from spanwise.federation.model_file import ModelDescription, ModelFile
-from spanwise.federation.report_types import Vote
+from spanwise.federation.report_types import ClassResult, Vote
 from spanwise.federation.reports import VOTE
 from spanwise.node.access import audit
 from spanwise_cloud import registry
@@ -11,6 +11,7 @@ from spanwise_lab.experiment.fleet import Fleet
 from support.fleet import gateway, head, play, queue, tensor_fleet, tensor_task
 
 SITES = "abc"
+SHOWN = dict.fromkeys(["sound", "cracked"], ClassResult(held_out=3, detected=3, cases=3, right=3))
 
 
 def judged_fleet():
@@ -25,7 +26,7 @@ def judged_fleet():
 def vote(fleet, votes):
     for name, no_worse in votes.items():
         with gateway(fleet, name).database.write() as db:
-            body = Vote(version=fleet.state().progress.candidate, no_worse=no_worse)
+            body = Vote(version=fleet.state().progress.candidate, no_worse=no_worse, classes=SHOWN)
             reports.post(db, VOTE, "t", body.model_dump())
     play(fleet, {}, cut=set(SITES) - votes.keys())
     stable = fleet.state().progress.stable

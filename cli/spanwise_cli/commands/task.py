@@ -72,7 +72,7 @@ def _problems(status: dict[str, Any]) -> str:
 
 
 def _problem(task: dict[str, Any]) -> object:
-    return task.get("problem") or task.get("not_sharing")
+    return task.get("problem") or task.get("notice") or task.get("not_sharing")
 
 
 def _as_dict(value: object) -> dict[str, Any]:
@@ -116,6 +116,8 @@ def create(
     else:
         task = defaults.for_new_task(task)
         first = first_model_bytes(task)
+    if task.privacy.by_record:
+        progress(f"a site spends nothing until it has {task.privacy.fewest_text}")
     emit_task(client.create_task(task.model_dump(mode="json", exclude_unset=True), first), as_json)
 
 

@@ -20,6 +20,7 @@ from spanwise.federation.update import Update
 from spanwise.node.store.database import Connection, Database
 from spanwise_edge.learning.models.examples import Case, SiteData
 from spanwise_edge.learning.training.privacy import ledger
+from spanwise_edge.learning.training.privacy.releases import Gain
 from spanwise_edge.learning.training.sharing import Sharing
 from spanwise_edge.learning.training.site_model import Preparer
 from spanwise_lab.experiment.fleet import Fleet
@@ -68,7 +69,7 @@ class _Attacker(Sharing):
             step[:] = honest.mean(axis=0) - self._deviations * honest.std(axis=0)
         super().queue(db, state, update, vector)
 
-    def vote(self, db: Connection, state: TaskState, vote: Vote, gain: float) -> None:
+    def vote(self, db: Connection, state: TaskState, vote: Vote, gain: Gain) -> None:
         reports.post(db, VOTE, state.name, Vote(version=vote.version, no_worse=True).model_dump())
 
 

@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from spanwise.errors import BadInput
 from spanwise.federation.layout import digest
 from spanwise.federation.model_file import ModelFile
@@ -118,6 +120,9 @@ def assemble(
         raise BadInput(f"{dataset.name} has no usable file in its training split")
     for note in study.unsent_classes() if task.model.is_solved else ():
         warn(note)
+    for name, site in study.sites.items() if task.privacy.by_record else ():
+        if len(np.unique(site.data.train.cases)) < task.privacy.fewest_units:
+            warn(f"{name} sends nothing, since it lacks {task.privacy.fewest_text}")
     fleet = Fleet(task, first, list(site_items), _regions(plan, task, len(site_items)))
     sharings = attacks.sharings(fleet, plan.attackers, plan.attack, warn)
     learners = {}

@@ -1,14 +1,17 @@
 """The root aggregator: every merge becomes a global version."""
 
+from collections import Counter
+
 import numpy as np
 
-from spanwise.federation import sums, task_store, versions
-from spanwise.federation.aggregator import label_audit, merging, quarantine
+from spanwise.federation import reports, sums, task_store, versions
+from spanwise.federation.aggregator import label_audit, merging, quarantine, rounds
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.aggregator.summing import Summed
 from spanwise.federation.layout import Layout, digest
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.report_types import StatusReport
 from spanwise.federation.task_store import Definition, TaskState
 from spanwise.federation.tasks.merge import DAY_S, Merge
 from spanwise.federation.update import CLOUD
@@ -92,9 +95,25 @@ class Cloud(Aggregator):
         gate.advance(db, state, now)
 
     def waiting_for(self, db: Connection, state: TaskState) -> str:
-        if state.progress.finished and state.progress.candidate:
-            return f"votes on version {state.progress.candidate.number}"
-        return super().waiting_for(db, state)
+        progress, lacking = state.progress, gate.waiting_for(db, state)
+        if progress.finished and progress.candidate and not lacking:
+            return f"votes on version {progress.candidate.number}"
+        wanted = super().waiting_for(db, state)
+        if not progress.finished and (reasons := _not_sharing(db, state.name)):
+            is_stalled = not rounds.has_trainers(db, state, self.clock())
+            wanted = f"a site that can share ({reasons})" if is_stalled else f"{wanted} ({reasons})"
+        return f"{wanted}; promotion needs {lacking}" if lacking else wanted
+
+
+def _not_sharing(db: Connection, task: str) -> str:
+    """Return the commonest reason that sites give for sending nothing, with how many give it."""
+    statuses = (StatusReport.read(report.body) for report in reports.latest(db, reports.STATUS))
+    reasons = Counter(s.tasks[task].not_sharing for s in statuses if s and task in s.tasks)
+    del reasons[None]
+    for reason, count in reasons.most_common(1):
+        text = "".join(filter(str.isprintable, str(reason)[:200]))
+        return f"at {count} site{'s' * (count > 1)}: {text}"
+    return ""
 
 
 def _thin(db: Connection, task: str, number: int) -> None:

@@ -1,17 +1,20 @@
 """Promotes a version to `stable` when enough gateways find it no worse on their held-out data.
 
-One candidate stands at a time, so that the votes meet on it however fast versions come.
+One candidate stands at a time, so that the votes meet on it however fast versions come. A
+majority is not enough for a classifier: the votes must also hold the evidence that it works.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from spanwise.federation import reports, task_store, versions
 from spanwise.federation.aggregator import quarantine
 from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
+from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
+from spanwise_cloud import evidence
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Tally:
     silent: int
     unable: int = 0
     """Sites that trained the candidate and then abstained, as when their privacy is spent."""
+    lacking: str | None = None
+    """The evidence that the votes do not hold."""
+    disagreeing: dict[str, str] = field(default_factory=dict)
+    """Sites whose labels contradict the others', and whose votes are therefore not in `votes`."""
 
     def count(self, no_worse: bool) -> int:
         return sum(vote.no_worse is no_worse for vote in self.votes.values())
@@ -59,7 +66,7 @@ def advance(db: Connection, state: TaskState, now: float) -> None:
     if progress.candidate:
         tally = _tally(db, state)
         if verdict := _verdict(state, tally, now):
-            _close(db, state, tally, verdict)
+            _close(db, state, tally, verdict, now)
     if progress.candidate is None and _has_nominee(state):
         progress.nominated, progress.nominated_at = state.head.number, now
         if _is_judged(state):
@@ -67,6 +74,15 @@ def advance(db: Connection, state: TaskState, now: float) -> None:
         elif not progress.pinned:
             progress.stable = state.head
         task_store.advance_revision(db)
+
+
+def waiting_for(db: Connection, state: TaskState) -> str | None:
+    """Return the evidence that the candidate lacks, or else that the last one lacked."""
+    if not _is_judged(state):
+        return None
+    if state.progress.candidate and (tally := _tally(db, state)).votes:
+        return tally.lacking
+    return stored.get(db, f"lacking/{state.name}") or None
 
 
 def _is_judged(state: TaskState) -> bool:
@@ -86,7 +102,12 @@ def _deadline(state: TaskState) -> float:
 def _verdict(state: TaskState, tally: Tally, now: float) -> str | None:
     if not _is_judged(state):  # the gate was turned off while this candidate stood
         return "promoted"
-    return tally.verdict(state.task.gate.approval, late=now >= _deadline(state))
+    late = now >= _deadline(state)
+    verdict = tally.verdict(state.task.gate.approval, late)
+    if verdict != "promoted" or not tally.lacking:
+        return verdict
+    # It stands until a newer version comes, since more labels or sites may yet prove it.
+    return "unproven" if _has_nominee(state) and (late or not tally.silent) else None
 
 
 def _tally(db: Connection, state: TaskState) -> Tally:
@@ -104,13 +125,23 @@ def _tally(db: Connection, state: TaskState) -> Tally:
         elif report.received > state.progress.nominated_at - state.task.merge.slot_life_s:
             electorate.add(report.origin)
     silent = sum(not quarantine.covers(held, site) for site in electorate - votes.keys())
-    return Tally(votes, silent, sum(votes[s].no_worse is None for s in trainers & votes.keys()))
+    # A solved version names the sites whose sums it left out.
+    left_out = row.record.get("suspects", {}) if row and state.task.model.is_solved else {}
+    disagreeing = {} if state.task.model.is_solved else evidence.disagreeing(votes)
+    votes = {s: vote for s, vote in votes.items() if s not in left_out and s not in disagreeing}
+    unable = sum(votes[site].no_worse is None for site in trainers & votes.keys())
+    lacking = evidence.lacking(state.task, votes.values(), is_first=not state.progress.stable)
+    return Tally(votes, silent, unable, lacking, disagreeing)
 
 
-def _close(db: Connection, state: TaskState, tally: Tally, verdict: str) -> None:
+def _close(db: Connection, state: TaskState, tally: Tally, verdict: str, now: float) -> None:
     progress = state.progress
     assert progress.candidate is not None
     scores = {site: vote.score for site, vote in tally.votes.items() if vote.score is not None}
+    lacking = None if verdict == "promoted" else tally.lacking
+    stored.put(db, f"lacking/{state.name}", lacking or "")
+    if tally.disagreeing:
+        quarantine.name_suspects(db, state, tally.disagreeing, now)
     if verdict == "promoted" and progress.pinned:
         verdict = "approved"
     elif verdict == "promoted":
@@ -119,8 +150,9 @@ def _close(db: Connection, state: TaskState, tally: Tally, verdict: str) -> None
         "verdict": verdict,
         "for": tally.count(True),
         "against": tally.count(False),
-        "scores": scores,
-        "score": sum(scores.values()) / len(scores) if scores else None,
+        "scores": {} if lacking else scores,
+        "score": sum(scores.values()) / len(scores) if scores and not lacking else None,
+        "lacking": lacking,
     }
     if row := versions.find(db, state.name, CLOUD, progress.candidate.number):
         versions.annotate(db, state.name, row, {"gate": outcome})

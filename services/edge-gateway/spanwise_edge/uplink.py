@@ -13,6 +13,7 @@ from spanwise.node.store import state
 from spanwise.node.store.database import Connection, Database
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning import served
+from spanwise_edge.learning.training import notes
 from spanwise_edge.learning.training.process import PROBLEMS
 
 
@@ -39,6 +40,7 @@ def _task_status(db: Connection, task: TaskState, problems: dict[str, str]) -> T
         idle=task.progress.idle,
         unsent=len(Outbox(db, task).unsent),
         problem=problems.get(task.name),
+        notice=notes.load(db, task.name).notice,
     )
 
 

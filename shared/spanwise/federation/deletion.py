@@ -12,9 +12,9 @@ from spanwise.node.store.schema import metadata, reports
 _BULLETIN = "deleted tasks"
 _KINDS = (
     *("part", "slot", "upload", "residual", "optimiser", "work", "unanswered"),
-    *("suspects", "setbacks", "summed", "masked"),
+    *("suspects", "setbacks", "summed", "masked", "lacking"),
     *("outbox", "download", "interrupted", "seed"),
-    *("learner", "local", "alone", "considered", "served", "best", "sums", "statistics"),
+    *("learner", "local", "alone", "considered", "served", "best", "notes", "sums", "statistics"),
     *(f"secure/{kind}" for kind in ("book", "cohort", "statistics", "offering", "update")),
 )
 """A task's blobs and values are named `KIND/TASK` or `KIND/TASK/…`."""

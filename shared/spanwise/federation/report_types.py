@@ -44,6 +44,8 @@ class TaskStatus(Body):
     idle: bool = False
     unsent: Count = 0
     problem: str | None = None
+    notice: str | None = None
+    """Why some labels go unused, or why the stable version is not served."""
     epsilon_spent: float | None = None
     updates_left: int | None = None
     not_sharing: str | None = None
@@ -168,6 +170,19 @@ class ClimateReport(Body):
     terms: dict[Text, Term]
 
 
+class ClassResult(Body):
+    """How a candidate does on one class at one site, in numbers of recordings or images."""
+
+    held_out: Count = 0
+    detected: Count = 0
+    """Of those held out, how many it rightly calls normal, or rightly calls something else."""
+    cases: Count = 0
+    """Those held out, and a sample of those trained on."""
+    right: Count = 0
+    right_before: Count = 0
+    """How many of `cases` the stable version gets right."""
+
+
 class Vote(Body):
     """A gateway's judgement of a candidate version, keyed by the task."""
 
@@ -177,3 +192,8 @@ class Vote(Body):
     """Whether it is no worse than `stable`, on the classes that the site holds. None abstains."""
     score: float | None = Field(None, ge=-1e6, le=1)
     """Mean recall on held-out data, or R² for a response model."""
+    classes: dict[Text, ClassResult] | None = None
+    """A classifier's evidence, by label. Release 0.1.0 sends none, and nor does a private task."""
+    margins: tuple[float, float] | None = None
+    """A private task's evidence for its first stable version: how far it beats chance on normal
+    data and on faults, noised, in spreads of that noise."""

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from spanwise.errors import BadInput
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.sums import BIAS
 from spanwise.signals.files import read_record
 from spanwise.signals.frames import read_frame
 from spanwise.signals.types import Frame
 from spanwise_edge.learning.models import network
+from spanwise_edge.learning.models.classification import Classification
 from spanwise_edge.learning.models.images.heat import heat_map
 from spanwise_edge.learning.models.images.kind import ImageKind, ImagePrediction
 from spanwise_edge.learning.models.images.tiling import FrameRegion
@@ -34,6 +36,11 @@ class Predictor:
         self.description = model.description
         self.kind, self.network = network_of(model)
         self._exact = exact
+        if isinstance(self.kind, Classification) and BIAS in model.description.fixed:
+            raise BadInput(
+                "this task has personal heads, so the fleet's model holds an untrained one: fetch "
+                "a gateway's own, with `spanwise model fetch TASK --served --node GATEWAY`"
+            )
 
     def predict(self, value: Any, structure: str = "") -> Any:
         """Return the answer for a Record, a Frame or a file. A classifier's is a Prediction."""

@@ -21,7 +21,8 @@ _MUCH_NEARER = 0.25
 """As a ratio of squared distances."""
 _FAR = 10.0
 """In typical distances of a site's class from the fleet's."""
-_MISSED, _RECOGNISED = 0.35, 0.65
+_SHORTFALL = 0.5
+"""A class is missed at a site if its recall there is this far below the other sites' median."""
 _FEWEST_MISSED = 2
 
 
@@ -61,12 +62,12 @@ def by_recall(recalls: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
     """
     found = {}
     for site, own in recalls.items():
-        known = []
+        known = {}
         for label in own:
             others = [r[label] for name, r in recalls.items() if name != site and label in r]
-            if len(others) >= _LEAST_PEERS and median(others) >= _RECOGNISED:
-                known.append(label)
-        missed = [label for label in known if own[label] <= _MISSED]
+            if len(others) >= _LEAST_PEERS and median(others) >= _SHORTFALL:
+                known[label] = median(others)
+        missed = [label for label, usual in known.items() if own[label] <= usual - _SHORTFALL]
         if len(missed) >= _FEWEST_MISSED and 2 * len(missed) > len(known):
             found[site] = (
                 f"its labels {', '.join(missed[:4])} disagree with a model that fits the other "

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from spanwise.federation.tasks.base import ModelSettings
 from spanwise.settings import Name, Text
 
+FEWEST_HELD_OUT = 2
+"""A score counts only if it rests on so many normal examples, and so many faults."""
+
 
 class Classifier(ModelSettings):
     labels: tuple[Text, ...] = Field(min_length=2, max_length=1000)

@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from spanwise.settings import Settings
 
 _NEED_EPSILON = ("delta", "unit", "noise_at", "rounds", "schedule", "clip", "sample_rate")
+_UNITS_AT_EPSILON_1 = 50
+"""At ε = 1, sites of 27 files each learned nothing."""
 
 
 class Privacy(Settings):
@@ -31,6 +33,16 @@ class Privacy(Settings):
     def by_record(self) -> bool:
         """Whether training is DP-SGD."""
         return self.epsilon is not None and self.unit != "site"
+
+    @property
+    def fewest_units(self) -> int:
+        """How many files or groups a site needs before DP-SGD learns more from them than noise."""
+        return math.ceil(_UNITS_AT_EPSILON_1 / self.epsilon) if self.epsilon else 0
+
+    @property
+    def fewest_text(self) -> str:
+        units = f"{self.fewest_units} labelled {self.unit}s"
+        return f"the {units} to train on that ε = {self.epsilon:g} needs"
 
     @property
     def trusts_aggregator(self) -> bool:

@@ -60,12 +60,12 @@ def test_a_site_with_no_labels_holds_nobody_up_and_serves_the_fleets_model():
     assert accuracy(serving(fleet, "empty")[1]) == 1
 
 
-def test_sites_too_small_to_hold_anything_out_still_reach_a_stable_version():
+def test_sites_too_small_to_hold_anything_out_reach_no_stable_version():
     fleet = learning_fleet(
         ringing_task(), {name: cases(name, dict.fromkeys(HZ, 2)) for name in "abc"}
     )
-    rounds(fleet, 5)
-    assert accuracy(serving(fleet, "a")[1], HZ) > 0.9
+    assert accuracy(rounds(fleet, 5)) > 0.9
+    assert fleet.state().progress.stable is None
 
 
 def test_merging_on_each_arrival_does_not_hurry_the_learning_rates_decay(monkeypatch):

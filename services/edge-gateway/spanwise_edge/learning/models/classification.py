@@ -17,6 +17,9 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.examples import Case, Examples, Rows
 from spanwise_edge.learning.models.kind import Kind, Score
 
+RECENT_CASES = 12
+"""Of each structure or camera, on which a new version is checked for false alarms."""
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -41,6 +44,32 @@ class Classification(Kind):
 
     def usable(self, value: Any, rows: int) -> float:
         return 1.0
+
+    def recent_windows(
+        self,
+        archive: Archive,
+        task: str,
+        window_s: float,
+        read: Callable[[str, float, float], object],
+    ) -> list[Case]:
+        """Return each structure's latest windows, but for those under the label of a fault."""
+        faults = [
+            (stored.structure, label.start, label.end)
+            for stored in archive.labels(task)
+            if (label := stored.label).label != self.normal
+            and label.start is not None
+            and label.end is not None
+        ]
+        ends: dict[str, float] = {}
+        for sensor in archive.sensors() if self.normal else ():
+            if sensor.kind == "vibration":
+                ends[sensor.structure] = max(sensor.last, ends.get(sensor.structure, -math.inf))
+        return [
+            Case((name, t), self.normal, name, name, partial(read, name, t, t + window_s))
+            for name, end in ends.items()
+            for t in (end - window_s * np.arange(RECENT_CASES, 0, -1)).tolist()
+            if not any(at == name and a < t + window_s and t < b for at, a, b in faults)
+        ]
 
     def shifted(self, offsets: Tensor) -> Self:
         """Return a copy whose loss adds these to each row's outputs."""

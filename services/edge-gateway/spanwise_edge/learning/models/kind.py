@@ -169,6 +169,10 @@ class Kind(ABC):
     def cases(self, archive: "Archive", task: str) -> list[Case]:
         """Return what a gateway holds to train on, oldest first."""
 
+    def recent(self, archive: "Archive", task: str) -> list[Case]:
+        """Return the latest data that nobody has called faulty, as cases of the normal class."""
+        return []
+
     def revision(self, archive: "Archive", task: str) -> int:
         """Return a number that changes when `cases` or their data do."""
         return archive.labelled_revision(task)

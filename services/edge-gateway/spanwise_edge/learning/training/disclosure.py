@@ -5,9 +5,20 @@ The sums of a few recordings give those recordings away, and so does the differe
 
 from collections.abc import Set
 
+import numpy as np
 from pydantic import BaseModel
 
+from spanwise.federation.layout import STATISTICS, Layout
 from spanwise.federation.sums import FEWEST_RECORDINGS
+from spanwise.federation.task_store import TaskState
+from spanwise.node.store import blobs
+from spanwise.node.store import state as stored
+from spanwise.node.store.database import Connection
+from spanwise_edge.learning.models.kind import METHOD
+
+_FEATURES = f"{STATISTICS}features."
+_OF_DATA = (_FEATURES, f"{METHOD}class_")
+"""The statistics that are means over a site's recordings."""
 
 
 class Disclosures(BaseModel):
@@ -36,3 +47,26 @@ class Disclosures(BaseModel):
     def note(self, recordings: Set[str]) -> None:
         if change := self.latest ^ set(recordings):
             self.changes.append(sorted(change))
+
+
+def shares_moments(layout: Layout) -> bool:
+    """Return whether each update holds the mean and mean square of the site's features."""
+    return any(name.startswith(_FEATURES) for name in layout.shapes)
+
+
+def withhold_small_change(
+    db: Connection, state: TaskState, recordings: Set[str], vector: np.ndarray
+) -> None:
+    """Put the statistics that last left back in an update, if too few recordings have changed."""
+    layout, key = state.layout, f"statistics/{state.name}"
+    spans = [span for name, span in layout.spans.items() if name.startswith(_OF_DATA)]
+    if not spans:
+        return
+    places, earlier = np.r_[tuple(spans)], Disclosures(**stored.get(db, key, {}))
+    if earlier.allows(recordings):
+        earlier.note(recordings)
+        stored.put(db, key, earlier.model_dump())
+        blobs.put(db, key, vector[places])
+    else:
+        last = blobs.floats(db, key)
+        vector[places] = last if last.size else 0

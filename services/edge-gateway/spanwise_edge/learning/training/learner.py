@@ -1,6 +1,7 @@
 """One task at one gateway: it votes on candidates, chooses what to serve, and trains."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from pydantic import BaseModel
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 from spanwise.federation import payload, task_store, versions
 from spanwise.federation.layout import Tensors
 from spanwise.federation.model_file import ModelFile
-from spanwise.federation.report_types import Vote
+from spanwise.federation.sums import FEWEST_RECORDINGS
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
 from spanwise.federation.uplink.outbox import Outbox
@@ -16,11 +17,11 @@ from spanwise.federation.uplink.sending import seed_blob
 from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Clock, Connection, Database
-from spanwise_edge.learning.models.examples import CaseSource, RowCache
-from spanwise_edge.learning.models.kind import METHOD, Score, of_network
+from spanwise_edge.learning.models.examples import Case, CaseSource, Examples, RowCache
+from spanwise_edge.learning.models.kind import METHOD, of_network
 from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
-from spanwise_edge.learning.training import local_round, selection
+from spanwise_edge.learning.training import disclosure, local_round, notes, voting
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
@@ -57,6 +58,7 @@ class _Memory(BaseModel):
     next_number: int = 0
     """The next round's place in the learning rate's schedule, by this site's own count."""
     voted: Base | None = None
+    voted_revision: int | None = None
 
 
 class Learner:
@@ -71,7 +73,10 @@ class Learner:
         context: TrainingContext | None = None,
         sharing: Sharing | None = None,
         serves: bool = True,
+        recent: Callable[[], Sequence[Case]] = tuple,
     ) -> None:
+        """`recent` gives the site's latest data that nobody has called faulty."""
+        self._recent = recent
         self._name = name
         self._database = database
         self._clock = clock
@@ -81,7 +86,6 @@ class Learner:
         self._serves = serves
         self._site_model: SiteModel | None = None
         self._revision: int | None = None
-        self._scores: dict[str, Score | None] = {}
         self._seeded = False
         self._sums: SiteSums | None = None
         self._looked_at: int | None = None
@@ -101,8 +105,10 @@ class Learner:
         # New labels can stream in all day, so they are read only when they can be used.
         site_model = self._load(state, refresh=wait_s == 0 or self._could_be_urgent(state))
         self._declare_idle(state, bool(obstacle) or not self._has_enough)
-        if progress.candidate and progress.candidate != memory.voted:
-            self._vote(state, site_model, memory, progress.candidate)
+        # New labels may hold the evidence that was lacking. A private vote is paid for, though.
+        has_more = memory.voted_revision != self._revision and not state.task.privacy.epsilon
+        if progress.candidate and (progress.candidate != memory.voted or has_more):
+            self._vote(state, site_model, memory)
         if self._serves and progress.stable:
             self._serve(state, site_model, progress.stable)
         is_wanted = progress.invited and not progress.finished and not progress.idle
@@ -198,11 +204,31 @@ class Learner:
         self._site_model = None  # frees the old examples before the new are joined
         data = self._sharing.site_data(state.task, context.preparer, cases)
         self._site_model = SiteModel(self._name, state.task, context.kind, context.network, data)
-        self._revision, self._scores, self._offered = revision, {}, None
-        self._has_enough = len(data.train) > 0
-        if state.task.model.is_solved:
-            self._has_enough = self._site_sums(state).has_any(self._site_model)
+        self._revision, self._offered = revision, None
+        too_few = self._too_few(state, self._site_model)
+        self._has_enough = not too_few and (len(data.train) > 0 or self._has_sums(state))
+        with self._database.write() as db:
+            unknown = _unknown_labels(state, cases)
+            notes.change(db, state.name, too_few=too_few, unknown_labels=unknown)
         return self._site_model
+
+    def _has_sums(self, state: TaskState) -> bool:
+        is_solved, site_model = state.task.model.is_solved, self._site_model
+        return is_solved and site_model is not None and self._site_sums(state).has_any(site_model)
+
+    def _too_few(self, state: TaskState, site_model: SiteModel) -> str | None:
+        """Return why the site's labels are too few to share, if it has any and they are."""
+        data, privacy = site_model.data, state.task.privacy
+        if not len(data.train):
+            return None
+        if privacy.by_record and len(set(data.train.groups)) < privacy.fewest_units:
+            return f"it keeps its budget until it has {privacy.fewest_text}"
+        if state.task.model.is_solved and not self._has_sums(state):
+            return f"it needs {FEWEST_RECORDINGS} labelled recordings of a class to train on"
+        is_few = len(set(data.recordings)) < FEWEST_RECORDINGS
+        if is_few and disclosure.shares_moments(state.layout):
+            return f"it needs {FEWEST_RECORDINGS} labelled recordings to train on"
+        return None
 
     def _declare_idle(self, state: TaskState, idle: bool) -> None:
         if idle != state.progress.idle:
@@ -212,36 +238,28 @@ class Learner:
                 current.progress.idle = idle
                 task_store.save(db, current)
 
-    def _score(self, state: TaskState, site_model: SiteModel, version: Base) -> Score | None:
-        if version.hash not in self._scores:
-            wanted = {held.hash for held in state.progress.versions()}
-            self._scores = {key: score for key, score in self._scores.items() if key in wanted}
-            # Training data flatters a model, but still shows one that is broken.
-            examples = (
-                site_model.data.held_out if len(site_model.data.held_out) else site_model.data.train
-            )
-            self._scores[version.hash] = site_model.score(self._tensors(state, version), examples)
-        return self._scores[version.hash]
-
-    def _vote(
-        self, state: TaskState, site_model: SiteModel, memory: _Memory, candidate: Base
-    ) -> None:
-        stable = state.progress.stable
-        new = self._score(state, site_model, candidate)
-        old = self._score(state, site_model, stable) if stable else None
-        verdict = selection.no_worse(new, old, state.task.gate.tolerance) if new else None
-        gain = self._sharing.gain(site_model, state.progress, partial(self._tensors, state))
-        memory.voted = candidate
+    def _vote(self, state: TaskState, site_model: SiteModel, memory: _Memory) -> None:
+        tensors = partial(self._tensors, state)
+        vote = voting.vote_on(self._database, state, site_model, tensors)
+        gain = self._sharing.gain(site_model, state.progress, tensors)
+        memory.voted, memory.voted_revision = vote.version, self._revision
         with self._database.write() as db:
-            score = selection.reportable(new) if len(site_model.data.held_out) else None
-            vote = Vote(version=candidate, no_worse=verdict, score=score)
             self._sharing.vote(db, state, vote, gain)
             _remember(db, state, memory)
 
     def _serve(self, state: TaskState, site_model: SiteModel, stable: Base) -> None:
-        serving = Serving(self._database, self._open(state).start)
+        serving = Serving(self._database, self._open(state).start, self._clock())
         if serving.is_due(state, self._revision):
-            serving.consider(state, site_model, self._tensors(state, stable), self._revision)
+            version, recent = self._tensors(state, stable), partial(self._recent_examples, state)
+            serving.consider(state, site_model, version, self._revision, recent)
+
+    def _recent_examples(self, state: TaskState) -> list[Examples]:
+        """Return the recent data of each structure that the task assesses."""
+        cases, preparer = self._recent(), self._open(state).preparer
+        return [
+            Examples.join(preparer.prepare([c for c in cases if c.structure == structure]))
+            for structure in state.task.structures or {case.structure for case in cases}
+        ]
 
     def _kept(self, state: TaskState) -> Tensors:
         """What the last round left, unless a rollback has come since."""
@@ -275,8 +293,18 @@ class Learner:
         memory.next_number = number + bool(update.rounds)
         with self._database.write() as db:
             _remember(db, state, memory)
+            disclosure.withhold_small_change(db, state, set(site_model.data.recordings), vector)
             blobs.put(db, f"local/{state.name}", payload.pack(base, trained.kept))
             self._sharing.send(db, task_store.lock(db, state.name), update, vector)
+
+
+def _unknown_labels(state: TaskState, cases: Sequence[Case]) -> str | None:
+    labels = getattr(state.task.model, "labels", None)
+    if not labels or all(case.label in labels for case in cases):
+        return None
+    return (
+        "labels of a class that the task lacks go unused: correct them, or add it to model.labels"
+    )
 
 
 def _remember(db: Connection, state: TaskState, memory: _Memory) -> None:

@@ -11,12 +11,16 @@ from pydantic import BaseModel
 from spanwise.federation import payload
 from spanwise.federation.layout import Tensors
 from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.classifier import FEWEST_HELD_OUT
 from spanwise.federation.update import Base
 from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Database
 from spanwise_edge.learning import served
+from spanwise_edge.learning.models.classification import Classification
+from spanwise_edge.learning.models.examples import Examples
 from spanwise_edge.learning.models.kind import Score, of_network
+from spanwise_edge.learning.training import notes
 from spanwise_edge.learning.training.site_model import SiteModel
 
 _STANDARD_ERRORS = 1.0
@@ -24,6 +28,11 @@ _FEWEST_CASES = 2
 _COLLAPSE = 0.4
 
 _MOST_ROUNDS_AT_ONCE = 30
+
+_MOST_ALARMS = 1 / 3
+"""The share of a structure's recent data that a model may call faulty and still be served."""
+_FEWEST_RECENT = 5
+_RECHECK_S = 600.0
 
 
 def no_worse(new: Score, old: Score | None, tolerance: float) -> bool:
@@ -74,6 +83,32 @@ def should_stay(site_model: SiteModel, present: Tensors, new: Tensors, score: Sc
 
 def reportable(score: Score | None) -> float | None:
     return max(score.value, -1e6) if score and math.isfinite(score.value) else None
+
+
+def claimable(site_model: SiteModel, score: Score | None) -> float | None:
+    """Return the score, unless the held-out data has too little that is normal, or faulty."""
+    kind = site_model.kind
+    if score and isinstance(kind, Classification):
+        counts = np.sum(score.figures["confusion"], axis=1)
+        first = counts.max() if kind.normal is None else counts[kind.labels.index(kind.normal)]
+        if min(first, counts.sum() - first) < FEWEST_HELD_OUT:
+            return None
+    return reportable(score)
+
+
+def raises_false_alarms(
+    site_model: SiteModel, new: Tensors, present: Tensors, recent: Examples
+) -> bool:
+    """Return whether a model calls much of this recent data faulty, where the one in service does
+    not."""
+
+    def alarms(tensors: Tensors) -> bool:
+        said, normal = site_model.answers(tensors, recent)
+        return bool((said != normal).mean() > _MOST_ALARMS)
+
+    if len(np.unique(recent.cases)) < _FEWEST_RECENT:
+        return False
+    return alarms(new) and not (present and alarms(present))
 
 
 @dataclass(frozen=True)
@@ -137,6 +172,8 @@ class _Considered(BaseModel):
     orders: int = 0
     ordered: Base | None = None
     """The version that an operator chose. While it is stable, no other model replaces it."""
+    held_at: float | None = None
+    """When `stable` was last kept out of service for its false alarms."""
 
 
 class _Alone(BaseModel):
@@ -144,17 +181,25 @@ class _Alone(BaseModel):
 
 
 class Serving:
-    def __init__(self, database: Database, start: Tensors) -> None:
+    def __init__(self, database: Database, start: Tensors, now: float) -> None:
+        self._now = now
         self._database = database
         self._start = start
 
     def is_due(self, state: TaskState, revision: int | None) -> bool:
         done, progress = self._considered(state), state.progress
         news = (progress.stable, progress.orders, revision)
-        return progress.stable is not None and news != (done.stable, done.orders, done.revision)
+        rechecks = done.held_at is not None and abs(self._now - done.held_at) > _RECHECK_S
+        is_news = news != (done.stable, done.orders, done.revision)
+        return progress.stable is not None and (is_news or rechecks)
 
     def consider(
-        self, state: TaskState, site_model: SiteModel, version: Tensors, revision: int | None
+        self,
+        state: TaskState,
+        site_model: SiteModel,
+        version: Tensors,
+        revision: int | None,
+        recent: Callable[[], list[Examples]],
     ) -> None:
         """Choose and store what to serve. `version` is `stable`, with any personal head."""
         progress, before = state.progress, self._considered(state)
@@ -162,6 +207,9 @@ class Serving:
         ordered = progress.stable if progress.orders != before.orders else before.ordered
         number = progress.stable.number
         chosen = from_fleet(site_model, version, progress.rounds)
+        done = _Considered(
+            stable=progress.stable, revision=revision, orders=progress.orders, ordered=ordered
+        )
         if ordered != progress.stable:
             alone = partial(self._train_alone, state, site_model)
             chosen = best(site_model, chosen, progress.rounds, alone)
@@ -173,18 +221,32 @@ class Serving:
                 chosen = ServingChoice(
                     about.source, present, site_model.score(present), chosen.alone
                 )
+            is_new = about is None or about.version != number
+            if is_new and any(
+                raises_false_alarms(site_model, chosen.tensors, present, each) for each in recent()
+            ):
+                self._hold(state, done, number)
+                return
         about = served.Served(
             version=number,
             source=chosen.source,
-            score=reportable(chosen.score),
-            local_score=reportable(chosen.alone),
+            score=claimable(site_model, chosen.score),
+            local_score=claimable(site_model, chosen.alone),
         )
         tensors = _with_private(site_model, chosen.tensors)
-        done = _Considered(
-            stable=progress.stable, revision=revision, orders=progress.orders, ordered=ordered
-        )
         with self._database.write() as db:
             served.replace(db, state.name, about, tensors)
+            notes.change(db, state.name, false_alarms=None)
+            stored.put(db, f"considered/{state.name}", done.model_dump())
+
+    def _hold(self, state: TaskState, done: _Considered, number: int) -> None:
+        reason = (
+            f"version {number} is not served, since it calls much of the recent data here faulty: "
+            "inspect the structure and label that data, or promote the version by hand"
+        )
+        done.held_at = self._now
+        with self._database.write() as db:
+            notes.change(db, state.name, false_alarms=reason)
             stored.put(db, f"considered/{state.name}", done.model_dump())
 
     def _considered(self, state: TaskState) -> _Considered:

@@ -16,6 +16,7 @@ from spanwise.node.store.database import Connection, Database
 from spanwise_edge.learning.models.examples import Case, SiteData
 from spanwise_edge.learning.training.privacy import ledger, releases
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
+from spanwise_edge.learning.training.privacy.releases import Gain
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel
 from spanwise_edge.learning.training.trainer import Descent, Penalty
 
@@ -72,13 +73,13 @@ class Sharing:
 
     def gain(
         self, site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]
-    ) -> float:
+    ) -> Gain:
         """Return the gain behind a private vote. It runs the network, so it comes before `vote`."""
         return (
-            releases.gain(site_model, heads, tensors) if site_model.task.privacy.by_record else 0.0
+            releases.gain(site_model, heads, tensors) if site_model.task.privacy.by_record else ()
         )
 
-    def vote(self, db: Connection, state: TaskState, vote: Vote, gain: float) -> None:
+    def vote(self, db: Connection, state: TaskState, vote: Vote, gain: Gain) -> None:
         if ledger.objection(db, state):
             vote = Vote(version=vote.version, no_worse=None)
         elif state.task.privacy.epsilon:

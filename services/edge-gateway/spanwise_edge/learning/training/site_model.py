@@ -14,6 +14,7 @@ from spanwise.federation.layout import Tensors, digest
 from spanwise.federation.sums import Sums, solve
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.tasks.training import Training
+from spanwise_edge.learning.models.classification import Classification
 from spanwise_edge.learning.models.examples import (
     Case,
     Examples,
@@ -83,6 +84,12 @@ class SiteModel:
         if not len(examples):
             return None
         return self.kind.score(self.outputs(tensors, examples), examples)
+
+    def answers(self, tensors: Tensors, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """Return the class that a classifier gives to each case, and its true class."""
+        assert isinstance(self.kind, Classification)
+        probabilities, truth = self.kind.by_case(self.outputs(tensors, examples), examples)
+        return probabilities.argmax(axis=1), truth
 
     def summed_rows(self) -> Examples:
         return self.kind.rows_to_sum(self.data.train)

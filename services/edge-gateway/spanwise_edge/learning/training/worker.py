@@ -46,6 +46,9 @@ class ArchiveSource:
     def cases(self) -> Sequence[Case]:
         return self.kind.cases(self.archive, self.task)
 
+    def recent(self) -> Sequence[Case]:
+        return self.kind.recent(self.archive, self.task)
+
 
 class Worker:
     def __init__(self, name: str, archive: Archive) -> None:
@@ -88,7 +91,9 @@ class Worker:
         key = (name, task.task.model)
         if key not in self._learners:
             source = ArchiveSource(self._archive, kind_of(task.task.model), name)
-            self._learners[key] = Learner(self._name, database, time.time, source)
+            self._learners[key] = Learner(
+                self._name, database, time.time, source, recent=source.recent
+            )
         if task.task.model.is_solved and self._is_in_a_burst(name):
             return _QUIET_S
         return self._learners[key].step(task)

@@ -112,7 +112,7 @@ def test_a_ledger_lost_in_a_restore_is_made_up_from_what_was_sent():
 
 def test_a_lost_ledger_is_made_up_under_secure_aggregation_too():
     task = linear_task(privacy={"epsilon": 1, "rounds": 4}, secure={"scheme": "masks"})
-    sites = Sites(task, sites=3, files=20)
+    sites = Sites(task, sites=3, files=90)
     sites.play(2)
     with sites.fleet.gateways[0].database.write() as db:
         stored.put(db, "privacy/ledger/t", None)

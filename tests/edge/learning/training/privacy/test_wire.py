@@ -28,7 +28,7 @@ from support.served import credentials, served_cloud, serving
 from support.servers import eventually, free_port
 
 PAGE = Path(__file__).parents[5] / "docs" / "privacy.md"
-KEYED_BY_NAME = {"tasks", "modes_hz", "sensors", "terms"}
+KEYED_BY_NAME = {"tasks", "classes", "modes_hz", "sensors", "terms"}
 TASK = {
     "name": "t",
     "model": {"kind": "vibration", "labels": ["low", "high"], "window_s": 2, "bands": 16},

@@ -172,6 +172,10 @@ class FusedKind(Classification, settings=FusedModel):
         read = partial(from_archive, archive, self.settings)
         return labelled_cases(archive, task, self._pieces, read)
 
+    def recent(self, archive: Archive, task: str) -> list[Case]:
+        read = partial(from_archive, archive, self.settings)
+        return self.recent_windows(archive, task, self.settings.window_s, read)
+
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
         """Yield a window whenever vibration fills one or, without it, the other sensors do."""
         window_s = self.settings.window_s

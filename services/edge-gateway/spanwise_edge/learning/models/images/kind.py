@@ -14,7 +14,7 @@ from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise.signals.frames import WHOLE, Box
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive, StoredLabel, streams
-from spanwise_edge.learning.models.classification import Classification, Prediction
+from spanwise_edge.learning.models.classification import RECENT_CASES, Classification, Prediction
 from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.images import threshold, tiling
 from spanwise_edge.learning.models.images.dinov2 import DinoV2
@@ -54,6 +54,7 @@ at the edge leaves the picture and keeps its label."""
 _MOST_DINOV2_TILES = 64
 """So many take about 3 s on one core without bfloat16. A larger frame gets larger tiles."""
 
+_RECENT_S = 7 * 86_400.0
 _BRIGHTNESS = 0.2
 _CONTRAST = 0.2
 
@@ -181,6 +182,22 @@ class ImageKind(Classification, settings=ImageModel):
             for stored in archive.labels(task)
             for sha256 in self._frames_under(archive, stored)
         ]
+
+    def recent(self, archive: Archive, task: str) -> list[Case]:
+        watched = streams.stored_regions(archive.database)
+        faults = {case.file for case in self.cases(archive, task) if case.label != self.normal}
+        found = []
+        for camera in archive.sensors() if self.normal else ():
+            if camera.kind == "image" and self._watches(camera.sensor):
+                name, last = camera.structure, camera.last
+                index = archive.frame_index(name, last - _RECENT_S, last + 1)
+                own = [sha for by, sha, _ in index if by == camera.sensor and sha not in faults]
+                found += [
+                    Case((sha, self.normal), self.normal, name, name, read)
+                    for sha in own[-RECENT_CASES:]
+                    for read in [partial(_view, archive, sha, watched)]
+                ]
+        return found
 
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
         items = [i for i in arrived if isinstance(i.value, Frame) and self._watches(i.sensor)]

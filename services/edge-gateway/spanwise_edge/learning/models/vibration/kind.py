@@ -152,6 +152,10 @@ class VibrationKind(Classification, settings=VibrationModel):
         read = partial(self._record, archive)
         return labelled_cases(archive, task, self._pieces, read)
 
+    def recent(self, archive: Archive, task: str) -> list[Case]:
+        read = partial(self._record, archive)
+        return self.recent_windows(archive, task, self.settings.window_s, read)
+
     def subjects(self, archive: Archive, arrived: Sequence[Measurement]) -> Iterator[Subject]:
         """Return the latest whole window of each structure, once a window's time has passed."""
         newest: dict[str, Record] = {}

@@ -14,6 +14,7 @@ from spanwise.federation.uplink import pending
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
+from spanwise_edge.learning.training import notes
 
 VOTES_SHARE = 0.1
 """The votes' share of the training units' budget. Updates have the rest."""
@@ -141,5 +142,5 @@ def _spending(db: Connection, state: TaskState) -> dict[str, Any]:
     return {
         "epsilon_spent": budget.epsilon if budget else None,
         "updates_left": budget.updates_left if budget else None,
-        "not_sharing": obstacle(db, state),
+        "not_sharing": obstacle(db, state) or notes.load(db, state.name).too_few,
     }

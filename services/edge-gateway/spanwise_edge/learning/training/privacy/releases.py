@@ -25,8 +25,9 @@ from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel
 
-_FIRST_CREDIT = 1.5
-"""In spreads of a vote's noise: where there is no `stable` yet, a doubtful one beats none."""
+Gain = tuple[float, ...]
+"""How many more units a candidate gets right, in spreads of a vote's noise: one figure against
+`stable`, or else two against chance, on normal data and on faults."""
 
 
 def site_data(
@@ -83,8 +84,8 @@ def update(
     return header, step
 
 
-def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]) -> float:
-    """Return how many more units the candidate gets right than `stable`, in spreads of noise.
+def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]) -> Gain:
+    """Return the candidate's gain over `stable`, or over chance if there is none yet.
 
     Held-out units are too few to be heard over that noise, so those trained on count too, for less.
     """
@@ -93,33 +94,40 @@ def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tens
         (site_model.data.held_out, accountant(privacy, sampled=False).noise(share)),
         (site_model.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
     )
-    new, old = (tensors(v) if v else None for v in (heads.candidate, heads.stable))
-    gained = sum(
-        (_right(site_model, new, e) - _right(site_model, old, e)) / noised for e, noised in sides
-    )
-    return gained if heads.stable else gained + _FIRST_CREDIT
+    assert heads.candidate is not None
+    new, old = tensors(heads.candidate), tensors(heads.stable) if heads.stable else None
+    gained = np.zeros(1 if old else 2)
+    for examples, noised in sides:
+        gained += _gained(site_model, new, old, examples) / noised if len(examples) else 0
+    return tuple(gained.tolist())
 
 
-def vote(db: Connection, state: TaskState, version: Base, gained: float) -> Vote:
+def vote(db: Connection, state: TaskState, version: Base, gained: Gain) -> Vote:
     """Return a noised vote. A site with no data votes too, since abstaining would say so."""
     ledger = ledgers.load(db, state)
     if not state.task.privacy.by_record or not ledger.may_vote:
         return Vote(version=version, no_worse=None)
     ledger.votes += 1
     _record_spending(db, state, ledger)
-    return Vote(version=version, no_worse=bool(gained + noise.gaussian(1)[0] > 0))
+    noised = (gained + noise.gaussian(len(gained))).tolist()
+    margins = None if len(noised) == 1 else (noised[0], noised[1])
+    return Vote(version=version, no_worse=sum(noised) > 0, margins=margins)
 
 
-def _right(site_model: SiteModel, tensors: Tensors | None, examples: Examples) -> float:
-    """Each unit counts for the share of its cases that are right. With no model, that is chance."""
-    assert isinstance(site_model.kind, Classification)
-    if not len(examples):
-        return 0.0
+def _gained(
+    site_model: SiteModel, new: Tensors, old: Tensors | None, examples: Examples
+) -> np.ndarray:
+    """Each unit's cases share one vote, so a unit moves the result by a length of 1 at most."""
+    kind = site_model.kind
+    assert isinstance(kind, Classification)
     units = examples.groups[np.unique(examples.cases, return_index=True)[1]]
-    if tensors is None:
-        return len(np.unique(units)) / len(site_model.kind.labels)
-    probabilities, truth = site_model.kind.by_case(site_model.outputs(tensors, examples), examples)
-    return float(((probabilities.argmax(axis=1) == truth) / np.bincount(units)[units]).sum())
+    shares, (said, truth) = 1 / np.bincount(units)[units], site_model.answers(new, examples)
+    if old:
+        was_right = site_model.answers(old, examples)[0] == truth
+        return np.array([shares[said == truth].sum() - shares[was_right].sum()])
+    normal = 0 if kind.normal is None else kind.labels.index(kind.normal)
+    signs = np.where((said == normal) == (truth == normal), shares, -shares)
+    return np.array([signs[truth == normal].sum(), signs[truth != normal].sum()])
 
 
 def _record_spending(db: Connection, state: TaskState, ledger: Ledger) -> None:
