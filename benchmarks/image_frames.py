@@ -12,6 +12,7 @@ from pathlib import Path
 from PIL import Image
 
 from spanwise.datasets import load_dataset
+from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.images import READY
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
@@ -39,7 +40,7 @@ def timed(name, step, *arguments):
 
 if __name__ == "__main__":
     dataset = load_dataset(Path(sys.argv[1]))
-    task = parse(Task, {"name": "cracks"} | READY["lining-cracks"], "task")
+    task = for_new_task(parse(Task, {"name": "cracks"} | READY["lining-cracks"], "task"))
     predictor = Predictor(first_model(task), exact=False)
     for size in ((256, 256), (1280, 720), (3840, 2160)):
         frame = mosaic(dataset.items, *size)
