@@ -59,8 +59,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sites", type=int, default=3)
+    parser.add_argument("--train", default="head", choices=["head", "solve"])
     given = parser.parse_args()
-    plan, results = Plan(data=given.data, sites=given.sites, regions=0), []
+    task = {"model": {"train": given.train}}
+    plan, results = Plan(data=given.data, sites=given.sites, regions=0, task=task), []
     with closing(Fold()) as fold:
         dataset = fold.dataset(plan)
         for fold.group in sorted({item.group for item in dataset.items}):
