@@ -107,7 +107,8 @@ def _verdict(state: TaskState, tally: Tally, now: float) -> str | None:
     if verdict != "promoted" or not tally.lacking:
         return verdict
     # It stands until a newer version comes, since more labels or sites may yet prove it.
-    return "unproven" if _has_nominee(state) and (late or not tally.silent) else None
+    is_over = _has_nominee(state) or state.progress.finished
+    return "unproven" if is_over and (late or not tally.silent) else None
 
 
 def _tally(db: Connection, state: TaskState) -> Tally:

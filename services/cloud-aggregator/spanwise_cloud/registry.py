@@ -58,10 +58,15 @@ def update(db: Connection, task: Task, by: str, now: float) -> TaskState:
 def _gain_classes(db: Connection, state: TaskState, task: Task, now: float) -> None:
     """Widen the head. Sums stay as they are, but gradient training starts a new epoch."""
     method, shapes = task.method, state.layout.shapes
-    if sums.BIAS not in shapes or method.scaffold or method.align != "none":
+    if (
+        sums.BIAS not in shapes
+        or task.model.multimodal
+        or method.scaffold
+        or method.align != "none"
+    ):
         raise Conflict(
-            "only a task with a shared linear head, and neither SCAFFOLD nor align, can gain a "
-            "class: create a new task"
+            "only an image or vibration task with a shared head, and neither SCAFFOLD nor align, "
+            "can gain a class: create a new task"
         )
     assert isinstance(task.model, Classifier)
     head = versions.tensors(db, state, state.head)

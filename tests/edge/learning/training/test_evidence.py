@@ -51,6 +51,13 @@ def test_one_class_alone_is_never_promoted_and_status_says_what_is_lacking(train
     assert f"2 held-out examples of {lacked} (there are 0)" in waiting_for(fleet)
 
 
+def test_a_finished_task_does_not_wait_on_a_version_that_lacks_evidence():
+    fleet = learning_fleet(ringing_task(stop={"rounds": 1}), {"a": cases("a", {"loose": 6})}, 0)
+    rounds(fleet, 3)
+    assert (fleet.state().progress.candidate, fleet.state().progress.stable) == (None, None)
+    assert waiting_for(fleet).startswith("nothing: finished its 1 rounds; promotion needs")
+
+
 def test_a_site_claims_no_score_from_healthy_data_alone():
     held = {"a": cases("a", dict.fromkeys(HZ, 24)), "b": cases("b", {"healthy": 24})}
     fleet = learning_fleet(ringing_task(model={"train": "solve"}), held, 0)
