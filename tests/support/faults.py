@@ -154,7 +154,10 @@ class Gateway:
                 assert stopped, f"another sensor's fault hid the damage, {story}"
             if not part and minute >= calm and (opened or status["grade"] == "good"):
                 return "a fault passed for damage" if opened else "good"
-        raise AssertionError(f"still {status['reasons']} long after the faults, {story}")
+        # A block at half a hertz lasts 100 minutes, and lies over the sound data that follows.
+        overlaid = any(fault.size == 0.5 for fault in faults)
+        assert overlaid, f"still {status['reasons']} long after the faults, {story}"
+        return "not good"
 
     def _minute(self, minute, take, damaged, faults, held):
         rig, now = self.rig, [fault for fault in faults if minute in fault.minutes]
@@ -191,8 +194,6 @@ def main(first, count, cpu_s):
         except AssertionError as error:
             ends["FAILED"] += 1
             print(error, flush=True)
-        if ends.total() % 50 == 0:
-            print(f"{ends.total()} in {time.process_time():.0f} CPU s: {dict(ends)}", flush=True)
         if time.process_time() > cpu_s:
             break
     print(f"{ends.total()} in {time.process_time():.0f} CPU s: {dict(ends)}")

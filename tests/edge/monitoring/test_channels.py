@@ -181,6 +181,17 @@ def test_a_gauge_that_turns_to_volts_is_not_judged_until_it_turns_back():
     assert shown(rig) == GOOD
 
 
+def test_an_accelerometer_that_turns_to_degrees_does_not_just_stop_counting(learned):
+    for minute in (15, 16):
+        rows = ambient(np.random.default_rng(minute), channels=2)
+        sound, wrong = map(block, ("a1", "a2"), (minute, minute), rows)
+        wrong = replace(wrong, value=replace(wrong.value, units=("degC",)))
+        learned.arrive(60 * minute + 60, sound, wrong)
+    assert shown(learned) == ("not judged", None) and channels(learned)["a1/z"]["judged"]
+    shake(learned, [17])
+    assert shown(learned) == GOOD
+
+
 def fail(*_):
     raise KeyError("a bug")
 
