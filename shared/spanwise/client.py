@@ -30,6 +30,8 @@ class Client:
     ) -> None:
         parse(Address, {"url": url, "token": token, "plaintext": plaintext}, "the service's URL")
         self.url = url
+        self.public_url = url
+        """Where other machines reach the service, if that is not where this one does."""
         self.ca_file = ca_file
         self._caller = Caller(url, token, ca_file)
 

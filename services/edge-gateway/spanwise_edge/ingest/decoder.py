@@ -54,10 +54,7 @@ class Decoder:
 
     def filters(self) -> list[str]:
         """Return the topics to subscribe to."""
-        structures = self._settings.structures
-        own = [f"{wire.ROOT}/{structure}/#" for structure in structures or ["+"]]
-        others = [topic for m in self._settings.mappings for topic in m.filters(structures)]
-        return list(dict.fromkeys(own + others))
+        return self._settings.filters()
 
     def decode(self, message: Message, batch: Batch) -> None:
         """Add the message's measurements, labels or problems to `batch`."""

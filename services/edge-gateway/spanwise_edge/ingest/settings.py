@@ -14,6 +14,7 @@ from spanwise.federation.orders.site import known_zone
 from spanwise.mqtt import Broker
 from spanwise.settings import LocalPath, Name, Settings
 from spanwise.signals.units import KnownUnit
+from spanwise.signals.wire import ROOT
 from spanwise_edge.ingest.effects import without_effect
 from spanwise_edge.ingest.presets import FRAME_KEYS, LORAWAN_PRESETS, with_preset
 
@@ -237,6 +238,12 @@ class IngestSettings(Settings):
 
     def takes(self, structure: str) -> bool:
         return not self.structures or structure in self.structures
+
+    def filters(self) -> list[str]:
+        """Return the topics to subscribe to."""
+        own = [f"{ROOT}/{structure}/#" for structure in self.structures or ["+"]]
+        mapped = [topic for mapping in self.mappings for topic in mapping.filters(self.structures)]
+        return list(dict.fromkeys(own + mapped))
 
     @model_validator(mode="after")
     def _takes_what_it_maps(self) -> Self:
