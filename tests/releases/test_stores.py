@@ -130,10 +130,8 @@ def test_an_update_that_was_not_sent_is_delivered(release):
     with ExitStack() as stack:
         cloud, _, gateway = (stack.enter_context(release.running(name)) for name in NODES)
         eventually(lambda: answer(gateway, "/v1/status")["tasks"]["state"]["unsent"] == 0)
-        task = answer(cloud, "/v1/tasks/state")
-        task["settings"]["merge"]["quorum"] = 1
-        cloud.put("/v1/tasks/state", json=task["settings"]).raise_for_status()
-        eventually(lambda: answer(cloud, "/v1/tasks/state")["latest"] > task["latest"])
+        stored = release.answers["cloud"]["/v1/tasks/state"]["latest"]
+        eventually(lambda: answer(cloud, "/v1/tasks/state")["latest"] > stored)
 
 
 def test_its_models_still_predict(release):
