@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spanwise.node.pages.formatting import when
+from spanwise.node.pages.formatting import current_zone, when
+from spanwise.node.pages.language import _
 
 _DAY_S = 86_400
 _MOST_STEPS = 5
+_LATEST_S = 2.5e11
+"""Near the year 9999, where calendars end."""
 _TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _DAY_STEPS = (1, 2, 7, 14, 28)
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -21,7 +25,7 @@ SIZE = 1000
 _COLUMNS = 500
 _COLOURS = 6
 _MARGIN = 0.06
-Style = Literal["line", "dots", "area"]
+Style = Literal["line", "dashes", "dots", "area"]
 
 
 @dataclass(frozen=True)
@@ -59,21 +63,32 @@ def decades(low: float, high: float) -> Axis:
 
 
 def times(low: float, high: float) -> Axis:
-    """Return an axis for Unix seconds, labelled in UTC."""
-    if high - low < 1:
+    """Return an axis for Unix seconds, labelled in the current time zone."""
+    if high <= low:
         low, high = low - 60, high + 60
-    rough = (high - low) / (_MOST_STEPS - 1)
+    if not 0 <= low < high < _LATEST_S:
+        return Axis(low, high, {})
+    zone = current_zone()
+    on_the_wall = (datetime.fromtimestamp(t, zone).replace(tzinfo=UTC) for t in (low, high))
+    ticks = {
+        datetime.fromtimestamp(t, UTC).replace(tzinfo=zone).timestamp(): when(t, pattern, "UTC")
+        for t, pattern in _wall_ticks(*(each.timestamp() for each in on_the_wall)).items()
+    }
+    return Axis(low, high, {t: text for t, text in ticks.items() if low <= t <= high})
+
+
+def _wall_ticks(low: float, high: float) -> dict[float, str]:
+    """Return round times of a clock with no zone, each with the pattern that labels it."""
+    rough, day = (high - low) / (_MOST_STEPS - 1), _("%d %b")
     for step in (*_TIME_STEPS_S, *(days * _DAY_S for days in _DAY_STEPS)):
         if step >= rough:
-            pattern = "%H:%M:%S" if step < 60 else "%H:%M" if step < _DAY_S else "%d %b"
-            ticks = _multiples(low, high, step)
-            return Axis(low, high, {t: when(t, pattern if t % _DAY_S else "%d %b") for t in ticks})
+            pattern = "%H:%M:%S" if step < 60 else "%H:%M"
+            return {t: pattern if t % _DAY_S else day for t in _multiples(low, high, step)}
     first, last = (np.datetime64(int(t), "s").astype("M8[M]").astype(int) for t in (low, high))
     months = math.ceil(rough / (30.5 * _DAY_S))
     months = next((n for n in (1, 2, 3, 6) if n >= months), 12 * math.ceil(months / 12))
     starts = np.array(_multiples(first + 1, last, months), int).astype("M8[M]").astype("M8[s]")
-    pattern = "%b %Y" if months < 12 else "%Y"
-    return Axis(low, high, {t: when(t, pattern) for t in starts.astype(int).tolist()})
+    return dict.fromkeys(starts.astype(int).tolist(), _("%b %Y") if months < 12 else "%Y")
 
 
 def _multiples(low: float, high: float, step: float) -> list[float]:
@@ -110,6 +125,17 @@ class ChartPath:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """A moment or a span that is shaded across a chart, such as an incident."""
+
+    start: float
+    end: float
+    text: str
+    colour: str
+    href: str = ""
+
+
+@dataclass(frozen=True)
 class Chart:
     """All that the `chart` macro needs to draw a chart."""
 
@@ -118,6 +144,7 @@ class Chart:
     x: Axis
     y: Axis
     shapes: list[ChartPath]
+    marks: Sequence[Mark] = ()
 
 
 def colour(index: int) -> str:
@@ -131,6 +158,7 @@ def plot(
     series: Sequence[Series],
     x_scale: Scale = linear,
     y_scale: Scale = linear,
+    marks: Sequence[Mark] = (),
 ) -> Chart | None:
     """Return a chart, or None if it is empty. `title` names the vertical axis, with its unit."""
     arrays = [np.array([each.x, each.y], float) for each in series]
@@ -148,7 +176,8 @@ def plot(
         )
         for each, a in zip(series, arrays, strict=True)
     ]
-    return Chart(title, x_label, x, y, shapes)
+    shown = [mark for mark in marks if mark.end >= x.low and mark.start <= x.high]
+    return Chart(title, x_label, x, y, shapes, shown)
 
 
 def stacked(title: str, edges: ArrayLike, layers: Mapping[tuple[str, str], ArrayLike]) -> Chart:
@@ -168,7 +197,7 @@ def stacked(title: str, edges: ArrayLike, layers: Mapping[tuple[str, str], Array
 
 
 def _path(x: np.ndarray, y: np.ndarray, style: Style) -> str:
-    if style == "line" and len(x) > 2 * _COLUMNS:
+    if style == "line" and len(x) > 8 * _COLUMNS:
         x, y = _outline(x, y)
     known = np.isfinite(x + y)
     starts = ~np.r_[False, known[:-1]][known] | (style == "dots")

@@ -1,10 +1,15 @@
 """How pages write times and figures, and colour a structure's grade."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Literal, get_args
+from zoneinfo import ZoneInfo
 
-from spanwise.signals.display import duration, number
+from spanwise.node.pages.language import _, translated
+from spanwise.signals.display import amount, duration, number
 
 DASH = "–"
 
@@ -12,12 +17,59 @@ Tone = Literal["alarm", "warning", "watch", "unknown", "good"]
 TONES: tuple[Tone, ...] = get_args(Tone)
 """From the worst to the best."""
 
+_STORED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC")
+_zone: ContextVar[tzinfo] = ContextVar("time zone", default=UTC)
 
-def when(t: float | None, pattern: str = "%Y-%m-%d %H:%M UTC") -> str:
+
+@contextmanager
+def in_zone(name: str | None) -> Iterator[None]:
+    """Write times in a zone such as Asia/Shanghai, or in UTC if it is None."""
+    token = _zone.set(ZoneInfo(name) if name else UTC)
     try:
-        return DASH if t is None else datetime.fromtimestamp(t, UTC).strftime(pattern)
+        yield
+    finally:
+        _zone.reset(token)
+
+
+def current_zone() -> tzinfo:
+    return _zone.get()
+
+
+def when(t: float | None, pattern: str = "%Y-%m-%d %H:%M %Z", zone: str | None = None) -> str:
+    """Return a time in `zone`, or in the current one. `%Z` is its offset, which is unambiguous.
+
+    >>> when(0, zone="Asia/Kolkata")
+    '1970-01-01 05:30 UTC+5:30'
+    """
+    if t is None:
+        return DASH
+    try:
+        moment = datetime.fromtimestamp(t, ZoneInfo(zone) if zone else current_zone())
+        return moment.strftime(pattern.replace("%Z", _offset(moment.utcoffset() or timedelta())))
     except (OverflowError, ValueError, OSError):  # a device's clock can say anything
         return f"{t:.3g} s"
+
+
+def _offset(offset: timedelta) -> str:
+    hours, minutes = divmod(abs(offset) // timedelta(minutes=1), 60)
+    size = f"{hours}:{minutes:02}" if minutes else str(hours)
+    return f"UTC{'+' if offset > timedelta() else '−'}{size}" if offset else "UTC"
+
+
+def to_the_second(t: float | None) -> str:
+    return when(t, "%Y-%m-%d %H:%M:%S %Z")
+
+
+def local(text: object, zone: str | None = None) -> str:
+    """Return a stored word or sentence in the reader's language, with its times in the zone."""
+
+    def moved(match: re.Match[str]) -> str:
+        try:
+            return when(datetime.fromisoformat(match[0][:-4] + "Z").timestamp(), zone=zone)
+        except ValueError:
+            return match[0]
+
+    return _STORED_TIME.sub(moved, translated(str(text)))
 
 
 def ago(seconds: float | None) -> str:
@@ -36,14 +88,21 @@ def or_dash(value: object) -> object:
     return DASH if value is None else value
 
 
+def measure(value: float | None, unit: str = "") -> str:
+    return DASH if value is None else amount(value, unit)
+
+
 def sentence(text: object) -> str:
     """Return an error's message, which starts in lower case, as a sentence."""
-    return f"{str(text)[:1].upper()}{str(text)[1:]}."
+    if (own := translated(str(text))) != str(text):
+        return _("{sentence}.", sentence=own)
+    return f"{own[:1].upper()}{own[1:]}."
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (when, duration, ago, figure, percent, or_dash, sentence)
-}
+    each.__name__: each
+    for each in (when, to_the_second, local, figure, measure, percent, or_dash, sentence)
+} | {"ago": lambda s: translated(ago(s)), "duration": lambda s: translated(duration(s))}
 
 
 def tone(state: str, rank: int | None, levels: Sequence[str]) -> Tone:

@@ -12,13 +12,13 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from spanwise.errors import BadInput, Forbidden, SpanwiseError, Unauthenticated
 from spanwise.node.access.accounts import ACTING_ROLES
-from spanwise.node.pages import formatting, logins
+from spanwise.node.pages import logins
 from spanwise.node.pages.logins import Fields, Visitor
+from spanwise.node.pages.templating import environment
 from spanwise.node.store.database import Database
 from spanwise.node.web.caller import path
 from spanwise.settings import describe
@@ -55,18 +55,8 @@ class PageSet:
     def __init__(
         self, name: str, database: Database, package: str, menu: Mapping[str, str]
     ) -> None:
-        self._templates = Environment(
-            loader=ChoiceLoader([PackageLoader(package), PackageLoader("spanwise.node.pages")]),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-        )
-        self._templates.filters.update(formatting.FILTERS)
-        self._templates.globals.update(
-            service=name, menu=menu, url=path, tone=formatting.tone, page_rows=PAGE_ROWS
-        )
+        self._templates = environment(package)
+        self._templates.globals.update(service=name, menu=menu, page_rows=PAGE_ROWS)
         self.routes = APIRouter(
             include_in_schema=False, route_class=self._route_class(), max_body_size=_MAX_FORM_BYTES
         )
