@@ -101,6 +101,10 @@ class Client:
         """Return the model that a gateway assesses with, with what it has learned of its site."""
         return self._caller.call("GET", path("/v1/tasks/{}/served", task)).content
 
+    def fetch_waveform(self, event: str) -> bytes:
+        """Return the vibration of one of a gateway's events, as CSV."""
+        return self._caller.call("GET", path("/v1/events/{}/waveform", event)).content
+
     def model(self, task: str, version: int | str = "stable") -> "ModelFile":
         from spanwise.federation.model_file import ModelFile  # NumPy is slow to import
 

@@ -54,6 +54,7 @@ def show_incident(client: "Client", incident_id: Id, as_json: AsJson = False) ->
         for item in found["evidence"]
     ]
     parts = [f"{found['structure']}, {_stage(found)}: {found['summary']}", table(columns, evidence)]
+    parts += [found["where"]] if found.get("where") else []
     if "worst" in found:
         names = {"first": "first", "worst": "worst", "last": "latest"}
         rows = [[name, *_measured(found[key])] for key, name in names.items()]

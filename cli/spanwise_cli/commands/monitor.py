@@ -11,9 +11,11 @@ from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
-    from spanwise.monitoring.findings import Episode
+    from spanwise.monitoring.findings import Change, Episode
     from spanwise.monitoring.outlook import Outlook
     from spanwise.signals.files import Options
+    from spanwise_edge.analysis.events.store import Event
+    from spanwise_edge.archive import Archive
 
 app = typer.Typer()
 
@@ -54,6 +56,8 @@ def monitor(
     from spanwise.monitoring.monitor import with_roles
     from spanwise.monitoring.settings import MonitorSettings
     from spanwise.settings import parse, read_toml
+    from spanwise_edge.analysis.events.findings import finding
+    from spanwise_edge.analysis.events.history import find_events
     from spanwise_edge.monitoring.replay import replay
 
     values = read_toml(config).get("monitoring", {}) if config else {}
@@ -61,13 +65,20 @@ def monitor(
     if record_s is not None:
         settings = parse(MonitorSettings, values | {"record_s": record_s}, "--record-s")
     roles = dict(map(_role, role or ()))
-    replayed = replay(files, baseline, with_roles(settings, roles), options, progress, structure)
+    settings, events = with_roles(settings, roles), []
+
+    def extreme_events(archive: "Archive") -> "list[Change]":
+        events.extend(find_events(archive.database, settings))
+        return [finding(event) for event in events if event.extreme]
+
+    replayed = replay(files, baseline, settings, options, progress, structure, extreme_events)
     names, monitor = [channel.name for channel in replayed.channels], replayed.monitor
     for pattern in roles:
         if not any(names_channel(pattern, name) for name in names):
             raise BadInput(f"--role: no column is named {pattern!r}. They are {', '.join(names)}")
     result: dict[str, Any] = {
         "incidents": [_incident(each, replayed.start) for each in episodes(replayed.changes)],
+        "events": [_event(each, replayed.start) for each in events],
         "state": replayed.state,
         "baseline_s": round(replayed.baseline_end - replayed.start, 3),
         "modes_hz": [track.hz for track in monitor.memory.vibration.tracks],
@@ -115,11 +126,21 @@ def _incident(episode: "Episode", start: float) -> dict[str, Any]:
     }
 
 
+def _event(event: "Event", start: float) -> dict[str, Any]:
+    """Describe one event as a gateway does, and also with times counted from `start`."""
+    live = ("id", "structure", "kept", "complete", "incident")
+    shown = {key: value for key, value in event.to_json().items() if key not in live}
+    return {"start_s": round(event.start - start, 3), "end_s": round(event.end - start, 3)} | shown
+
+
 def _text(result: dict[str, Any]) -> str:
     lines = [f"Learned from the first {result['baseline_s']:.0f} s."]
     own = {f"Modes of {name}": modes for name, modes in result["member_modes_hz"].items()}
     for title, modes in ({"Modes": result["modes_hz"]} | own).items():
         lines += [f"{title}: {', '.join(f'{hz:.4g}' for hz in modes)} Hz."] if modes else []
+    if events := result["events"]:
+        extreme = sum(event["extreme"] for event in events)
+        lines.append(f"Events: {len(events) - extreme} ordinary and {extreme} extreme.")
     lines.append(f"State at the end: {result['state']}.")
     lines += [f"{c['name']}: {note}." for c in result["channels"] for note in c["notes"]]
     channels = [

@@ -17,7 +17,16 @@ from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
 from spanwise.notifications import routes as notification_routes
-from spanwise_cloud import alerts, climate, incidents, order_routes, registry, routes, silence
+from spanwise_cloud import (
+    alerts,
+    climate,
+    events,
+    incidents,
+    order_routes,
+    registry,
+    routes,
+    silence,
+)
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.metrics import FleetCollector
@@ -61,6 +70,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             notification_routes.router(notifications),
             silence.router(database, time.time),
             incidents.router(database),
+            events.router(database),
             order_routes.router(orders),
             page_routes.router(cloud, notifications),
         ]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from spanwise.analysis.settings import StructureAnalysis
 from spanwise.federation.office import OfficeSettings
 from spanwise.federation.orders.site import StructureSettings
 from spanwise.federation.uplink.link import ParentSettings
@@ -25,6 +26,7 @@ class GatewayConfig(NodeConfig):
     incidents: IncidentSettings = IncidentSettings()
     cameras: CameraList = ()
     structures: dict[Name, StructureSettings] = {}
+    analysis: dict[Name, StructureAnalysis] = {}
     max_epsilon: float | None = Field(None, gt=0)
     """The most that all tasks together may spend. With it, a task with no ε is sent nothing."""
     training_threads: int | None = Field(None, ge=1)

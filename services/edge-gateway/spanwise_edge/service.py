@@ -11,12 +11,15 @@ from fastapi import APIRouter, FastAPI
 from spanwise.federation import task_store
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.uplink.link import Link
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.access import accounts
 from spanwise.node.store.database import Database
 from spanwise.node.store.repage import repage
 from spanwise.node.web.auth import Reader
 from spanwise.node.web.server import create_app
 from spanwise.notifications.routes import FailureCollector
+from spanwise_edge.analysis import routes as analysis_routes
+from spanwise_edge.analysis.service import Analyses, with_source_roles
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive import routes as archive_routes
 from spanwise_edge.archive.reserve import make_room_to_open
@@ -56,7 +59,9 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             accounts.ensure(db, config.credentials, time.time())
             ledger.set_limit(db, config.max_epsilon)
         archive = Archive(database)
-        file = Configured(config.monitoring, config.ingest, config.cameras, config.structures)
+        file = Configured(
+            config.monitoring, config.ingest, config.cameras, config.structures, config.analysis
+        )
         site = Site(database, file, config.office.orders, archive.clock)
         link = _federate(config, archive, stack)
         grades, tasks = config.monitoring.grades, partial(_tasks, database)
@@ -69,11 +74,12 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             grades,
             config.listen,
         )
-        monitor = MonitoringService(site.configured.monitoring, archive, incidents)
+        monitor = MonitoringService(_monitoring(site.configured), archive, incidents)
         cameras = Cameras(site.configured.cameras, archive, incidents, tasks)
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
-        listeners: list[Listener] = [monitor.listen, cameras.listen, models]
-        pacing = Pacing(lambda: monitor.settings)
+        analyses = Analyses(site.configured.analysis, monitor, config.office.trends)
+        listeners: list[Listener] = [monitor.listen, cameras.listen, models, analyses.listen]
+        pacing = Pacing(lambda: monitor.settings, analyses.events.is_urgent)
         ingest = Ingest(
             config.name,
             site.configured.ingest,
@@ -83,9 +89,9 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             incidents,
             pacing,
         )
-        site.applied = partial(_configure, monitor, ingest, cameras)
+        site.applied = partial(_configure, monitor, ingest, cameras, analyses)
         # Listeners start before ingest, and so stop after it.
-        for part in (incidents, monitor, models, ingest, cameras.watching(ingest)):
+        for part in (incidents, monitor, models, analyses, ingest, cameras.watching(ingest)):
             stack.enter_context(part)
         if link and config.parent:
             record_bytes = records.most_bytes(config.parent.daily_budget_mb)
@@ -96,6 +102,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             ingest_routes.router(archive, ingest),
             archive_routes.router(archive),
             monitoring_routes.router(monitor),
+            analysis_routes.router(analyses),
             incident_routes.router(incidents),
             site_routes.router(site, archive),
             assessor.router(models),
@@ -115,11 +122,20 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         )
 
 
+def _monitoring(configured: Configured) -> MonitorSettings:
+    return with_source_roles(configured.monitoring, configured.analysis)
+
+
 def _configure(
-    monitor: MonitoringService, ingest: Ingest, cameras: Cameras, configured: Configured
+    monitor: MonitoringService,
+    ingest: Ingest,
+    cameras: Cameras,
+    analyses: Analyses,
+    configured: Configured,
 ) -> None:
-    if configured.monitoring != monitor.settings:
-        monitor.configure(configured.monitoring)
+    if (monitoring := _monitoring(configured)) != monitor.settings:
+        monitor.configure(monitoring)
+    analyses.configure(configured.analysis)
     ingest.configure(configured.ingest)
     cameras.configure(configured.cameras)
 

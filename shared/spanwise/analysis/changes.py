@@ -21,6 +21,7 @@ LEAST_SHIFT_STD, LEAST_SHAPE_STD = 5e-4, 2e-3
 LEAST_LEAD = 4.0
 """The best zone must lead the next by this much chi-square: odds of about 7 to 1."""
 SENSOR_SHARE = 0.7
+LEAST_FALL, FALL_STDS = 0.01, 3
 _LOSSES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.32, 0.4, 0.5, 0.65)
 
 
@@ -34,6 +35,15 @@ class Location:
     loss: float | None = None
     """The share of its stiffness that the zone seems to have lost: a rough figure."""
     reason: str = ""
+
+    def describe(self) -> str:
+        """Return where it changed, or why that cannot be told, in one or two sentences."""
+        shapes = f"The shapes changed most at {', '.join(self.sensors)}. " if self.sensors else ""
+        if self.zone:
+            return f"{shapes}The likeliest zone is {self.zone}, about {self.loss:.0%} weaker."
+        if shapes:
+            return f"{shapes}No zone can be named: {self.reason}."
+        return f"Where it changed cannot be told: {self.reason}."
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,12 @@ def frequency_changes(before: Sequence[Mode], after: Sequence[Mode]) -> list[Fre
         )
         for old, new in pair_modes(before, after)
     ]
+
+
+def largest_fall(changes: Sequence[FrequencyChange]) -> FrequencyChange | None:
+    """Return the frequency that fell most, if any fell by more than its scatter explains."""
+    clear = [c for c in changes if -c.change > max(LEAST_FALL, FALL_STDS * c.change_std)]
+    return min(clear, key=lambda each: each.change, default=None)
 
 
 def locate(

@@ -18,13 +18,18 @@ QUIET_S, LONGEST_S = 5, 300
 EXTREME_RATIO, USUAL_RANK, USUAL_DAYS = 3, 5, 30
 """An extreme event is three times the fifth largest of the last 30 days, so a few earthquakes do
 not become usual, and heavy trains soon do."""
+OVER_ORDINARY = 1.5
+"""It is also this far above the largest ordinary event, which may be a train that runs weekly."""
 LEAST_EXTREME = {"acceleration": 0.02 * units.GRAVITY, "velocity": 0.01}
 LEAST_EXTREME_RATIO = 200
 """This multiple of the quiet level stands in for `LEAST_EXTREME` where the unit is unknown."""
 FIRST_DAY_FACTOR = 5
 """Until a day of traffic has been seen, the least extreme level is this many times higher."""
+FIRST_DAY_M_S = 0.15
+"""Until then, it must also move this fast. Traffic is strong at high frequencies, and so is slow:
+a deck at the limit for ballasted track, 3.5 m/s² (EN 1990, A2.4.4.2.1), has 0.14 m/s at 4 Hz."""
 LEAST_RATE_HZ = 8
-_DAY_S = 86400
+_SETTLING_S, _DAY_S = 60, 86400
 
 
 class Event(BaseModel):
@@ -38,6 +43,8 @@ class Event(BaseModel):
     """The time at which it was found to be extreme, or None for an ordinary event."""
     levels: dict[str, float] = {}
     """Each channel's highest level, in SI."""
+    strength: float = 0
+    """The highest level of any channel, as a multiple of the least that can be extreme."""
 
 
 class Trigger(BaseModel):
@@ -48,6 +55,8 @@ class Trigger(BaseModel):
     watched_s: int = 0
     largest: dict[int, dict[str, list[float]]] = {}
     """The highest levels of events, by day and channel."""
+    ordinary: dict[str, tuple[int, float]] = {}
+    """The day and level of each channel's largest recent event that was not extreme."""
     event: Event | None = None
     second: int | None = None
     """The second that is being filled. Earlier samples are ignored."""
@@ -60,9 +69,7 @@ class Trigger(BaseModel):
             return []
         record = units.in_si(record)
         names = [record.channels[row] for row in rows]
-        least = np.array(
-            [LEAST_EXTREME.get(units.quantity(record.units[row]) or "", np.nan) for row in rows]
-        )
+        quantities = [units.quantity(record.units[row]) or "" for row in rows]
         steps = np.arange(record.samples.shape[1]) + 0.25  # clear of rounding at whole seconds
         seconds = np.floor(record.start + steps / record.rate_hz).astype(int)
         cuts = np.flatnonzero(np.diff(seconds)) + 1
@@ -72,7 +79,7 @@ class Trigger(BaseModel):
             if self.second is not None and second < self.second:
                 continue
             if self.second is not None and second > self.second:
-                news += self._judge(self.second, names, _levels(held), least)
+                news += self._judge(self.second, names, quantities, held)
                 held = held[:, :0]
             self.second, held = second, np.hstack([held, part])
         known = (row[np.isfinite(row)].tolist() for row in held)
@@ -88,22 +95,54 @@ class Trigger(BaseModel):
         today = self.largest.setdefault(day, {})
         for name, level in event.levels.items():
             today[name] = sorted([*today.get(name, []), level])[-USUAL_RANK:]
+        if event.extreme_at is None:
+            self.accept(event.start, event.levels)
         return [event.model_copy(update={"over": True})]
 
+    def accept(self, t: float, levels: dict[str, float]) -> None:
+        """Take an event's levels for ordinary, so that its like is not extreme for 30 days."""
+        for name, level in levels.items():
+            if level >= self._largest_ordinary(name, t):
+                self.ordinary[name] = int(t // _DAY_S), level
+
+    def may_be_extreme(self, record: Record) -> bool:
+        """Return whether a record swings far enough to be extreme. It is quick, and only reads."""
+        halves = np.fmax.reduce(record.samples, 1) - np.fmin.reduce(record.samples, 1)
+        for name, unit, half in zip(record.channels, record.units, halves / 2, strict=True):
+            if can_trigger(unit):
+                level = units.to_si(float(half), unit)[0]
+                least = self._least(name, units.quantity(unit) or "") * self._caution
+                least = max(least, END_RATIO * self.quiet.get(name, 0))
+                if level > least and level > self._unusual(name, record.start):
+                    return True
+        return False
+
+    @property
+    def _caution(self) -> int:
+        return FIRST_DAY_FACTOR if self.watched_s < _DAY_S else 1
+
+    def _least(self, name: str, quantity: str) -> float:
+        return LEAST_EXTREME.get(quantity) or LEAST_EXTREME_RATIO * self.quiet.get(name, np.nan)
+
     def _judge(
-        self, second: int, names: list[str], levels: np.ndarray, least: np.ndarray
+        self, second: int, names: list[str], quantities: list[str], samples: np.ndarray
     ) -> list[Event]:
-        news = []
+        news, levels = [], _levels(samples)
         if self.event and (
             second - self.event.end >= QUIET_S or second - self.event.start >= LONGEST_S
         ):
             news += self.finish()
         quiet = np.array([self.quiet.get(name, np.nan) for name in names])
-        least = np.where(np.isnan(least), LEAST_EXTREME_RATIO * quiet, least)
-        least *= FIRST_DAY_FACTOR if self.watched_s < _DAY_S else 1
+        least = np.array(list(map(self._least, names, quantities)))
+        strengths, least = levels / least, least * self._caution
+        # A machine that always shakes this hard is no event. But a record may start within one.
+        stands_out = levels > END_RATIO * quiet
+        if self.watched_s < _SETTLING_S:
+            stands_out |= levels > FIRST_DAY_FACTOR * least
         extreme = any(
-            levels[row] > EXTREME_RATIO * self._usual(names[row], second)
-            for row in np.flatnonzero(levels > least)
+            levels[row] > self._unusual(names[row], second)
+            and self._is_no_traffic(names[row], quantities[row], samples[row], second)
+            for row in np.flatnonzero(stands_out & (levels > least))
         )
         loud = levels > (END_RATIO if self.event else START_RATIO) * quiet
         if self.event and self.event.extreme_at:  # a record that starts in it has no quiet level
@@ -116,6 +155,7 @@ class Trigger(BaseModel):
                 name: max(level, event.levels.get(name, 0))
                 for name, level in zip(names, levels.tolist(), strict=True)
             }
+            event.strength = float(np.fmax.reduce(strengths, initial=event.strength))
             if extreme and event.extreme_at is None:
                 event.extreme_at, changed = event.end, True
             if changed:
@@ -123,8 +163,27 @@ class Trigger(BaseModel):
         self._learn(names, levels, quiet)
         return news
 
-    def _usual(self, name: str, second: int) -> float:
-        days = (day for d, day in self.largest.items() if d > second // _DAY_S - USUAL_DAYS)
+    def _is_no_traffic(self, name: str, quantity: str, samples: np.ndarray, t: float) -> bool:
+        """On the first day the heaviest traffic is yet to be seen, so only speed can tell."""
+        if self.watched_s >= _DAY_S:
+            return True
+        if not quantity:
+            return self._usual(name, t) > 0
+        motion = samples[np.isfinite(samples)]
+        if quantity == "acceleration":
+            motion = np.cumsum(motion - motion.mean()) / len(motion)  # they span one second
+        return bool(np.ptp(motion) / 2 > FIRST_DAY_M_S)
+
+    def _unusual(self, name: str, t: float) -> float:
+        usual, ordinary = self._usual(name, t), self._largest_ordinary(name, t)
+        return max(EXTREME_RATIO * usual, OVER_ORDINARY * ordinary)
+
+    def _largest_ordinary(self, name: str, t: float) -> float:
+        day, level = self.ordinary.get(name, (0, 0.0))
+        return level if day > t // _DAY_S - USUAL_DAYS else 0
+
+    def _usual(self, name: str, t: float) -> float:
+        days = (day for d, day in self.largest.copy().items() if d > t // _DAY_S - USUAL_DAYS)
         levels = sorted(level for day in days for level in day.get(name, []))
         return levels[-USUAL_RANK] if len(levels) >= USUAL_RANK else 0
 

@@ -103,6 +103,8 @@ class IncidentReport(Body):
     opened: Time
     latest: Time | None = None
     summary: str
+    where: str | None = None
+    """Where the structure changed, or why that cannot be told."""
     channels: list[str] = []
     evidence: list[ChannelEvidence] = []
     verdict: Text | None = None

@@ -62,6 +62,14 @@ class MonitorState(SavedParts):
     faults: Faults = Field(default_factory=Faults)
     vibration: ModeTrackerState = Field(default_factory=ModeTrackerState)
 
+    def forget(self, channel: str) -> None:
+        """Drop all that is kept of one channel, by the monitor or by any of its detectors."""
+        parts: list[object] = [self.channels, self.recent, self.gauges, self.thermometers]
+        parts += [self.faults.counts, self.faults.raised, *(self.model_extra or {}).values()]
+        for part in parts:
+            if isinstance(part, dict):
+                part.pop(channel, None)
+
     def reach(self, group: str, t: float) -> Recent:
         """Note that the group has data at `t`."""
         recent = self.recent.get(group)

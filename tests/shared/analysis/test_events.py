@@ -26,9 +26,17 @@ def test_traffic_is_counted_and_an_earthquake_is_extreme_within_two_seconds():
     assert 200 < quake.extreme_at <= 202
 
 
-def test_heavy_trains_become_usual_and_what_is_far_beyond_them_does_not():
+def test_not_even_the_first_heavy_train_is_extreme_and_what_is_far_beyond_them_is():
     found = ended(Trigger().add(shaken(*((30 * k, 0.3) for k in range(1, 9)), (300, 1.2))))
-    assert [bool(event.extreme_at) for event in found[5:]] == [False, False, False, True]
+    assert [bool(event.extreme_at) for event in found] == [False] * 8 + [True]
+
+
+def test_after_a_day_a_train_like_one_seen_before_is_ordinary_and_a_small_earthquake_is_not():
+    trigger = Trigger()
+    trigger.add(shaken((100, 0.03)))
+    trigger.watched_s = 86_400
+    train, quake = ended(trigger.add(shaken((100, 0.035), (200, 0.08), start=86_400)))
+    assert (train.extreme_at, bool(quake.extreme_at)) == (None, True)
 
 
 def test_a_spike_a_step_and_a_gap_are_no_event():

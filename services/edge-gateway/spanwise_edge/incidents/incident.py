@@ -98,6 +98,8 @@ class Incident(BaseModel):
     summary: str
     channels: list[str]
     evidence: list[Evidence]
+    where: str | None = None
+    """For changed frequencies: where the structure changed, or why that cannot be told."""
     verdict: Outcome | None = None
     task: str | None = None
     frame: str | None = None

@@ -95,6 +95,13 @@ class Incidents:
             elif incident != before:
                 store.store(db, incident)
 
+    def say_where(self, incident_id: str, where: str) -> None:
+        """Note where an incident's change is. Nobody is paged for it."""
+        with self.writing() as db:
+            incident = store.get(db, incident_id)
+            incident.where = where
+            self._save(db, incident, None)
+
     def acknowledge(self, incident_id: str, by: str, note: str = "") -> Incident:
         with self.writing() as db:
             incident = store.get(db, incident_id)

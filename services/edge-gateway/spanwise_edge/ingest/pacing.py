@@ -18,17 +18,25 @@ _JITTER_S = 0.1
 
 
 class Pacing:
-    """Sees each measurement as it arrives. `settings` gives the limits that are in force."""
+    """Sees each measurement as it arrives. `settings` gives the limits that are in force.
 
-    def __init__(self, settings: Callable[[], MonitorSettings]) -> None:
+    `is_urgent` may give another reason not to wait.
+    """
+
+    def __init__(
+        self,
+        settings: Callable[[], MonitorSettings],
+        is_urgent: Callable[[Measurement], bool] = lambda item: False,
+    ) -> None:
         self._settings = settings
+        self._is_urgent = is_urgent
         self._limits: dict[str, tuple[MonitorSettings, Limits]] = {}
         self._latest: dict[tuple[str, str], tuple[float, float]] = {}
 
     def may_wait(self, items: Sequence[Measurement], now: float) -> bool:
         """Whether all of these come from steady streams, and break no limit."""
         calm = [self._is_streaming(item, now) & self._is_within_limits(item) for item in items]
-        return bool(calm) and all(calm)
+        return bool(calm) and all(calm) and not any(map(self._is_urgent, items))
 
     def _is_streaming(self, item: Measurement, now: float) -> bool:
         """Whether its sensor sends often, and as fast as it measures, so that no backlog waits."""

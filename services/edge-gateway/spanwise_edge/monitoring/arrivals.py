@@ -105,6 +105,10 @@ class ArrivalChecks:
             changes if isinstance(value, Frame) else changes + self.clocks.stamped(sensor, t, now)
         )
 
+    def computed(self, item: Measurement) -> list[Change]:
+        """Judge a result of the gateway's own. It has no clock, and its silence is its source's."""
+        return self._each(item.sensor, lambda each: each.arrive(item))
+
     def check(self, now: float) -> list[Change]:
         return self._each("", lambda each: each.tick(now))
 
@@ -241,6 +245,18 @@ class Arrivals:
         with self.recording() as found:
             for item in items:
                 found += self._checks(item.structure).arrive(item, now)
+
+    def computed(self, items: Sequence[Measurement]) -> None:
+        with self.recording() as found:
+            for item in items:
+                found += self._checks(item.structure).computed(item)
+
+    def forget_values(self, structure: str, channels: Iterable[str]) -> None:
+        """Forget the recent values of channels, so that no limit sees a change from them."""
+        prefixes = tuple(f"{name} " for name in channels)
+        with self.checks(structure) as checks:
+            for key in [key for key in checks.saved.swings if key.startswith(prefixes)]:
+                del checks.saved.swings[key]
 
     def assessed(self, assessments: Iterable[Assessment]) -> None:
         with self.recording() as found:

@@ -16,6 +16,8 @@ from spanwise_edge.monitoring import feed
 from spanwise_edge.monitoring.arrivals import ArrivalChecks
 
 CAMERA = "camera"
+DERIVED = ("derived",)
+"""The channels of each stream that the gateway computes itself, which tell it from a sensor's."""
 _OVERDUE = "its latest data has not been judged"
 _NOT_LIVE = "it sends nothing live: it was imported, or has been given up"
 
@@ -49,6 +51,8 @@ def model_states(checks: ArrivalChecks, now: float) -> Iterator[tuple[str, State
 def _at(channel: ChannelStatus, checks: ArrivalChecks, now: float) -> ChannelStatus:
     sensor, silence = sensor_of(channel.name), checks.saved.silence
     if sensor not in checks.saved.reached:
+        if channel.role == "other":  # it may be a result, for which nobody waits
+            return channel
         return replace(channel, state=None, reason=_NOT_LIVE)
     if silence.dark or sensor in silence.silent:
         return replace(channel, state="no data", reason="its sensor is silent")

@@ -1,7 +1,7 @@
 """The gateway's pipeline on logger files: they go into an archive, and are judged from there."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,8 +56,12 @@ def replay(
     options: Options,
     notify: Notify,
     structure: str = "structure",
+    also: Callable[[Archive], list[Change]] = lambda archive: [],
 ) -> Replayed:
-    """Learn from the first `fraction` of the time that the files cover, and judge the rest."""
+    """Learn from the first `fraction` of the time that the files cover, and judge the rest.
+
+    `also` may add findings of its own from the files' archive, before that is closed.
+    """
     if not 0 < fraction < 1:
         raise BadInput("--baseline is the share of the time to learn from, between 0 and 1")
     small = sum(path.stat().st_size for path in paths) < _IN_MEMORY_BYTES
@@ -88,6 +92,7 @@ def replay(
             monitor = Monitor(structure, settings)
             monitor.sent_units = sent_units
             changes += _judge(archive, monitor, arrival, split, settings)
+            changes += also(archive)
         finally:
             database.close()
     if not monitor.baselines:

@@ -45,6 +45,8 @@ class RunnerState(BaseModel):
     learn_until: float | None = None
     muted: bool = False
     """Something was found in history, and nobody was told."""
+    rewritten: dict[str, float] = {}
+    """The channels whose rewritten history is being judged again, and where that history ends."""
 
 
 class MonitorRunner:
@@ -101,7 +103,7 @@ class MonitorRunner:
                 self.monitor.resume(raised, event.t)
             changes = self._assess(event, quiet)
             progress.muted |= quiet and bool(changes)
-            self.changes += [] if quiet else changes
+            self.changes += [] if quiet else self._past_rewrites(changes, event, raised)
             if time.monotonic() > deadline:
                 return True
         return False
@@ -127,6 +129,33 @@ class MonitorRunner:
                 )
             )
             self._end_learning(now, quiet=False)
+
+    def relearn(self, channels: set[str], history_until: float, raised: set[Cause]) -> None:
+        """Forget channels, and judge their stored readings again. Only what lasts is then told."""
+        progress, baselines, kept = self.progress, self.monitor.baselines, self._stored
+        stale = [c for c in raised if detectors.ends_with_baseline(c) and c.subject in channels]
+        self.changes += [Cleared(self.structure, cause, self._archive.clock()) for cause in stale]
+        for name in channels:
+            self.observations.forget(name, progress.memory.version)
+            progress.memory.forget(name)
+            progress.cursors.readings.pop(name, None)
+            progress.rewritten[name] = history_until
+        self._begin(progress.memory)
+        self.monitor.baselines.update({g: b for g, b in baselines.items() if g not in channels})
+        self._stored = kept - channels
+
+    def _past_rewrites(
+        self, changes: list[Change], event: feed.FeedItem, raised: set[Cause]
+    ) -> list[Change]:
+        """Return the changes, less those that were found in a rewritten history."""
+        rewritten = self.progress.rewritten
+        news = [change for change in changes if Cause(change.cause).subject not in rewritten]
+        for name in rewritten.keys() & (event.record.channels if event.record else event.readings):
+            if event.t >= rewritten[name]:
+                del rewritten[name]
+                found = {Cause(c.cause) for c in self.changes + news if not isinstance(c, Cleared)}
+                self.monitor.resume(raised | found, event.t)
+        return news
 
     def save(self, db: Connection) -> list[Change]:
         """Store all but `progress`, and hand over what was found."""

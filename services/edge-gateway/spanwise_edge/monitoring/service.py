@@ -30,7 +30,7 @@ from spanwise_edge.monitoring.arrivals import (
     store_state,
 )
 from spanwise_edge.monitoring.assessment import Assessment
-from spanwise_edge.monitoring.channels import judged_now, model_states
+from spanwise_edge.monitoring.channels import DERIVED, judged_now, model_states
 from spanwise_edge.monitoring.runner import MonitorRunner
 from spanwise_edge.monitoring.status import UNSEEN, StructureView, sensor_health, status
 
@@ -146,6 +146,18 @@ class MonitoringService:
 
     def listen(self, items: Sequence[Measurement]) -> None:
         self.arrivals.listen(items)
+
+    def computed(self, items: Sequence[Measurement]) -> None:
+        """Check the limits on results that are not judged, such as counts of events."""
+        self.arrivals.computed(items)
+
+    def relearn(self, structure: str, sensor: str, history_until: float) -> None:
+        """Learn and judge a derived channel afresh, since its history is being written anew."""
+        channels = {sensor, f"{sensor}/{DERIVED[0]}"}
+        self.arrivals.forget_values(structure, channels)
+        with self.runner(structure) as runner:
+            runner.relearn(channels, history_until, self.incidents.raised(structure))
+            self.save(runner)
 
     def assessed(self, said: Assessment | Iterable[Assessment]) -> None:
         self.arrivals.assessed([said] if isinstance(said, Assessment) else said)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from spanwise.monitoring.channels import ChannelStatus, is_modal, sensor_of
-from spanwise.monitoring.findings import STATES, State, worst
+from spanwise.monitoring.findings import STATES, Cause, State, worst
 from spanwise.monitoring.monitor import MonitorState
 from spanwise.monitoring.settings import Grades
 from spanwise_edge.archive import Sensor
@@ -15,6 +15,8 @@ from spanwise_edge.monitoring.channels import snapshot
 from spanwise_edge.monitoring.runner import MonitorRunner
 
 _MOST_REASONS, _MOST_SENSORS, _MOST_MODES, _MOST_NAMES = 30, 200, 32, 4
+NOT_COMPUTED = "analysis"
+"""The type of cause of a configured channel, such as a calibrated one, that cannot be computed."""
 _HEALTH = ("silent", "faulty", "not judged", "ok")
 
 
@@ -41,6 +43,8 @@ def status(
             if not dismissed or incident.source == "limit":
                 chosen = incident.level in grades.levels
                 level = incident.level if chosen else grades.level(incident.source)
+        elif incident.active and Cause(incident.cause).type == NOT_COMPUTED:
+            states.append("not judged")
         reasons.append({"text": incident.summary, "level": level, "incident": incident.id})
     ranks = {level: rank for rank, level in enumerate(grades.levels)}
     reasons.sort(key=lambda reason: -ranks.get(reason["level"] or "", -1))

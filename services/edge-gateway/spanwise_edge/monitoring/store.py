@@ -81,6 +81,14 @@ class Observations:
     def drop_from(self, t: float) -> None:
         self._dropped_from, self._unsaved = t, []
 
+    def forget(self, group: str, version: int) -> None:
+        """Delete a group's observations and its baseline, at once."""
+        self._unsaved = [row for row in self._unsaved if row.group != group]
+        own = {"structure": self._structure, "group": group}
+        with self._database.write() as db:
+            db.execute(observations.delete().filter_by(**own))
+            db.execute(baselines.delete().filter_by(version=version, **own))
+
     def save(self, db: Connection) -> None:
         if self._dropped_from < math.inf:
             drop_observations(db, self._structure, self._dropped_from, math.inf)

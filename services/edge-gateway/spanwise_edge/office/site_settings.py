@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from spanwise.analysis.settings import StructureAnalysis
 from spanwise.errors import BadInput, Conflict, NotFound, TooLarge
 from spanwise.federation import reports
 from spanwise.federation.orders import site
@@ -51,6 +52,7 @@ class Configured:
     ingest: IngestSettings
     cameras: tuple[CameraSettings, ...]
     structures: dict[str, StructureSettings]
+    analysis: dict[str, StructureAnalysis]
 
     def sections(self) -> dict[str, Any]:
         """Return what site settings can change of it, as JSON."""
@@ -64,13 +66,18 @@ class Configured:
                 if camera.region != WHOLE
             ],
             "structures": self.structures,
+            "analysis": self.analysis,
         }
         return parse(SiteSettings, sections, FILE).to_json()
 
     def under(self, sections: dict[str, Any]) -> "Configured":
         """Return the config with these site settings in place of its own, or raise BadInput."""
         given = parse(SiteSettings, sections, "site settings")
-        for structure in (*given.structures, *(camera.structure for camera in given.cameras)):
+        for structure in (
+            *given.structures,
+            *given.analysis,
+            *(camera.structure for camera in given.cameras),
+        ):
             if not self.ingest.takes(structure):
                 raise BadInput(f"site settings: {structure} is not in `[ingest] structures`")
         mappings: list[Any] = list(given.mappings)
@@ -88,6 +95,7 @@ class Configured:
             parse(IngestSettings, _fields(self.ingest) | {"mappings": mappings}, "site settings"),
             tuple(CameraSettings(**camera) for camera in cameras.values()),
             given.structures,
+            given.analysis,
         )
 
 

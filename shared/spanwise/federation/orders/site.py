@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
+from spanwise.analysis.settings import StructureAnalysis
 from spanwise.federation.orders.bodies import Note
 from spanwise.federation.report_types import Body, Time
 from spanwise.monitoring.settings import Limit, RoleRule
@@ -78,6 +79,7 @@ class SiteSettings(Settings):
     mappings: tuple[Annotated[dict[str, Any], AfterValidator(check_mapping)], ...] = ()
     cameras: tuple[CameraRegion, ...] = ()
     structures: dict[Name, StructureSettings] = {}
+    analysis: dict[Name, StructureAnalysis] = {}
 
     @model_validator(mode="after")
     def _lists_each_camera_once(self) -> Self:

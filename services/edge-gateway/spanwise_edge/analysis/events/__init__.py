@@ -1,0 +1,1 @@
+"""Events on a structure: their capture, their measures, and the incidents of extreme ones."""
