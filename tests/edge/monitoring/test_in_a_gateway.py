@@ -120,7 +120,9 @@ def operate(url, ann, incident_id):
     at_15_c = first["envelope"]["temperature_c"].index(15)
     assert first["envelope"]["expected"][at_15_c] == pytest.approx(3.1, rel=0.005)
     assert ann.request("GET", "/v1/limits")["limits"][0]["channels"] == ["bridge/tilt"]
-    *_, tilt = ann.request("GET", "/v1/structures/bridge/channels")["channels"]
+    channels = "/v1/structures/bridge/channels"
+    eventually(lambda: ann.request("GET", channels)["channels"][-1]["value"] == 3)
+    *_, tilt = ann.request("GET", channels)["channels"]
     assert tilt == {
         **{"name": "tilt", "role": "gauge", "unit": "mrad", "value": 3, "t": START + 1320},
         **{"judged": True, "reason": None},
