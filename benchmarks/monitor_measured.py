@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.signal import resample_poly
 
+from spanwise.monitoring.findings import episodes
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.files import Options, read_record, write_csv
 from spanwise_edge.monitoring.replay import replay
@@ -23,7 +24,8 @@ def incidents(record, samples, baseline_s, record_s=60):
         write_csv(path, replace(record, samples=samples))
         fraction = baseline_s * record.rate_hz / samples.shape[1]
         done = replay([path], fraction, MonitorSettings(record_s=record_s), Options(), print)
-    return [(each.kind, each.t - done.start, each.channels) for each in done.incidents()]
+    opened = (episode.first for episode in episodes(done.changes))
+    return [(each.kind, each.t - done.start, each.channels) for each in opened]
 
 
 def stretched(samples, first, drop):
