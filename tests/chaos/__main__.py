@@ -10,6 +10,7 @@ from random import Random
 from chaos import audit
 from chaos.arena import Arena
 from chaos.faults import Faults
+from chaos.office import Office
 from chaos.work import Work
 from support.servers import eventually
 
@@ -19,14 +20,20 @@ FAILURES = ("lost", "doubled", "gaps", "corrupt", "stuck")
 def run(database, faults, seed, small, sabotage):
     with Arena(database == "postgres", *((1, 1) if small else (2, 3))) as arena:
         audit.install_witnesses(arena)
-        with Work(arena, seed) as work:
+        with Work(arena, seed) as work, Office(arena) as office:
             injected = Faults(arena, work, Random(f"{seed}/{database}"))
             injected.inject(faults)
             if sabotage:
                 injected.sabotage()
                 eventually(lambda: audit.forget_a_merge(arena))
         findings = asdict(
-            audit.audit(arena, work.blocks, injected.readings, patience_s=3 if sabotage else 60)
+            audit.audit(
+                arena,
+                work.blocks,
+                office.acknowledged,
+                injected.readings,
+                patience_s=3 if sabotage else 60,
+            )
         )
     print(f"{database}: {dict(sorted(injected.done.items()))}", *findings.pop("notes"), sep="\n  ")
     return {"faults": injected.done.total()} | findings

@@ -56,6 +56,7 @@ class Arena(ExitStack):
         if postgres:
             self.postgres, self.redis = self.enter_context(Postgres()), self.enter_context(Redis())
             nodes[0].config = {"database_url": self.postgres.url(), "redis_url": self.redis.url}
+        plan.open_to_office(nodes)
         self.proxies = {}
         for node in nodes[1:]:
             replicas = [self._replica_port] if postgres and node.parent.role == "cloud" else []

@@ -16,8 +16,10 @@ from spanwise.errors import SpanwiseError
 from spanwise.federation import task_store, versions
 from spanwise.federation.aggregator import slots
 from spanwise.federation.layout import digest
+from spanwise.federation.orders import store as order_store
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise_edge.archive import Archive
+from spanwise_edge.monitoring.store import actions_of
 from support.sensors import T0
 
 _LOG = "INSERT INTO witnessed VALUES ('{}', OLD.task, OLD.child, OLD.id);"
@@ -33,6 +35,7 @@ class Findings:
     samples: int = 0
     updates: int = 0
     versions: int = 0
+    orders: int = 0
     lost: int = 0
     doubled: int = 0
     gaps: int = 0
@@ -74,7 +77,7 @@ def forget_a_merge(arena):
         return db.exec_driver_sql(spent).rowcount
 
 
-def audit(arena, blocks, readings, patience_s=_SETTLE_S):
+def audit(arena, blocks, orders, readings, patience_s=_SETTLE_S):
     """Call it when the work and the faults have ended."""
     findings, deadline = Findings(), time.monotonic() + patience_s
     while (unsettled := _unsettled(arena, blocks)) and time.monotonic() < deadline:
@@ -86,6 +89,7 @@ def audit(arena, blocks, readings, patience_s=_SETTLE_S):
         findings.add("lost", readings[name] - len(kept), f"slow readings at {name}")
     for name in ("cloud", *arena.named("region")):
         _updates(findings, arena, name)
+    _orders(findings, arena, orders)
     for task in TASKS:
         _history(findings, arena, task)
     for name, database in arena.databases.items():
@@ -101,6 +105,8 @@ def _unsettled(arena, blocks):
             heads.add(tuple(state.progress.head for state in task_store.every(db)))
             if db.scalar(sa.text("SELECT count(fresh_since) FROM slots")):
                 unsettled.append(f"updates at {name}")
+            if order_store.waiting_ids(db):
+                unsettled.append(f"orders at {name}")
         if name in arena.named("gateway") and _stored(database) < blocks * BLOCK_SAMPLES:
             unsettled.append(f"samples of {name}")
         if name != "cloud" and not _is_delivered(arena, name):
@@ -131,6 +137,24 @@ def _stored(database):
     deck = "SELECT id FROM streams WHERE sensor = 'deck'"
     with database.read() as db:
         return db.scalar(sa.text(f"SELECT total(samples) FROM blocks WHERE stream IN ({deck})"))
+
+
+def _orders(findings, arena, acknowledged):
+    """Each order that the cloud stored must have taken effect once, and in its turn."""
+    with arena.databases["cloud"].read() as db:
+        given = db.execute(order_store.orders.select().order_by("number")).all()
+    findings.orders += len(given)
+    findings.add("lost", len(set(acknowledged) - {row.id for row in given}), "orders at the cloud")
+    findings.add("corrupt", sum(row.status == "refused" for row in given), "refused orders")
+    for place, name in enumerate(arena.named("gateway")):
+        structure = f"site-{place + 1}"
+        asked = [row.body["condition_class"] for row in given if row.subject == structure]
+        with arena.databases[name].read() as db:
+            done = [each["condition_class"] for each in actions_of(db, structure, "condition")]
+        findings.add("lost", (Counter(asked) - Counter(done)).total(), f"orders to {name}")
+        findings.add("doubled", (Counter(done) - Counter(asked)).total(), f"orders to {name}")
+        is_shuffled = sorted(asked) == sorted(done) and asked != done
+        findings.add("corrupt", is_shuffled, f"sequence of orders to {name}")
 
 
 def _witnessed(arena, name):

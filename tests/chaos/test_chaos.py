@@ -17,7 +17,7 @@ def test_nothing_acknowledged_is_lost_or_doubled(capsys, database, faults):
     failed, totals = chaos(capsys, "--database", database)
     assert {kind: totals[kind] for kind in FAILURES} == dict.fromkeys(FAILURES, 0)
     assert not failed and totals["faults"] == faults
-    assert min(totals["samples"], totals["updates"], totals["versions"]) > 5
+    assert min(totals["samples"], totals["updates"], totals["versions"], totals["orders"]) > 5
 
 
 def test_the_audit_fails_when_durability_is_broken_on_purpose(capsys):

@@ -4,12 +4,14 @@ from contextlib import closing
 
 import pytest
 
+from spanwise.federation.orders.bodies import Remark
 from spanwise.monitoring.settings import Grades
 from spanwise.node.access import accounts
 from spanwise.node.store.database import Database
 from spanwise.notifications.service import Notifications
 from spanwise.notifications.settings import NotificationSettings
 from spanwise_cloud import alerts, incidents
+from spanwise_cloud.orders import Orders
 from spanwise_cloud.silence import SilentNodes
 from support.command import spanwise
 from support.mail import mailbox
@@ -166,3 +168,15 @@ def test_a_running_cloud_mails_of_a_silent_gateway_until_it_is_acknowledged(tmp_
             assert "closed" in spanwise("incident", "close", key, "inconclusive", *at)
             assert "acknowledged" in spanwise("incident", "show", key, *at)
     assert box.subjects("ann")[1:] == ["[good] cloud: test message"]
+
+
+def test_an_order_to_acknowledge_stops_the_reminders_while_its_gateway_is_offline():
+    with mailbox() as box:
+        office = Office(Database(None), notify=[{"url": box.url("ann"), "repeat_s": 600}])
+        office.hear()
+        office.live(11)
+        assert len(box.mails) == 2
+        eve, queue = accounts.Account("eve", "engineer"), Orders(office.database, time.time)
+        queue.place(eve, "east/g1", "acknowledge", "i1", Remark())
+        office.live(30)
+        assert len(box.mails) == 2

@@ -70,11 +70,9 @@ class Orders(Loop):
 
         One that the gateway is known not to take is kept as refused, and raises Conflict.
         """
-        sent = body.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        sent = _sendable(body)
         if who.role not in accounts.ACTING_ROLES:
             raise Forbidden(f"only an admin or an engineer can give orders, not {who.name}")
-        if site.size_bytes(sent) > site.MOST_BYTES:
-            raise TooLarge(f"an order may take {site.MOST_BYTES:,} bytes as JSON")
         with self.database.write() as db:
             store.note_change(db)
             _check_room(db, who, gateway)
@@ -115,6 +113,17 @@ class Orders(Loop):
             with self.database.write() as db:
                 db.execute(stored.delete().where(stored.c.kind == RecordPiece.KIND, old))
         return _POLL_S
+
+
+def _sendable(body: Settings) -> Json:
+    """Return a body as JSON. One that could not travel would hold up its region's other orders."""
+    try:
+        sent = body.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        if site.size_bytes(sent) > site.MOST_BYTES:
+            raise TooLarge(f"an order may take {site.MOST_BYTES:,} bytes as JSON")
+        return reports.Posted(kind="order", key="body", revision=0, body=sent).body
+    except ValueError:
+        raise BadInput("the order nests too deeply, or holds text that is not Unicode") from None
 
 
 def _check_room(db: Connection, who: Account, gateway: str) -> None:

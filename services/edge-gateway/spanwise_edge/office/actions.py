@@ -9,6 +9,7 @@ from spanwise.federation.orders.messages import Order
 from spanwise.federation.orders.site import LimitPreview, SiteChange, SiteRollback
 from spanwise.settings import Settings
 from spanwise.signals.values import Label
+from spanwise_edge.archive import labels
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.monitoring import operator_actions, store
 from spanwise_edge.monitoring.service import MonitoringService
@@ -108,7 +109,8 @@ class Actions:
         return sum(step.by == order.by for incident in found for step in incident.history)
 
     def _labels(self, order: Order) -> int:
-        return self.monitor.archive.counts()["labels"]
+        with self.monitor.archive.database.read() as db:
+            return len(labels.listed(db, id=order.body["id"]))
 
     def _structure_actions(self, order: Order) -> int:
         with self.monitor.archive.database.read() as db:

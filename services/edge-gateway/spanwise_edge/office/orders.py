@@ -8,9 +8,10 @@ import base64
 import logging
 from collections.abc import Mapping
 
-from spanwise.errors import BadInput, Forbidden, SpanwiseError, Unavailable
+from spanwise.errors import BadInput, Forbidden, SpanwiseError, TooLarge, Unavailable
 from spanwise.federation import reports
 from spanwise.federation.office import OfficeSettings, how_to_turn_on
+from spanwise.federation.orders import site
 from spanwise.federation.orders.messages import Order, OrderResult, RecordPiece, Waiting, switch_for
 from spanwise.node.access import audit
 from spanwise.node.store import state
@@ -62,6 +63,8 @@ class Orders:
             with self._database.write() as db:
                 state.put(db, _BEGUN, begun)
             result = action.apply(order, body)
+            if isinstance(result, dict) and site.size_bytes(result) > site.MOST_BYTES:
+                raise TooLarge("the answer is too large to send: ask about fewer channels")
         except Unavailable:  # such as a full disk: it is tried again, and later orders wait
             raise
         except SpanwiseError as refusal:

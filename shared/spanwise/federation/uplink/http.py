@@ -62,7 +62,7 @@ class HttpParent:
         """Return the parent's revision, once it passes `after`, orders change or a while is up."""
         started, timeout = time.monotonic(), httpx.Timeout(self._watch_s + 10, connect=10)
         try:
-            url = path("/v1/news?after={}&wait_s={}&mark={}", after, self._watch_s, mark)
+            url = path("/v1/news?after={}&mark={}&wait_s={}", after, mark, self._watch_s)
             reply = self._call("GET", url, timeout=timeout)
         except Unavailable:
             if time.monotonic() - started > SHORT_WATCH_S:
