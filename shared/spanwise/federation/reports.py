@@ -1,6 +1,7 @@
 """Small documents that travel up to the cloud: status, votes, incident summaries.
 
 Each node keeps the latest for each origin, kind and key, and sends on what its parent lacks.
+Batches of trends go after all else, and are not kept once they are sent.
 """
 
 import json
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 from pydantic import field_validator
 
 from spanwise.federation.report_types import Body, IncidentReport, StatusReport, Vote
+from spanwise.federation.trends import KIND as TREND
 from spanwise.federation.update import Count
 from spanwise.node.store.database import Connection, Database, upsert
 from spanwise.node.store.schema import reports
@@ -37,10 +39,17 @@ _MARK_SENT = (
 )
 _UNSENT = (
     sa.select(reports)
-    .where(reports.c.unsent == sa.true())
+    .where(reports.c.unsent == sa.true(), reports.c.kind != TREND)
     .order_by(reports.c.kind != URGENT, reports.c.received)
     .limit(BATCH)
 )
+_TRENDS = (
+    sa.select(reports)
+    .filter_by(kind=TREND)
+    .order_by(reports.c.received, reports.c.revision)
+    .limit(sa.bindparam("most"))
+)
+_ANY = sa.select(reports.c.key).where(reports.c.kind == sa.bindparam("kind")).limit(1)
 
 _LATEST = (
     sa.select(reports.c.origin, reports.c.kind, reports.c.key, reports.c.body, reports.c.received)
@@ -117,10 +126,28 @@ def latest(db: Connection, kind: str, key: str | None = None) -> list[Report]:
 
 def unsent(db: Connection) -> list[Posted]:
     """Return the next batch to send, incidents first."""
-    return [
-        Posted(origin=r.origin or None, kind=r.kind, key=r.key, revision=r.revision, body=_aged(r))
-        for r in db.execute(_UNSENT)
-    ]
+    return list(map(_posted, db.execute(_UNSENT)))
+
+
+def unsent_trends(db: Connection, most: int, most_bytes: float) -> tuple[list[Posted], int]:
+    """Return the oldest batches of trends, until they reach `most_bytes`, and their size."""
+    found, size = [], 0
+    with db.execute(_TRENDS, {"most": most}) as rows:
+        for row in rows:
+            if size >= most_bytes:
+                break
+            found.append(_posted(row))
+            size += _size_bytes(row.body)
+    return found, size
+
+
+def holds(db: Connection, kind: str) -> bool:
+    return db.scalar(_ANY, {"kind": kind}) is not None
+
+
+def _posted(row: sa.Row) -> Posted:
+    origin = row.origin or None
+    return Posted(origin=origin, kind=row.kind, key=row.key, revision=row.revision, body=_aged(row))
 
 
 def _aged(row: sa.Row) -> dict[str, Any]:
@@ -138,7 +165,10 @@ def _size_bytes(body: dict[str, Any]) -> int:
 def mark_sent(db: Connection, batch: Iterable[Posted]) -> None:
     for report in batch:
         key = _key(report.kind, report.origin or "", report.key)
-        db.execute(_MARK_SENT, key | {"sent": report.revision})
+        if report.kind == TREND:
+            db.execute(reports.delete().where(_IS), key)
+        else:
+            db.execute(_MARK_SENT, key | {"sent": report.revision})
 
 
 def mark_all_unsent(db: Connection) -> None:

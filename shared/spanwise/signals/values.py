@@ -44,6 +44,15 @@ def unix_seconds(value: Any, zone: tzinfo = UTC, fold: int = 0) -> float:
     return seconds
 
 
+def time_span(start: str | None, end: str | None) -> tuple[float, float]:
+    """Return the range between two times as a user writes them; either may be left open."""
+    low = -math.inf if start is None else unix_seconds(start)
+    high = math.inf if end is None else unix_seconds(end)
+    if low >= high:
+        raise BadInput("`from` must come before `to`")
+    return low, high
+
+
 def as_validator(check: Callable[[Any], T]) -> Callable[[Any], T]:
     """Return `check` as a Pydantic validator, which raises ValueError to get the field named."""
 

@@ -14,7 +14,17 @@ from spanwise.node.store.database import Clock, Connection, Database, insert_new
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.units import in_si
 from spanwise.signals.values import Label
-from spanwise_edge.archive import align, counters, gaps, labels, queries, quota, rows, streams
+from spanwise_edge.archive import (
+    align,
+    changes,
+    counters,
+    gaps,
+    labels,
+    queries,
+    quota,
+    rows,
+    streams,
+)
 from spanwise_edge.archive.chunks import Chunk, StreamKey, chunk_of
 from spanwise_edge.archive.counters import Reject
 from spanwise_edge.archive.labels import StoredLabel
@@ -54,6 +64,7 @@ class Archive:
         spans = streams.spans(db, ids.values())
         fresh = rows.store(db, placed, spans)
         streams.extend(db, compress(placed, fresh), spans, self.clock())
+        changes.note(db, compress(placed, fresh))
         new = list(compress(chunks, fresh))
         labels.note_data(db, [chunk for chunk in new if chunk.key.kind != "reading"])
         counts = Counter({"duplicates": len(chunks) - len(new)})

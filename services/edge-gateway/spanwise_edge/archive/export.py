@@ -11,7 +11,6 @@ import numpy as np
 from spanwise.errors import BadInput, NotFound
 from spanwise.signals.files.writing import csv_header, csv_rows
 from spanwise.signals.types import Frame
-from spanwise.signals.values import unix_seconds
 from spanwise_edge.archive import align, queries, streams
 from spanwise_edge.archive.archive import Archive
 from spanwise_edge.archive.chunks import sample_type
@@ -70,15 +69,6 @@ def save_frames(
             (folder / sensor / f"{name}.{image_type(found.value)}").write_bytes(found.value.data)
             count += 1
     return count
-
-
-def span(start: str | None, end: str | None) -> tuple[float, float]:
-    """Return the range between two times as a user writes them; either may be left open."""
-    low = -math.inf if start is None else unix_seconds(start)
-    high = math.inf if end is None else unix_seconds(end)
-    if low >= high:
-        raise BadInput("`from` must come before `to`")
-    return low, high
 
 
 def image_type(frame: Frame) -> str:

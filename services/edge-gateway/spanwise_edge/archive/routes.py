@@ -7,7 +7,9 @@ from fastapi.responses import JSONResponse
 
 from spanwise.node.web.auth import Reader
 from spanwise.settings import Name
-from spanwise_edge.archive import export, series
+from spanwise.signals.bins import MOST
+from spanwise.signals.values import time_span
+from spanwise_edge.archive import series
 from spanwise_edge.archive.archive import Archive
 
 
@@ -21,11 +23,10 @@ def router(archive: Archive) -> APIRouter:
         channel: str,
         start: Annotated[str | None, Query(alias="from")] = None,
         end: Annotated[str | None, Query(alias="to")] = None,
-        most: Annotated[int, Query(ge=1, le=series.MOST)] = 1000,
+        most: Annotated[int, Query(ge=1, le=MOST)] = 1000,
     ) -> JSONResponse:
         """Return a channel's history as at most `most` steps, in the unit that was sent."""
-        found = series.read(archive, structure, channel, *export.span(start, end), most)
-        lists = {name: getattr(found, name).tolist() for name in ("t", "min", "mean", "max")}
-        return JSONResponse({"unit": found.unit} | lists)
+        found = series.read(archive, structure, channel, *time_span(start, end), most)
+        return JSONResponse(found.to_json())
 
     return routes

@@ -2,32 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spanwise.errors import BadInput, NotFound
 from spanwise.node.store.database import Connection
-from spanwise.signals import units
+from spanwise.signals.bins import BIN, MOST, Series, bins_of, merge
 from spanwise_edge.archive import queries, streams, summaries
 from spanwise_edge.archive.archive import Archive
 
-MOST = 100_000
 _RAW_VALUES = 1 << 23
 """The most samples that are decoded for a close look. Wider ranges show whole minutes."""
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """The steps that hold data, in the unit that the sensor sent."""
-
-    unit: str
-    t: np.ndarray
-    min: np.ndarray
-    mean: np.ndarray
-    max: np.ndarray
-    count: np.ndarray
 
 
 def channels(archive: Archive, structure: str) -> list[str]:
@@ -62,13 +48,11 @@ def read(
         ends = [t for row, index in found for t in _span(db, row, index)]
         low = max(start, min(ends, default=math.inf))
         high = min(end, math.nextafter(max(ends, default=-math.inf), math.inf))
-        bins = np.empty(0, summaries.BIN)
+        bins = np.empty(0, BIN)
         if low < high:
             bins = _reduce(db, found, low, high, most, step_s)
     newest, index = found[0]
-    unit = streams.sent_units(newest)[index]
-    least, mean, greatest = (units.from_si(bins[name], unit) for name in ("min", "mean", "max"))
-    return Series(unit, bins["t"], least, mean, greatest, bins["count"].astype(int))
+    return Series.of(bins, streams.sent_units(newest)[index])
 
 
 def _span(db: Connection, row: Any, index: int) -> list[float]:
@@ -92,20 +76,20 @@ def _reduce(
         steps = np.floor((t - origin) / width_s)
         return steps if step_s else np.clip(steps, 0, most - 1)
 
-    parts, total = [np.empty(0, summaries.BIN)], 0
+    parts, total = [np.empty(0, BIN)], 0
     for row, index in found:
-        minutes = np.empty(0, summaries.BIN)
+        minutes = np.empty(0, BIN)
         if row.kind == "vibration":
             minutes = summaries.minutes(db, row, index, start, end)
         for t, values in _values(db, row, index, start, end, width_s):
             total += len(t)
-            parts.append(summaries.bins_of(t, values, t if total <= most else step_of(t)))
+            parts.append(bins_of(t, values, t if total <= most else step_of(t)))
             if len(minutes):
                 minutes = minutes[~np.isin(minutes["t"], np.unique(np.floor(t / 60) * 60))]
         parts.append(minutes)
         total += len(minutes)
     bins = np.concatenate(parts)
-    bins = summaries.merge(bins, step_of(bins["t"]) if step_s or total > most else bins["t"])
+    bins = merge(bins, step_of(bins["t"]) if step_s or total > most else bins["t"])
     if step_s:
         bins["t"] = step_of(bins["t"]) * step_s
     return bins

@@ -120,6 +120,12 @@ def names(row: Any) -> list[str]:
     return [f"{row.sensor}/{channel}" for channel in layout_of(row.layout)[0]]
 
 
+def count_channels(db: Connection) -> int:
+    """Return how many channels the gateway's sensors have, but for those that were removed."""
+    width = sa.func.json_array_length(streams.c.layout, "$[0]")
+    return db.scalar(sa.select(sa.func.sum(width)).where(_HAS_CHANNELS, _IS_LISTED)) or 0
+
+
 def sent_units(row: Any) -> tuple[str, ...]:
     return tuple(json.loads(row.sent_units)) if row.sent_units else layout_of(row.layout)[1]
 

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, Database
+from spanwise.signals.bins import BIN, bins_of, merge
 from spanwise_edge.archive import packing, streams
 from spanwise_edge.archive.tables import blocks, summaries
 
@@ -21,8 +22,6 @@ MINUTE = np.dtype(
     [("minute", "<i4"), ("count", "<f4"), ("min", "<f4"), ("mean", "<f4"), ("max", "<f4")]
 )
 """One stored minute. `minute` counts from the start of its row's hour."""
-BIN = np.dtype([(name, "f8") for name in ("t", "count", "min", "mean", "max")])
-"""Some values of one channel, from the time `t` on."""
 
 _MARK = "archive/summarised"
 _BATCH_VALUES = 1 << 21
@@ -46,36 +45,6 @@ _PUT = (
     "INSERT INTO summaries (stream, channel, hour, data) VALUES (?, ?, ?, ?) "
     "ON CONFLICT DO UPDATE SET data = excluded.data"
 )
-
-
-def bins_of(t: np.ndarray, values: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return one bin for each run of equal keys. Values that are not finite are left out."""
-    if not (present := np.isfinite(values)).all():
-        t, values, keys = t[present], values[present], keys[present]
-    at = _runs(keys)
-    bins = np.empty(len(at), BIN)
-    bins["t"], bins["count"] = t[at], np.diff(at, append=len(t))
-    bins["min"], bins["max"] = np.minimum.reduceat(values, at), np.maximum.reduceat(values, at)
-    bins["mean"] = np.add.reduceat(values, at, dtype="f8") / bins["count"]
-    return bins
-
-
-def merge(bins: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return one bin for each key, in order of key."""
-    if (keys[1:] < keys[:-1]).any():
-        order = np.argsort(keys, kind="stable")
-        bins, keys = bins[order], keys[order]
-    at = _runs(keys)
-    merged = np.empty(len(at), BIN)
-    for name, combine in (("t", np.minimum), ("min", np.minimum), ("max", np.maximum)):
-        merged[name] = combine.reduceat(bins[name], at)
-    merged["count"] = np.add.reduceat(bins["count"], at)
-    merged["mean"] = np.add.reduceat(bins["mean"] * bins["count"], at) / merged["count"]
-    return merged
-
-
-def _runs(keys: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
 
 
 def mark(db: Connection) -> int:

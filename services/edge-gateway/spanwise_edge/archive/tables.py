@@ -93,6 +93,18 @@ summaries = sa.Table(
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
 
+# See `changes`. `batch` is the number of the last batch of trends that carried the day.
+changed_days = sa.Table(
+    "changed_days",
+    metadata,
+    sa.Column("stream", sa.Integer, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("hours", sa.Integer, nullable=False),
+    sa.Column("taken", sa.Integer, nullable=False),
+    sa.Column("batch", sa.BigInteger, nullable=False),
+    sa.Index("changed_days_waiting", "day", sqlite_where=sa.text("hours + taken > 0")),
+)
+
 gaps = sa.Table(
     "gaps",
     metadata,

@@ -14,7 +14,7 @@ from spanwise.errors import NotFound
 from spanwise.node.web.auth import Engineer, Reader
 from spanwise.settings import Name
 from spanwise.signals.types import Frame
-from spanwise.signals.values import Label
+from spanwise.signals.values import Label, time_span
 from spanwise_edge.archive import Archive, export, labels
 from spanwise_edge.ingest.ingest import Ingest
 
@@ -128,7 +128,7 @@ def router(archive: Archive, ingest: Ingest) -> APIRouter:
         start: Annotated[str | None, Query(alias="from")] = None,
         end: Annotated[str | None, Query(alias="to")] = None,
     ) -> StreamingResponse:
-        lines = export.as_csv(archive, structure, kind, sensor, *export.span(start, end))
+        lines = export.as_csv(archive, structure, kind, sensor, *time_span(start, end))
         return StreamingResponse(lines, media_type="text/csv")
 
     @routes.get("/frames/{sha256}")

@@ -15,7 +15,7 @@ from spanwise.monitoring.baseline import MODES, Observation
 from spanwise.monitoring.channels import is_modal
 from spanwise.monitoring.findings import STATES, IncidentKind
 from spanwise.node.web.auth import Engineer, Reader
-from spanwise_edge.archive import export
+from spanwise.signals.values import time_span
 from spanwise_edge.monitoring import operator_actions
 from spanwise_edge.monitoring.service import MonitoringService, limit_coverage
 
@@ -94,7 +94,7 @@ def router(monitor: MonitoringService) -> APIRouter:
         most: Annotated[int, Query(ge=1, le=100_000)] = 2000,
     ) -> dict[str, Any]:
         """Return frequencies against temperature or, with `group`, one slow channel."""
-        return {"series": tracked(monitor, structure, group, *export.span(start, end), most)}
+        return {"series": tracked(monitor, structure, group, *time_span(start, end), most)}
 
     @routes.get("/structures/{structure}/baselines")
     def list_baselines(who: Reader, structure: str) -> dict[str, Any]:

@@ -78,6 +78,11 @@ class Link:
     def wake(self) -> None:
         self._loop.wake()
 
+    def expect_trends(self, at_once: bool) -> None:
+        """Say whether the trends just queued need a call, or can go with the next heartbeat."""
+        self._uplink.hurries_trends = at_once
+        self.wake()
+
     def take_orders(self, taker: OrderTaker) -> OrderFetcher:
         """Return the loop that passes this node's orders to `taker` while it is entered."""
         parent = self._settings.connect()

@@ -33,6 +33,7 @@ _ALWAYS_FITS_BYTES = 64_000
 _MOMENT_S = 0.05
 _ALWAYS_ENCLOSED_BYTES = 2000
 _HEARTBEAT_BYTES = 1500
+_TREND_BYTES = 64_000
 _LEAST_BUDGET_TO_WATCH = 20e6
 """Long polls cost up to a megabyte a day, where a proxy keeps them short."""
 
@@ -118,6 +119,21 @@ class Pace:
     def may_fetch(self, task: str, awaited: bool = False) -> bool:
         """Return whether a download may start. An `awaited` version waits only for the budget."""
         return self._room_bytes() > 0 and (awaited or self._is_due(self.ledger.fetched.get(task)))
+
+    def trend_bytes(self) -> float:
+        """Return how much of trends a call may carry: a moment's worth, so that no incident waits.
+
+        They share the models' part of the budget, and stop when half of that is spent.
+        """
+        most = min(self._bytes_per_s(self._meter.up) * _SHORTEST_TRANSFER_S, _TREND_BYTES)
+        if self._budget_bytes == math.inf:
+            return most
+        return min(most, self._room_bytes() - _MODEL_SHARE * self._budget_bytes / 2)
+
+    def carried_trends(self, size_bytes: int) -> None:
+        """Count a call's trends with the models, so that they do not put the next heartbeat off."""
+        self._meter.call_bytes -= size_bytes
+        self._meter.model_bytes += size_bytes
 
     def sent(self, task: str, size_bytes: int) -> None:
         self.ledger.sent = self.ledger.sent | {task: self._turn(size_bytes)}

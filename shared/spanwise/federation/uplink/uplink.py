@@ -1,6 +1,7 @@
 """One exchange with the parent: reports up, then updates up, then versions down."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -41,6 +42,9 @@ class Uplink:
         self.revision = 0
         self.heartbeat: reports.Posted | None = None
         """The unsent status. It stays off the disk, which may be flash, or full."""
+        self.hurries_trends = True
+        """Whether waiting trends are reason enough for a call. If not, they go with the next."""
+        self._sending_trends = threading.Lock()
         self._adopted = adopted
         self._allowance_below = allowance_below
         self._told_idle: set[str] = set()
@@ -90,6 +94,8 @@ class Uplink:
         """Return whether a call is due on this node's account."""
         with self.database.read() as db:
             has_reports = bool(reports.unsent(db))
+            if self.hurries_trends and self.pace.trend_bytes() > 0:
+                has_reports |= reports.holds(db, reports.TREND)
         return has_reports or self.heartbeat is not None or self.has_task_news()
 
     def has_task_news(self) -> bool:
@@ -130,12 +136,24 @@ class Uplink:
         return any(sent)
 
     def _sync(self, reports_only: bool = False, has_sent: bool = False) -> Answer:
+        with_trends = self._sending_trends.acquire(blocking=False)  # or another thread has them
+        try:
+            return self._call(reports_only, has_sent, with_trends)
+        finally:
+            if with_trends:
+                self._sending_trends.release()
+
+    def _call(self, reports_only: bool, has_sent: bool, with_trends: bool) -> Answer:
         while True:
             with self.database.read() as db:
                 states = [] if reports_only else task_store.every(db)
                 queued = reports.unsent(db)
                 # It goes last, since it says that all which came before is the present.
                 heartbeat = self.heartbeat if len(queued) < reports.BATCH else None
+                trend_bytes, room = 0, reports.BATCH - len(queued) - 1
+                if with_trends and room > 0 and all(r.kind != reports.URGENT for r in queued):
+                    trends, trend_bytes = reports.unsent_trends(db, room, self.pace.trend_bytes())
+                    queued += trends
                 call = Call(
                     holdings={s.name: self._child_state(db, s, len(states)) for s in states},
                     bulletins=bulletins.fingerprint(db),
@@ -146,6 +164,7 @@ class Uplink:
                 )
             answer = self.parent.sync(call)
             answer.offers |= answer.newer_offers
+            self.pace.carried_trends(trend_bytes)
             self.pace.called(answer.now)
             if not reports_only:
                 self._check_for_restore(answer)
