@@ -29,7 +29,7 @@ _WAITING = (
     "WHERE hours + taken > 0 ORDER BY day DESC LIMIT ?"
 )
 _TAKE = (
-    "UPDATE changed_days SET taken = taken | ?1, hours = hours & ~?1 WHERE stream = ?2 AND day = ?3"
+    "UPDATE changed_days SET taken = taken | ?, hours = hours & ~? WHERE stream = ? AND day = ?"
 )
 _SENT = "UPDATE changed_days SET taken = taken & ~?, batch = ? WHERE stream = ? AND day = ?"
 
@@ -94,7 +94,7 @@ def waiting(db: Connection, most: int) -> Sequence[Any]:
 
 def take(db: Connection, taken: Taken) -> None:
     if taken:
-        db.exec_driver_sql(_TAKE, list(taken))
+        db.exec_driver_sql(_TAKE, [(row[0], *row) for row in taken])
 
 
 def mark_sent(db: Connection, taken: Taken, batch: int) -> None:

@@ -13,10 +13,13 @@ from pydantic import BaseModel, Field
 from spanwise.errors import NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.trends import KIND, Batch, Changes, Contents, Hour, Latest, Run, Wanted
+from spanwise.federation.uplink.link import Link
 from spanwise.monitoring.channels import ChannelStatus
+from spanwise.node.loops import Loop
 from spanwise.node.store import state
 from spanwise.node.store.database import Clock, Connection
 from spanwise_edge.archive import Archive, changes, series, streams
+from spanwise_edge.monitoring.service import MonitoringService
 
 _KEY = "office/trends"
 _STEP_S = 2.0
@@ -145,6 +148,13 @@ class TrendSender:
         return len(data) + _ENVELOPE_BYTES
 
 
+def sending(monitor: MonitoringService, link: Link) -> Loop:
+    def channels() -> Iterable[tuple[str, ChannelStatus]]:
+        return [(name, each) for name in monitor.structures() for each in monitor.channels(name)]
+
+    return Loop("trends", TrendSender(monitor.archive, channels, link.expect_trends).step)
+
+
 def withdraw(db: Connection) -> None:
     """Drop a batch that was queued before the switch was turned off."""
     reports.forget(db, KIND, "")
@@ -177,9 +187,8 @@ def _choose(days: Sequence[Any]) -> list[tuple[Any, int]]:
 
 def _runs(archive: Archive, row: Any, hours: int) -> list[Run]:
     """Return a day's chosen hours. One with no data is no news: the quota may have dropped it."""
-    first, stop = (
-        24 * row.day + each for each in ((hours & -hours).bit_length() - 1, hours.bit_length())
-    )
+    chosen = [24 * row.day + hour for hour in range(24) if hours >> hour & 1]
+    first, stop = chosen[0], chosen[-1] + 1
     runs = []
     for name in streams.names(row):
         with suppress(NotFound):  # it has been erased
