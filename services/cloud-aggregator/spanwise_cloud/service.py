@@ -33,6 +33,8 @@ from spanwise_cloud.metrics import FleetCollector
 from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history
 from spanwise_cloud.pages import routes as page_routes
+from spanwise_cloud.trends import routes as trend_routes
+from spanwise_cloud.trends import store as trend_store
 
 
 @contextmanager
@@ -58,6 +60,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             merging, files = MergeLoop(cloud), ModelFiles(database)
         stack.enter_context(merging)
         stack.enter_context(climate.publishing(database))
+        stack.enter_context(trend_store.storing(database))
         stack.enter_context(history.recording(database, time.time))
         notifications = stack.enter_context(alerts.alerting(config, database, time.time))
         orders = stack.enter_context(Orders(database, time.time))
@@ -70,6 +73,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             notification_routes.router(notifications),
             silence.router(database, time.time),
             incidents.router(database),
+            trend_routes.router(database, time.time),
             events.router(database),
             order_routes.router(orders),
             page_routes.router(cloud, notifications),

@@ -39,7 +39,7 @@ from spanwise_edge.learning.training.process import TrainingProcess
 from spanwise_edge.monitoring import routes as monitoring_routes
 from spanwise_edge.monitoring.routes import MonitorCollector
 from spanwise_edge.monitoring.service import MonitoringService
-from spanwise_edge.office import records
+from spanwise_edge.office import records, trends
 from spanwise_edge.office import routes as site_routes
 from spanwise_edge.office.actions import Actions
 from spanwise_edge.office.orders import Orders
@@ -58,6 +58,8 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         with database.write() as db:
             accounts.ensure(db, config.credentials, time.time())
             ledger.set_limit(db, config.max_epsilon)
+            if not config.office.trends:
+                trends.withdraw(db)
         archive = Archive(database)
         file = Configured(
             config.monitoring, config.ingest, config.cameras, config.structures, config.analysis
@@ -97,6 +99,8 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             record_bytes = records.most_bytes(config.parent.daily_budget_mb)
             actions = Actions(monitor, ingest, site, record_bytes).by_name()
             stack.enter_context(link.take_orders(Orders(database, config.office, actions)))
+        if link and config.office.trends:
+            stack.enter_context(trends.sending(monitor, link))
         routers = [
             _status_router(config, archive, link),
             ingest_routes.router(archive, ingest),
