@@ -12,6 +12,7 @@ from spanwise.federation.aggregator.aggregator import MergeLoop
 from spanwise.federation.aggregator.status import AggregatorCollector
 from spanwise.federation.aggregator.user_routes import ModelFiles
 from spanwise.federation.secure_services import coordinating
+from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.node.access import accounts
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
@@ -46,7 +47,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             accounts.ensure(db, config.credentials, time.time())
             for task in config.tasks:
                 with suppress(Conflict):
-                    registry.create(db, task, "config")
+                    registry.create(db, for_new_task(task), "config")
         if config.redis_url:
             from spanwise_cloud.replicas import Replicas  # Redis is slow to import
 
