@@ -28,9 +28,7 @@ _WAITING = (
     "INDEXED BY changed_days_waiting JOIN streams ON streams.id = stream "
     "WHERE hours + taken > 0 ORDER BY day DESC LIMIT ?"
 )
-_TAKE = (
-    "UPDATE changed_days SET taken = taken | ?, hours = hours & ~? WHERE stream = ? AND day = ?"
-)
+_TAKE = "UPDATE changed_days SET taken = taken | ?, hours = hours & ~? WHERE stream = ? AND day = ?"
 _SENT = "UPDATE changed_days SET taken = taken & ~?, batch = ? WHERE stream = ? AND day = ?"
 
 Taken = Sequence[tuple[int, int, int]]
