@@ -16,7 +16,10 @@ from support.stack import running_stack
 def test_a_task_with_methods_runs_in_the_real_services_and_is_reported(tmp_path, mosquitto):
     method = {"scaffold": True, "proximal": 0.01, "align": "mmd", "meta_lr": 0.1}
     task = ringing_task(
-        model={"hidden": 16}, method=method, training={"batch_size": 4}, stop={"rounds": 5}
+        model={"hidden": 16},
+        method=method,
+        training={"batch_size": 4, "held_out": 0.3},
+        stop={"rounds": 5},
     )
     items = []
     for number, label in enumerate([*HZ] * 2):

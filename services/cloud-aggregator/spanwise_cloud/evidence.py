@@ -51,6 +51,11 @@ def lacking(task: Task, votes: Collection[Vote], is_first: bool) -> str | None:
     return _lost_class(task, totals)
 
 
+def shows_gain(votes: Collection[Vote]) -> bool:
+    """Return whether the candidate gets more of these sites' examples right than `stable` does."""
+    return sum(total["right"] - total["right_before"] for total in _totals(votes).values()) > 0
+
+
 def disagreeing(votes: Mapping[str, Vote]) -> dict[str, str]:
     """Return the sites whose labels contradict the others', each with the reason."""
     return label_audit.by_recall(

@@ -132,6 +132,9 @@ def _tally(db: Connection, state: TaskState) -> Tally:
     votes = {s: vote for s, vote in votes.items() if s not in left_out and s not in disagreeing}
     unable = sum(votes[site].no_worse is None for site in trainers & votes.keys())
     lacking = evidence.lacking(state.task, votes.values(), is_first=not state.progress.stable)
+    named = sorted(trainers & disagreeing.keys())
+    if named and state.progress.stable and not evidence.shows_gain(votes.values()):
+        lacking = f"a clear gain, while {named[0]} trains it: correct its labels, or quarantine it"
     return Tally(votes, silent, unable, lacking, disagreeing)
 
 
