@@ -1,8 +1,7 @@
 # Targets: cloud, region, simulator and edge. See docs/deployment.md.
-ARG BASE=python:3.11.13-slim-bookworm
+ARG BASE=python:3.11.17-slim-bookworm
 
-FROM ${BASE} AS dependencies
-ARG EXTRAS=""
+FROM ${BASE} AS base
 ENV PATH=/opt/spanwise/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
@@ -10,34 +9,53 @@ ENV PATH=/opt/spanwise/bin:$PATH \
     HOME=/var/lib/spanwise \
     SPANWISE_DIR=/etc/spanwise \
     SPANWISE_CONFIG=/etc/spanwise/config.toml
-COPY pyproject.toml constraints.txt deploy/requirements.py /src/
-RUN cd /src \
-    && python3 -m venv /opt/spanwise \
-    && python requirements.py $EXTRAS > requirements.txt \
-    && pip install --constraint constraints.txt --requirement requirements.txt \
-    && useradd --uid 10001 --user-group --no-create-home --home-dir "$HOME" spanwise \
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir "$HOME" spanwise \
     && install --directory --owner spanwise --group spanwise --mode 700 "$HOME" "$SPANWISE_DIR"
 WORKDIR /etc/spanwise
 ENTRYPOINT ["spanwise"]
 
-FROM dependencies AS wheel
+FROM base AS venv
+COPY pyproject.toml deploy/images.lock deploy/requirements.py /src/
+RUN python3 -m venv /opt/spanwise
+
+FROM venv AS wheel
 COPY . /src/
 RUN pip wheel --no-deps --wheel-dir /wheel /src
 
-FROM dependencies AS without-torch
+FROM venv AS aggregator-venv
+ARG EXTRAS=""
+RUN cd /src \
+    && python requirements.py --aggregator $EXTRAS > requirements.txt \
+    && pip install --no-compile --constraint images.lock --requirement requirements.txt
+COPY --from=wheel /wheel /wheel
+# The last step checks that nothing is missing, and compiles what a start imports.
+RUN pip install --no-deps /wheel/*.whl \
+    && pip uninstall --yes pip setuptools \
+    && find /opt/spanwise/lib -type d -name tests -prune -exec rm -r {} + \
+    && python -c "import spanwise_cli.main, spanwise_cloud.service, spanwise_region.service"
+
+FROM base AS aggregator
+COPY --from=aggregator-venv /opt/spanwise /opt/spanwise
+USER 10001:10001
+HEALTHCHECK --timeout=10s --start-period=60s CMD ["spanwise", "ready"]
+
+FROM aggregator AS cloud
+CMD ["cloud"]
+
+FROM aggregator AS region
+CMD ["region"]
+
+FROM venv AS dependencies
+ARG EXTRAS=""
+RUN cd /src \
+    && python requirements.py $EXTRAS > requirements.txt \
+    && pip install --constraint images.lock --requirement requirements.txt
+
+# Every command that needs no torch: the simulator, the broker, and the operator's.
+FROM dependencies AS simulator
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl
 USER 10001:10001
-
-FROM without-torch AS cloud
-HEALTHCHECK --timeout=10s --start-period=60s CMD ["spanwise", "ready"]
-CMD ["cloud"]
-
-FROM without-torch AS region
-HEALTHCHECK --timeout=10s --start-period=60s CMD ["spanwise", "ready"]
-CMD ["region"]
-
-FROM without-torch AS simulator
 CMD ["simulate", "config.toml"]
 
 # This index has the CPU build for amd64 and arm64. PyPI's would bring gigabytes of CUDA.
@@ -45,8 +63,8 @@ FROM dependencies AS edge
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG EDGE_EXTRAS="privacy"
 RUN cd /src \
-    && pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch \
-    && pip install --constraint constraints.txt torch $(python requirements.py $EDGE_EXTRAS) \
+    && pip install --constraint images.lock --no-deps --index-url "$TORCH_INDEX" torch \
+    && pip install --constraint images.lock torch $(python requirements.py $EDGE_EXTRAS) \
     && python -c "import torch; assert torch.version.cuda is None"
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl

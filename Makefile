@@ -1,17 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyPI's torch brings gigabytes of CUDA, which Spanwise never uses. Empty means PyPI's.
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint chaos bench
+.PHONY: install demo test lint chaos bench lock compose-file
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+.venv/installed: pyproject.toml constraints.txt | .venv/torch
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
-demo: install
+.venv/torch:
+	$(PYTHON) -m venv .venv
+ifneq ($(TORCH_INDEX),)
+	$(INSTALL) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch 2>/dev/null || \
+	  echo "No CPU build of torch at $(TORCH_INDEX), so pip takes it from its usual index."
+endif
+	touch $@
+
+.venv/demo: pyproject.toml constraints.txt | .venv/torch
+	$(INSTALL) --editable .
+	touch $@
+
+demo: .venv/demo
 	$(BIN)/spanwise demo
+
+lock: install
+	$(BIN)/python deploy/lock.py > deploy/images.lock
+
+compose-file: install
+	$(BIN)/spanwise compose deploy/compose/plan.toml --plan-at ./deploy/compose/plan.toml \
+	  > docker-compose.yml
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -12,8 +12,8 @@ resources:
   - regions/region-2
   - network.yaml
 images:
-  - {name: spanwise-cloud, newName: registry.example.com/spanwise-cloud, newTag: 0.1.0}
-  - {name: spanwise-region, newName: registry.example.com/spanwise-region, newTag: 0.1.0}
+  - {name: spanwise-cloud, newName: registry.example.com/spanwise-cloud, newTag: 0.2.0}
+  - {name: spanwise-region, newName: registry.example.com/spanwise-region, newTag: 0.2.0}
 patches:
   - path: restricted.yaml
     target: {kind: Deployment|StatefulSet|Job}

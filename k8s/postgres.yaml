@@ -22,7 +22,7 @@ spec:
         {runAsUser: 999, runAsGroup: 999, fsGroup: 999, fsGroupChangePolicy: OnRootMismatch}
       containers:
         - name: postgres
-          image: postgres:17.6-bookworm
+          image: postgres:17.11-bookworm
           args:
             - --ssl=on
             - --ssl-cert-file=/etc/secrets/tls.pem

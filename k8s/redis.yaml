@@ -21,7 +21,7 @@ spec:
       securityContext: {runAsUser: 999, runAsGroup: 999, fsGroup: 999}
       containers:
         - name: redis
-          image: redis:7.4.5-bookworm
+          image: redis:7.4.11-bookworm
           args: [
             redis-server, /etc/secrets/password.conf, --port, "0", --tls-port, "6379",
             --tls-cert-file, /etc/secrets/tls.pem, --tls-key-file, /etc/secrets/tls.key,

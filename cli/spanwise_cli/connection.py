@@ -52,8 +52,10 @@ def connect(
     node = node or next(iter(services), "cloud")
     if node not in services:
         raise BadInput(f"{path} has no node {node!r}: choose from {', '.join(services)}")
-    address = parse(Address, services[node], str(path), folder)
-    return Client.at(address, token)
+    public_url = services[node].pop("public_url", None)
+    client = Client.at(parse(Address, services[node], str(path), folder), token)
+    client.public_url = public_url or client.url
+    return client
 
 
 connected = with_options_of(connect, "client")

@@ -11,6 +11,6 @@ gather() { python3 -m pip wheel --wheel-dir "$bundle/wheels" --constraint constr
 gather --no-deps --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}" torch
 gather --requirement "$bundle/requirements.txt" "$bundle"/wheels/torch-*.whl .
 
-cp deploy/gateway/{install.sh,spanwise-gateway.service} "$bundle"
+cp deploy/gateway/{install.sh,*.service} "$bundle"
 cd "$bundle"
 sha256sum wheels/* > SHA256SUMS

@@ -19,15 +19,16 @@ ln --symbolic --force --no-target-directory "$release" /opt/spanwise
 id spanwise >/dev/null 2>&1 ||
   useradd --system --user-group --home-dir /var/lib/spanwise --shell /usr/sbin/nologin spanwise
 install --directory --owner spanwise --group spanwise --mode 700 /var/lib/spanwise
-install -D --mode 644 --target-directory /etc/systemd/system spanwise-gateway.service
+install -D --mode 644 --target-directory /etc/systemd/system spanwise-*.service
 if [ -d /run/systemd/system ]; then
   systemctl daemon-reload
-  systemctl try-restart spanwise-gateway
+  systemctl try-restart spanwise-broker spanwise-gateway
 fi
 case $former in /opt/spanwise-*) rm -rf "$former" ;; esac
 
 cat <<'END'
 Installed. On a new gateway, run:
   runuser -u spanwise -- /opt/spanwise/bin/spanwise join CODE --dir /var/lib/spanwise
+  systemctl enable --now spanwise-broker    # unless the site has a broker
   systemctl enable --now spanwise-gateway
 END

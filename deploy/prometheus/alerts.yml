@@ -13,7 +13,15 @@ groups:
         annotations:
           summary: "{{ $labels.structure }} needs attention"
       - alert: StructureUnwatched
-        expr: max by (structure) (spanwise_structure_state{state=~"no data|not judged"})
+        # A gateway's own metrics give every state, with 0 for those that do not hold. The cloud's
+        # give "no data" during an outage, which is no news at a site that expects one.
+        expr: >-
+          max by (structure) (
+            spanwise_structure_state{state=~"no data|not judged"} == 1
+            unless on (gateway) label_replace(
+              spanwise_node_up == 0 and spanwise_node_overdue == 0, "gateway", "$1", "node", "(.+)"
+            )
+          )
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -34,11 +42,11 @@ groups:
         annotations:
           summary: The cloud's metrics cannot be read, so no other alert can fire
       - alert: NodeOutOfContact
-        expr: max by (node) (spanwise_node_up) == 0
+        expr: max by (node) (spanwise_node_overdue) == 1
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has been out of contact for 6 hours"
+          summary: "{{ $labels.node }} has been out of contact for 6 hours longer than expected"
       - alert: GatewayCannotTrain
         expr: max by (node, task) (spanwise_node_training_problem) == 1
         for: 1h

@@ -15,20 +15,10 @@ from spanwise_cli.deploy.stack import Stack, free_ports
 from spanwise_edge.schema import open_database
 from support.disks import small_disk
 from support.proxy import Proxy
-from support.servers import Mosquitto, Postgres, Redis, eventually, listening
+from support.servers import Embedded, Postgres, Redis, eventually, listening
 
 REPLICA = "cloud-replica"
 QUOTA_BYTES = 20_000_000
-
-
-class SavingMosquitto(Mosquitto):
-    """Saves its sessions when it is stopped in order. A killed broker would lose them itself."""
-
-    def command(self):
-        command = super().command()
-        with (self.folder / "mosquitto.conf").open("a") as config:
-            config.write(f"user root\npersistence true\npersistence_location {self.folder}/\n")
-        return command
 
 
 class Arena(ExitStack):
@@ -49,7 +39,7 @@ class Arena(ExitStack):
 
     def _build(self, postgres, regions, gateways):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
-        self.broker = self.enter_context(SavingMosquitto())
+        self.broker = self.enter_context(Embedded())
         self._replica_port, *ports = free_ports(2 + regions + gateways)
         structures = [[f"site-{n + 1}"] for n in range(gateways)]
         nodes = plan.tiers(regions, structures, iter(ports), self.broker.port)

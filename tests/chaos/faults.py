@@ -36,6 +36,7 @@ class Faults:
             ("another file fills the disk", self._crowd_out),
             ("full quota", self._fill_quota),
             ("broker restart", self._restart_broker),
+            ("kill -9 the broker, with a gateway away", self._kill_broker),
             ("duplicate samples", self._repeat_samples),
         ]
         if arena.postgres:
@@ -141,6 +142,15 @@ class Faults:
     def _restart_broker(self):
         self._arena.broker.stop()
         self._arena.broker.start()
+
+    def _kill_broker(self):
+        """It is killed with a queue for one gateway, and messages in flight to any others."""
+        arena, name = self._arena, self._random.choice(self._arena.named("gateway"))
+        arena.stack.stop(name, kill=True)
+        self._pause()
+        arena.broker.process.kill()
+        self._restart_broker()
+        arena.start(name)
 
     def _repeat_samples(self):
         self._work.repeats = self._random.randint(1, 3)

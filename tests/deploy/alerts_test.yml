@@ -26,6 +26,11 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'spanwise_structure_state{structure="mill", state="no data"}', values: 1x70}
+      - {series: 'spanwise_structure_state{structure="well", state="no data"}', values: 0x70}
+      - series: 'spanwise_structure_state{structure="tunnel", gateway="deep", state="no data"}'
+        values: 1x70
+      - {series: 'spanwise_node_up{node="deep"}', values: 0x70}
+      - {series: 'spanwise_node_overdue{node="deep"}', values: 0x70}
       - {series: 'spanwise_structure_state{structure="new", state="learning"}', values: 1x70}
       - {series: 'spanwise_sensor_health{structure="mill", sensor="deck"}', values: 1x30 2x40}
       - {series: 'spanwise_sensor_health{structure="mill", sensor="air"}', values: 1x50 0x20}
@@ -60,8 +65,10 @@ tests:
     input_series:
       - {series: 'up{job="spanwise-cloud", instance="a"}', values: 0x20}
       - {series: 'up{job="spanwise-cloud", instance="b"}', values: 1x10 0x10}
-      - {series: 'spanwise_node_up{node="tunnel"}', values: 0x370}
-      - {series: 'spanwise_node_up{node="north"}', values: 0x200 1 0x170}
+      - {series: 'spanwise_node_overdue{node="tunnel"}', values: 1x370}
+      - {series: 'spanwise_node_overdue{node="north"}', values: 1x200 0 1x170}
+      - {series: 'spanwise_node_up{node="deep"}', values: 0x370}
+      - {series: 'spanwise_node_overdue{node="deep"}', values: 0x370}
       - {series: 'spanwise_privacy_budget_epsilon{task="cracks"}', values: "8"}
       - {series: 'spanwise_privacy_spent_epsilon{task="cracks", node="north"}', values: "7.5"}
       - {series: 'spanwise_privacy_spent_epsilon{task="cracks", node="south"}', values: "7"}
@@ -77,7 +84,7 @@ tests:
         alertname: NodeOutOfContact
         exp_alerts:
           - exp_labels: {severity: warning, node: tunnel}
-            exp_annotations: {summary: tunnel has been out of contact for 6 hours}
+            exp_annotations: {summary: tunnel has been out of contact for 6 hours longer than expected}
       - eval_time: 0m
         alertname: PrivacyBudgetNearlySpent
         exp_alerts:

@@ -13,13 +13,18 @@ import httpx
 import pytest
 
 from spanwise import Client
-from spanwise.errors import Unauthenticated
+from spanwise.errors import Unauthenticated, Unavailable
 from spanwise.mqtt import Broker, Publisher, new_client
+from spanwise.settings import load
 from spanwise.signals import wire
 from spanwise.signals.types import Measurement, Reading
-from support.compose import REPOSITORY, SERVICES, Compose, image_of, mounts
+from spanwise_cli.deploy.compose import compose_file
+from spanwise_cli.deploy.plan import DeploymentPlan
+from support.compose import REPOSITORY, Compose, image_of, mounts, services_of
 
-PLAN = tomllib.loads((REPOSITORY / "deploy/compose/plan.toml").read_text())
+SERVICES = services_of(REPOSITORY)
+PLAN_PATH = "./deploy/compose/plan.toml"
+PLAN = tomllib.loads((REPOSITORY / PLAN_PATH).read_text())
 GATEWAYS = [name for name, node in PLAN["nodes"].items() if node["role"] == "gateway"]
 
 
@@ -46,8 +51,8 @@ def probe(compose, **changes):
     return Broker(port=compose.ports[8883], ca_file=folder / "ca.pem", **login)
 
 
-def publish(broker, structure, sensor, count=1):
-    with Publisher(broker) as publisher:
+def publish(broker, structure, sensor, count=1, timeout_s=60):
+    with Publisher(broker, timeout_s=timeout_s) as publisher:
         for second in range(count):
             reading = Reading(1.7e9 + second, 20.0, "degC")
             publisher.publish(*wire.encode(Measurement(structure, sensor, reading)))
@@ -62,15 +67,24 @@ def test_versions_are_pinned_ports_are_on_loopback_and_only_setup_is_root():
 
 
 def test_a_volume_has_one_service_whose_user_owns_its_secrets():
-    users = Counter(volume for name in SERVICES if name != "setup" for volume, _ in mounts(name))
+    users = Counter(
+        volume for name in SERVICES if name != "setup" for volume, _ in mounts(SERVICES[name])
+    )
     assert set(users.values()) == {1} and "operator-secrets" not in users
-    for volume, target in mounts("setup")[2:]:
+    for volume, target in mounts(SERVICES["setup"])[3:]:
         name = target.removeprefix("/fleet/")
-        assert volume in dict(mounts(name))
+        assert volume in dict(mounts(SERVICES[name]))
         user = SERVICES[name].get("user") or image_of(SERVICES[name]["build"]["target"])["USER"]
         assert int(user.split(":")[0]) == PLAN.get(name, {}).get("uid", 10001)
-    for name in SERVICES:
-        assert all((REPOSITORY / s).exists() for s, _ in mounts(name) if s.startswith("./"))
+    for name, service in SERVICES.items():  # a bind mount keeps modes that others may not read
+        bound = [source for source, _ in mounts(service) if "/" in source]
+        assert bool(bound) == (name == "setup") and all((REPOSITORY / s).exists() for s in bound)
+
+
+def test_the_file_is_what_its_plan_gives():
+    expected = compose_file(load(DeploymentPlan, REPOSITORY / PLAN_PATH), ".", PLAN_PATH)
+    written = (REPOSITORY / "docker-compose.yml").read_text()
+    assert written == expected, "run `make compose-file`"
 
 
 def test_each_service_shares_a_network_with_those_that_it_calls_and_checks_their_names(compose):
@@ -94,7 +108,8 @@ def test_a_sensor_needs_its_password_and_can_publish_only_as_itself(compose):
     for wrong in ({"password": "guess"}, {"username": None, "password": None}):
         with pytest.raises(Unauthenticated):
             publish(probe(compose, **wrong), "north-span", "probe")
-    publish(probe(compose), "north-span", "another")
+    with pytest.raises(Unavailable):  # it is never acknowledged
+        publish(probe(compose), "north-span", "another", timeout_s=3)
     publish(probe(compose), "north-span", "probe")
     with admin(compose, "gateway-1") as gateway:
         compose.wait(lambda: "probe" in json.dumps(gateway.request("GET", "/v1/sensors")))
@@ -108,13 +123,15 @@ def test_a_global_model_appears_for_every_task_and_prometheus_sees_it(compose):
         assert all(cloud.model(task, "latest").tensors for task in ("spans", "lining"))
     status = compose.exec("cloud", "spanwise", "status").stdout
     assert all(name in status for name in GATEWAYS), status
+    tunnel = compose.run("admin", "status", "--node", "gateway-4")
+    assert b"broker connected" in tunnel.stdout, tunnel.stderr
     assert "Redis is away" not in compose.log("cloud")
     assert not compose.path("cloud", "/var").exists()  # its file system is read-only
     query = f"http://127.0.0.1:{compose.ports[9090]}/api/v1/query?query=up==1"
     compose.wait(lambda: httpx.get(query, trust_env=False, verify=False).json()["data"]["result"])
 
 
-def test_what_a_stopped_gateway_misses_outlasts_a_restart_of_the_broker(compose):
+def test_what_a_stopped_gateway_misses_outlasts_a_kill_of_the_broker(compose):
     with admin(compose, "gateway-1") as gateway:
         assert compose.stop("gateway-1") == 0
         publish(probe(compose), "north-span", "probe", 1500)
@@ -125,10 +142,8 @@ def test_what_a_stopped_gateway_misses_outlasts_a_restart_of_the_broker(compose)
         mistaken.connect("127.0.0.1", compose.ports[8883])
         compose.wait(lambda: mistaken.loop() or connected.is_set())
         mistaken.disconnect()
-        saved = compose.path("mosquitto", "/mosquitto/data/mosquitto.db")
-        compose.wait(lambda: saved.exists() and b"1700001499" in saved.read_bytes())
-        compose.stop("mosquitto", signal.SIGKILL)
-        for name in ("mosquitto", "gateway-1"):
+        compose.stop("broker", signal.SIGKILL)
+        for name in ("broker", "gateway-1"):
             compose.start(name)
             compose.wait_healthy(name)
         sensors = partial(gateway.request, "GET", "/v1/sensors")

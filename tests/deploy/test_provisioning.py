@@ -1,9 +1,12 @@
+import runpy
 import subprocess
 import sys
 import tomllib
 
+import grimp
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from spanwise.errors import BadInput, Unavailable
 from spanwise.node.access.accounts import hash_token
@@ -33,7 +36,7 @@ def test_a_second_start_keeps_every_secret_and_takes_up_a_changed_plan(tmp_path)
     kept = {p: p.read_text() for p in fleet.glob("*/*") if p.stem not in ("tls", "config")}
     provision(tmp_path, plan + REGION)
     changed = {path.name for path, text in kept.items() if path.read_text() != text}
-    assert changed == {"passwords"}  # by its salts
+    assert changed == {"operator.toml"}  # the admin's, which lists the new region
     accounts = load(CloudConfig, fleet / "cloud/config.toml").credentials
     token = load(RegionConfig, fleet / "north/config.toml").parent.token.get_secret_value()
     assert {each.name: each.token_sha256 for each in accounts}["north"] == hash_token(token)
@@ -48,6 +51,9 @@ def test_a_secret_is_only_in_the_folders_of_those_who_use_it(tmp_path):
         if path.suffix in (".token", ".key") or path.name.endswith("password")
     }
     pairs = {frozenset({"cloud", other}) for other in ("postgres", "redis", "prometheus")}
+    gateways = [f"gateway-{n}" for n in range(1, 5)]
+    pairs |= {frozenset({"admin", node}) for node in ("cloud", "region-1", "region-2", *gateways)}
+    pairs |= {frozenset({"broker", client}) for client in ("operator", "simulator", *gateways)}
     assert {holders for holders in shared if len(holders) > 1} == pairs
 
 
@@ -71,7 +77,7 @@ def test_the_users_own_authority_signs_the_kubernetes_plan(tmp_path):
         (CLOUD + REGION.replace("north", '"../north"'), "pattern"),
         (CLOUD + GATEWAY + BROKER, "g needs `structures`"),
         (CLOUD + BROKER + 'sensors = [{structure = "a:b", sensor = "c"}]', "colon"),
-        (CLOUD + "[simulator]", "needs .mosquitto."),
+        (CLOUD + "[simulator]", "needs .broker."),
     ],
 )
 def test_a_wrong_plan_is_refused_by_cause_before_anything_is_written(tmp_path, plan, cause):
@@ -95,3 +101,28 @@ def test_the_images_take_every_dependency_but_torch():
     stated = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
     differing = set(printed) ^ set(stated)
     assert {Requirement(line).name for line in differing} == {"torch", "opacus"}
+
+
+def test_the_lock_holds_every_dependency_at_a_version_that_is_allowed():
+    lines = (REPOSITORY / "deploy/images.lock").read_text().splitlines()[1:]
+    locked = dict(line.split("==") for line in lines)
+    stated = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    for wanted in map(Requirement, stated):
+        version = locked.get(canonicalize_name(wanted.name))
+        assert version and version in wanted.specifier, f"{wanted}: run `make lock`"
+
+
+def test_no_aggregator_imports_what_its_image_leaves_out():
+    left_out = runpy.run_path(REPOSITORY / "deploy/requirements.py")["NOT_FOR_AGGREGATORS"]
+    graph = grimp.build_graph(
+        "spanwise",
+        "spanwise_cloud",
+        "spanwise_region",
+        include_external_packages=True,
+        exclude_type_checking_imports=True,
+        cache_dir=None,
+    )
+    assert graph.chain_exists("spanwise_cloud", "numpy", as_packages=True)
+    for service in ("spanwise_cloud", "spanwise_region"):
+        for library in graph.modules & set(left_out.values()):
+            assert not graph.find_shortest_chain(service, library, as_packages=True)

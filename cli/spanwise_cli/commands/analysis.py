@@ -10,13 +10,14 @@ from typer import Argument, Option
 from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import piped_in, piped_out
 
 if TYPE_CHECKING:
     from spanwise.signals.files import Options
 
 app = typer.Typer()
 
-File = Annotated[Path, Argument(help="CSV, Excel, or a logger's own file.")]
+File = Annotated[Path, Argument(help="CSV, Excel, or a logger's own file.", callback=piped_in)]
 Channels = Annotated[
     list[str] | None, Option(metavar="NAME", help="Only this channel. May be repeated.")
 ]
@@ -131,7 +132,10 @@ def compare(
     before: File,
     after: File,
     layout: Annotated[
-        Path | None, Option(metavar="TOML", help="Where the supports, sensors and zones are.")
+        Path | None,
+        Option(
+            metavar="TOML", help="Where the supports, sensors and zones are.", callback=piped_in
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -158,8 +162,13 @@ def compare(
 def derive(
     options: "Options",
     file: File,
-    settings: Annotated[Path, Argument(help="A TOML file of calibrations and formulas.")],
-    out: Annotated[Path, Option(metavar="CSV", help="Where to write the raw and new channels.")],
+    settings: Annotated[
+        Path, Argument(help="A TOML file of calibrations and formulas.", callback=piped_in)
+    ],
+    out: Annotated[
+        Path,
+        Option(metavar="CSV", help="Where to write the raw and new channels.", callback=piped_out),
+    ],
 ) -> None:
     """Apply calibrations and formulas to a file's channels."""
     from spanwise.analysis import reports

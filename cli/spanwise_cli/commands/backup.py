@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from spanwise_cli.output import AsJson, emit, progress
+from spanwise_cli.pipes import PIPE
 
 app = typer.Typer()
 
@@ -18,7 +19,6 @@ Role = Annotated[
 ]
 Config = Annotated[Path, typer.Argument(help="The node's config file.")]
 File = Annotated[Path, typer.Argument(help="The backup, or - for standard output or input.")]
-_STREAM = Path("-")
 
 
 @app.command()
@@ -29,7 +29,7 @@ def backup(role: Role, config: Config, file: File, as_json: AsJson = False) -> N
     from spanwise_cli.deploy import roles
 
     with closing(roles.find(role, config).open(create=False)) as database:
-        if file == _STREAM:
+        if file == PIPE:
             with scratch_folder(scratch_parent(database)) as folder:
                 back_up(database, folder / "backup", role)
                 with (folder / "backup").open("rb") as written:
@@ -58,7 +58,7 @@ def restore(
 
     node, source = roles.find(role, config), file
     with locks.holding(node.location), closing(node.open()) as database, ExitStack() as stack:
-        if file == _STREAM:
+        if file == PIPE:
             source = stack.enter_context(scratch_folder(backup.scratch_parent(database))) / "input"
             with source.open("wb") as copy:
                 shutil.copyfileobj(sys.stdin.buffer, copy)

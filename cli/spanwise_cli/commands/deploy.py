@@ -7,12 +7,16 @@ from typing import Annotated, Literal
 import typer
 
 from spanwise_cli.output import AsJson, emit
+from spanwise_cli.pipes import piped_in
 
 app = typer.Typer()
 
 _READY_TIMEOUT_S = 8
 _OFFICE_HELP = "The cloud is your own: let it give orders, and see trends, waveforms and frames."
 Office = Annotated[bool, typer.Option("--office", help=_OFFICE_HELP)]
+Plan = Annotated[
+    Path, typer.Argument(help="A TOML file that lists the services.", callback=piped_in)
+]
 
 
 def _office_note(office: bool) -> str:
@@ -141,8 +145,11 @@ def rotate(
 
 @app.command()
 def provision(
-    plan: Annotated[Path, typer.Argument(help="A TOML file that lists the services.")],
+    plan: Plan,
     folder: Annotated[Path, typer.Argument(help="Gets a folder for each of them.")],
+    compose: Annotated[
+        Path | None, typer.Option(help="Under Compose: the checkout's deploy folder.", exists=True)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write each container's config and secrets. Secrets that exist are kept."""
@@ -150,8 +157,22 @@ def provision(
     from spanwise_cli.deploy.containers import write_folders
     from spanwise_cli.deploy.plan import DeploymentPlan
 
-    write_folders(load(DeploymentPlan, plan), folder)
+    write_folders(load(DeploymentPlan, plan), folder, compose)
     emit({"dir": str(folder)}, as_json, f"Wrote a folder for each service in {folder}")
+
+
+@app.command()
+def compose(
+    plan: Plan,
+    checkout: Annotated[str, typer.Option(help="Where Compose finds the source.")] = ".",
+    plan_at: Annotated[str, typer.Option(help="Where Compose finds the plan.")] = "./plan.toml",
+) -> None:
+    """Print the compose file of a plan. deploy/apply.sh runs this for you."""
+    from spanwise.settings import load
+    from spanwise_cli.deploy.compose import compose_file
+    from spanwise_cli.deploy.plan import DeploymentPlan
+
+    print(compose_file(load(DeploymentPlan, plan), checkout, plan_at), end="")
 
 
 @app.command()

@@ -14,6 +14,7 @@ import typer
 
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress
+from spanwise_cli.pipes import PIPE, each_piped_in
 
 if TYPE_CHECKING:
     from spanwise.signals.files import Options
@@ -37,7 +38,9 @@ class DataKind(StrEnum):
 def import_history(
     options: "Options",
     config: Config,
-    files: Annotated[list[Path], typer.Argument(help="Logger files of any format.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Logger files of any format.", callback=each_piped_in)
+    ],
     structure: Structure,
     sensor: Annotated[
         str | None, typer.Option(metavar="NAME", help="The sensor that the columns belong to.")
@@ -106,7 +109,7 @@ def export(
     from spanwise.errors import BadInput
     from spanwise_edge.archive import export as exporting
 
-    span = exporting.span(start, end)
+    span, out = exporting.span(start, end), None if out == PIPE else out
     if out is None and (as_json or kind == DataKind.image):
         raise BadInput("give --out")
     with _archive(config, create=False) as (archive, _):

@@ -8,6 +8,7 @@ import typer
 
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import piped_in, piped_png
 
 if TYPE_CHECKING:
     from spanwise.signals.files import Options
@@ -19,13 +20,20 @@ app = typer.Typer()
 @reads_files
 def inspect(
     options: "Options",
-    file: Annotated[Path, typer.Argument(help="CSV, Excel, or a logger's own file.")],
+    file: Annotated[
+        Path, typer.Argument(help="CSV, Excel, or a logger's own file.", callback=piped_in)
+    ],
     plot: Annotated[
-        Path | None, typer.Option(metavar="PNG", help="Draw the signals and their spectra.")
+        Path | None,
+        typer.Option(metavar="PNG", help="Draw the signals and their spectra.", callback=piped_png),
     ] = None,
     plot_modes: Annotated[
         Path | None,
-        typer.Option(metavar="PNG", help="Draw the stabilisation diagram and the mode shapes."),
+        typer.Option(
+            metavar="PNG",
+            help="Draw the stabilisation diagram and the mode shapes.",
+            callback=piped_png,
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

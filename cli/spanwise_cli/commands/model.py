@@ -10,6 +10,7 @@ from spanwise_cli.commands.task import emit_task
 from spanwise_cli.connection import connected
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import STDIN, each_piped_in, piped_in, piped_out
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -39,7 +40,9 @@ def fetch(
     client: "Client",
     task: str,
     version: Version = "stable",
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="TASK.safetensors")] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="TASK.safetensors", callback=piped_out)
+    ] = None,
     served: Annotated[
         bool, typer.Option("--served", help="From a gateway (--node): the model that it uses.")
     ] = False,
@@ -53,14 +56,23 @@ def fetch(
 
 @group.command()
 def export(
-    model: Annotated[Path, typer.Argument(help="A fetched model.", exists=True, dir_okay=False)],
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="MODEL.onnx")] = None,
+    model: Annotated[
+        Path,
+        typer.Argument(
+            help="A fetched model.", exists=True, dir_okay=False, callback=piped_in, allow_dash=True
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="MODEL.onnx", callback=piped_out)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a classifier as ONNX, having checked that its outputs match."""
     from spanwise_edge.learning.onnx_export import to_onnx
     from spanwise_edge.learning.predictor import Predictor
 
+    if out is None and model.name == STDIN:
+        raise BadInput("give --out for a model that comes from standard input")
     out = out or model.with_suffix(".onnx")
     if out.exists() and out.samefile(model):
         raise BadInput(f"{out} is the model itself: give another --out")
@@ -128,9 +140,20 @@ def _row(version: dict[str, Any]) -> list[object]:
 @reads_files
 def predict(
     options: "Options",
-    model: Annotated[Path, typer.Argument(help="A fetched model.", exists=True, dir_okay=False)],
+    model: Annotated[
+        Path,
+        typer.Argument(
+            help="A fetched model.", exists=True, dir_okay=False, callback=piped_in, allow_dash=True
+        ),
+    ],
     paths: Annotated[
-        list[Path], typer.Argument(help="Images, logger files or folders.", exists=True)
+        list[Path],
+        typer.Argument(
+            help="Images, logger files or folders.",
+            exists=True,
+            callback=each_piped_in,
+            allow_dash=True,
+        ),
     ],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="A folder for heat maps or responses.")

@@ -9,6 +9,7 @@ import typer
 from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import each_piped_in, piped_in
 
 if TYPE_CHECKING:
     from spanwise.monitoring.findings import Change, Episode
@@ -24,7 +25,10 @@ app = typer.Typer()
 @reads_files
 def monitor(
     options: "Options",
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One structure's files.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="One structure's files.", callback=each_piped_in),
+    ],
     baseline: Annotated[
         float, typer.Option(metavar="FRACTION", help="The share of the time to learn from.")
     ],
@@ -32,7 +36,10 @@ def monitor(
         float | None, typer.Option(metavar="S", help="The length of a record. [default: 60]")
     ] = None,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A TOML file with a [monitoring] table.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A TOML file with a [monitoring] table.", callback=piped_in
+        ),
     ] = None,
     structure: Annotated[
         str, typer.Option(metavar="NAME", help="Whose limits in --config apply.")

@@ -62,7 +62,7 @@ def invite(
     role = "region" if known.get(name) == "region" else "gateway"
     token = client.request("POST", "/v1/invitations", json={"name": name, "role": role})["token"]
     ca = client.ca_file.read_text() if client.ca_file else None
-    code = Code(name=name, url=address or client.url, token=token, ca=ca).text()
+    code = Code(name=name, url=address or client.public_url, token=token, ca=ca).text()
     text = f"Within a day, on the {role}, run:\n\nspanwise join {code}"
     if name in known:
         again = f"spanwise rotate CONFIG.toml --code {code}"

@@ -9,6 +9,7 @@ from spanwise_cli import orders
 from spanwise_cli.connection import connected
 from spanwise_cli.orders import Gateway, Json, given
 from spanwise_cli.output import AsJson, emit, table, when
+from spanwise_cli.pipes import piped_out
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -18,7 +19,7 @@ group = typer.Typer(help="See the cloud's orders, and ask for records.", no_args
 app.add_typer(group, name="order")
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
-File = Annotated[Path, typer.Argument(help="The file to write.")]
+File = Annotated[Path, typer.Argument(help="The file to write.", callback=piped_out)]
 _RECORD_PATIENCE_S = 60.0
 
 

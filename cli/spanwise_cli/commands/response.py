@@ -10,6 +10,7 @@ import typer
 from spanwise_cli.connection import connected
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, table
+from spanwise_cli.pipes import piped_in, piped_out
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -29,12 +30,16 @@ def what_if(
     client: "Client",
     options: "Options",
     task: str,
-    file: Annotated[Path, typer.Argument(help="Ground motion or load, as any logger file.")],
+    file: Annotated[
+        Path, typer.Argument(help="Ground motion or load, as any logger file.", callback=piped_in)
+    ],
     structure: Structure = None,
     scale: Annotated[float, typer.Option(help="Multiply the motion by this.")] = 1.0,
     unit: Annotated[str | None, typer.Option(help="For a file that names none.")] = None,
     channel: Annotated[str | None, typer.Option(help="Use only this one of the file's.")] = None,
-    out: Annotated[Path | None, typer.Option(help="Write the response to this CSV file.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write the response to this CSV file.", callback=piped_out)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Predict the response to a motion, and the margin to each limit."""

@@ -10,6 +10,7 @@ from spanwise_cli import orders
 from spanwise_cli.connection import connected
 from spanwise_cli.orders import Json, emit_outcome, given
 from spanwise_cli.output import AsJson, emit, table, when
+from spanwise_cli.pipes import piped_in
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -22,7 +23,7 @@ app.add_typer(group, name="site")
 
 Gateway = Annotated[str | None, typer.Option(help="At the cloud: the gateway.")]
 Structure = Annotated[str | None, typer.Option(help="At the cloud: or one of its structures.")]
-File = Annotated[Path, typer.Argument(help="TOML, as `site show` prints it.")]
+File = Annotated[Path, typer.Argument(help="TOML, as `site show` prints it.", callback=piped_in)]
 Note = Annotated[str, typer.Option(help="Kept with the version and your name.")]
 
 

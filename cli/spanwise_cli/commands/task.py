@@ -9,6 +9,7 @@ import typer
 from spanwise.errors import BadInput
 from spanwise_cli.connection import connected
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import piped_in
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -19,7 +20,9 @@ group = typer.Typer(help="Create and change tasks.", no_args_is_help=True)
 app.add_typer(group, name="task")
 
 _READY = "railway-intrusion, lining-cracks or water-leakage"
-File = Annotated[Path, typer.Argument(help=f"The task's TOML file, or {_READY}.")]
+File = Annotated[
+    Path, typer.Argument(help=f"The task's TOML file, or {_READY}.", callback=piped_in)
+]
 Recall = Annotated[
     float | None, typer.Option(help="The share of defects that must raise an alarm.")
 ]
@@ -30,7 +33,11 @@ Recall = Annotated[
 def status(client: "Client", as_json: AsJson = False) -> None:
     """Show each task, what it is waiting for, and the nodes."""
     now = client.status()
-    emit(now, as_json, _aggregator_status(now) if "nodes" in now else _gateway_status(now))
+    if "nodes" in now:
+        emit(now, as_json, _aggregator_status(now))
+    else:
+        now["ingest_problem"] = client.request("GET", "/v1/ingest")["problem"]
+        emit(now, as_json, _gateway_status(now))
 
 
 def task_table(tasks: list[dict[str, Any]]) -> str:
@@ -52,7 +59,9 @@ def _gateway_status(now: dict[str, Any]) -> str:
     ]
     counts = ", ".join(f"{name} {count}" for name, count in now["counts"].items() if count)
     header = ["task", "serving", "unsent", "trains", ""]
-    return f"{now['name']}, link {now['link']}\n{counts}\n\n{table(header, rows)}"
+    problem = now["ingest_problem"]
+    broker = f"NOT RECEIVING from its sensors: {problem}" if problem else "broker connected"
+    return f"{now['name']}, link {now['link']}, {broker}\n{counts}\n\n{table(header, rows)}"
 
 
 def _heard(node: dict[str, Any]) -> str:
@@ -102,7 +111,9 @@ def show(client: "Client", task: str, as_json: AsJson = False) -> None:
 def create(
     client: "Client",
     file: File,
-    model: Annotated[Path | None, typer.Option(help="Start from this model file.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="Start from this model file.", callback=piped_in)
+    ] = None,
     recall: Recall = None,
     as_json: AsJson = False,
 ) -> None:
@@ -131,7 +142,12 @@ def update(client: "Client", file: File, recall: Recall = None, as_json: AsJson 
 
 @group.command()
 @connected
-def seed(client: "Client", task: str, model: Path, as_json: AsJson = False) -> None:
+def seed(
+    client: "Client",
+    task: str,
+    model: Annotated[Path, typer.Argument(help="A model file.", callback=piped_in)],
+    as_json: AsJson = False,
+) -> None:
     """Give a task that has none its first model, from a safetensors file."""
     client.seed(task, model.read_bytes())
     emit_task(client.task(task), as_json)

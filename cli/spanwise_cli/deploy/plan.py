@@ -18,11 +18,18 @@ from spanwise.settings import Name, Settings, is_loopback
 
 LOOPBACK = "127.0.0.1"
 OPERATOR = "operator"
-SERVERS = ("postgres", "redis", "mosquitto", "prometheus", "grafana", "simulator")
+ADMIN = "admin"
+SERVERS = ("postgres", "redis", "broker", "mosquitto", "prometheus", "grafana", "simulator")
 
 Toml = dict[str, Any]
 Host = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=253)]
+Topic = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
 Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class Outages(Settings):
+    up_s: float = Field(gt=0)
+    down_s: float = Field(gt=0)
 
 
 class Relay(Settings):
@@ -30,6 +37,8 @@ class Relay(Settings):
 
     host: Host
     port: Port
+    simulated: Outages | None = None
+    """With this, Compose runs the relay itself, as a link that comes and goes."""
 
 
 @dataclass
@@ -112,11 +121,17 @@ class PlannedNode(Settings):
     via: Relay | None = None
     public_host: Host | None = None
     structures: tuple[Name, ...] = ()
+    topics: tuple[Topic, ...] = ()
+    """A gateway may also read these, as it must for a mapping that the office gives it."""
     config: dict[str, Any] = {}
 
 
 class Server(Settings):
     uid: int = Field(ge=1)
+
+
+class Grafana(Server):
+    public_host: Host | None = None
 
 
 class Store(Server):
@@ -126,6 +141,8 @@ class Store(Server):
 class PlannedSensor(Settings):
     structure: Name
     sensor: Name
+    topics: tuple[Topic, ...] = ()
+    """It may also publish to these, which a gateway maps."""
 
     @property
     def account(self) -> str:
@@ -134,11 +151,19 @@ class PlannedSensor(Settings):
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:
         if ":" in self.account:
-            raise ValueError(f"Mosquitto allows no colon in an account's name: {self.account}")
+            raise ValueError(f"an account's name may hold no colon: {self.account}")
         return self
 
 
+class PlannedBroker(Settings):
+    port: Port = 8883
+    public_host: Host | None = None
+    sensors: tuple[PlannedSensor, ...] = ()
+
+
 class Mosquitto(Server):
+    """An owner's own Mosquitto, in place of `spanwise broker`."""
+
     sensor_port: Port
     gateway_port: Port
     public_host: Host | None = None
@@ -153,9 +178,10 @@ class DeploymentPlan(Settings):
     nodes: dict[Host, PlannedNode]
     postgres: Store | None = None
     redis: Store | None = None
+    broker: PlannedBroker | None = None
     mosquitto: Mosquitto | None = None
     prometheus: Server | None = None
-    grafana: Server | None = None
+    grafana: Grafana | None = None
     simulator: dict[str, Any] | None = None
     """This is the simulator's config, except `[broker]`, which is generated."""
 
@@ -173,12 +199,15 @@ class DeploymentPlan(Settings):
     def _is_consistent(self) -> Self:
         if [name for name, node in self.nodes.items() if node.role == "cloud"] != ["cloud"]:
             raise ValueError('there must be one node with role = "cloud", named cloud')
-        if self.simulator is not None and self.mosquitto is None:
-            raise ValueError("[simulator] needs [mosquitto]")
+        if self.broker and self.mosquitto:
+            raise ValueError("give [broker] or [mosquitto], not both")
+        has_broker = self.broker or self.mosquitto
+        if self.simulator is not None and not has_broker:
+            raise ValueError("[simulator] needs [broker]")
         for name, node in self.nodes.items():
-            if name in (OPERATOR, "health", *SERVERS):
+            if name in (OPERATOR, ADMIN, "health", "setup", *SERVERS):
                 raise ValueError(f"the name {name} is taken: call the node something else")
-            if node.role == "gateway" and self.mosquitto and not node.structures:
+            if node.role == "gateway" and has_broker and not node.structures:
                 raise ValueError(f"{name} needs `structures`: the broker lets it read only those")
             if node.parent not in (parents := self._parents_of(node)):
                 choices = ", ".join(parent or "none" for parent in parents)

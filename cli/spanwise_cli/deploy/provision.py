@@ -44,6 +44,9 @@ class Folder:
         draft = self.path / ".draft"
         write_secret(draft, text)
         self._hand_over(draft)
+        for parent in reversed(Path(name).parents[:-1]):
+            (self.path / parent).mkdir(mode=0o700, exist_ok=True)
+            self._hand_over(self.path / parent)
         draft.replace(self.path / name)
 
     def secret(self, name: str) -> str:
@@ -155,8 +158,7 @@ def new_credential(folder: Folder, token: str, name: str, role: str) -> Toml:
 
 def operator_file(nodes: Iterable[Node], folders: Mapping[str, Folder]) -> Toml:
     """Return the content of operator.toml, with which commands call these nodes as admin."""
-    public = (replace(node, host=node.public_host or node.host) for node in nodes)
-    return {node.name: folders[node.name].address(node, "admin.token") for node in public}
+    return {node.name: folders[node.name].address(node, "admin.token") for node in nodes}
 
 
 def write_folder(

@@ -26,6 +26,7 @@ MEANINGS = {
     "sensor_health": "0 ok, 1 silent, 2 faulty.",
     "incidents": "Incidents with no verdict.",
     "node_up": "1 until it has missed three heartbeats.",
+    "node_overdue": "1 when it has been out of contact for longer than its site expects.",
     "node_sent_bytes": "Updates sent to its parent since it started.",
     "node_received_bytes": "Models received from its parent since it started.",
     "node_serving_version": "The version that a gateway assesses with.",
@@ -93,6 +94,7 @@ def _structures(db: Connection, now: float) -> Iterator[Sample]:
 def _node(node: reported.ReportedNode) -> Iterator[Sample]:
     labels = {"node": node.name, "role": node.role}
     yield "node_up", labels, not node.silent
+    yield "node_overdue", labels, node.overdue
     yield "node_sent_bytes", labels, node.bytes_up
     yield "node_received_bytes", labels, node.bytes_down
     for task, work in node.tasks.items():
