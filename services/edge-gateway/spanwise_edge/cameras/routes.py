@@ -15,6 +15,7 @@ from spanwise.signals import frames
 from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.values import unix_seconds
 from spanwise_edge.cameras.service import Cameras
+from spanwise_edge.cameras.sightings import UNUSUAL
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.ingest.admission import clock_objection
 
@@ -36,6 +37,20 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
         """List the frames most worth labelling. One leaves the list when it has a label."""
         return {"frames": list(map(asdict, cameras.sightings.uncertain(task, limit)))}
 
+    @routes.get("/unusual")
+    def unusual(who: Reader, limit: Limit = 100) -> dict[str, Any]:
+        """List the frames least like their camera's normal ones, and each camera's state."""
+        found = cameras.sightings.unusual(limit)
+        shown = ("id", "structure", "sensor", "frame", "t", "score", "threshold")
+        listed = [{name: getattr(each, name) for name in shown} for each in found]
+        return {"frames": listed} | cameras.unusual.status()
+
+    @routes.post("/structures/{structure}/sensors/{sensor}/relearn", status_code=204)
+    def relearn(who: Engineer, structure: Name, sensor: Name) -> None:
+        """Have a camera learn what is normal from its next frames, as after it was moved."""
+        cameras.unusual.relearn(structure, sensor)
+
+    @routes.delete("/unusual/{sighting_id}", status_code=204)
     @routes.delete("/uncertain/{sighting_id}", status_code=204)
     def dismiss(who: Engineer, sighting_id: Annotated[int, Path(ge=0, lt=2**63)]) -> None:
         cameras.sightings.dismiss(sighting_id)
@@ -50,10 +65,12 @@ def router(cameras: Cameras, ingest: Ingest) -> APIRouter:
         who: Reader,
         sha256: str,
         task: str | None = None,
+        unusual: bool = False,
         side_px: Annotated[int, Query(ge=16, le=4096)] = 1280,
     ) -> Response:
-        """Return the frame, upright and reduced, under the heat map of `task` if given."""
-        return Response(cameras.picture(sha256, task, side_px), media_type="image/jpeg")
+        """Return the frame, upright and reduced, under the heat map of `task` or of `unusual`."""
+        shown = cameras.picture(sha256, UNUSUAL if unusual else task, side_px)
+        return Response(shown, media_type="image/jpeg")
 
     return routes
 

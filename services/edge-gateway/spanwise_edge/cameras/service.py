@@ -20,8 +20,9 @@ from spanwise_edge.archive import Archive, streams
 from spanwise_edge.cameras import sightings
 from spanwise_edge.cameras.folders import WatchedFolder
 from spanwise_edge.cameras.health import CameraHealth
-from spanwise_edge.cameras.settings import CameraSettings
+from spanwise_edge.cameras.settings import CameraSettings, UnusualSettings
 from spanwise_edge.cameras.sightings import Sighting, Sightings
+from spanwise_edge.cameras.unusual import UnusualFrames
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.ingest import Ingest
 from spanwise_edge.learning import served
@@ -45,8 +46,12 @@ class Cameras:
         archive: Archive,
         incidents: Incidents,
         tasks: Callable[[], Iterable[Task]],
+        unusual: UnusualSettings | None = None,
     ) -> None:
         self.sightings = Sightings(archive, incidents)
+        self.unusual = UnusualFrames(
+            unusual or UnusualSettings(), archive, self.sightings, self.camera, self._is_usable
+        )
         self._archive = archive
         self._incidents = incidents
         self._tasks = tasks
@@ -64,8 +69,9 @@ class Cameras:
 
     @contextmanager
     def watching(self, ingest: Ingest) -> Iterator[None]:
-        """Read the cameras' folders while this is entered."""
+        """Read the cameras' folders, and look for unusual frames, while this is entered."""
         with ExitStack() as stack:
+            stack.enter_context(self.unusual)
             for camera in self._cameras.values():
                 if not ingest.settings.takes(camera.structure):
                     raise BadInput(f"{camera.structure} has a camera, but is not in `structures`")
@@ -91,6 +97,7 @@ class Cameras:
                     if measured := self._quality(camera, frame):
                         changes += health.see(frame.t, measured)
             if heard:
+                self.unusual.wake()
                 with self._incidents.writing() as db:
                     self._incidents.apply(db, changes)
                     for key, health in heard.items():
@@ -159,6 +166,10 @@ class Cameras:
             with self._archive.database.read() as db:
                 self._health[key] = CameraHealth(camera, state.get(db, key, []))
         return self._health[key]
+
+    def _is_usable(self, camera: CameraSettings, frame: Frame) -> bool:
+        measured = self._quality(camera, frame)
+        return measured is not None and not measured.is_blank
 
     def _quality(self, camera: CameraSettings, frame: Frame) -> frames.FrameQuality | None:
         """Measured once, though two threads ask."""

@@ -1,4 +1,4 @@
-"""A gateway's `[[cameras]]`. A camera that publishes over MQTT needs none."""
+"""A gateway's `[[cameras]]` and `[unusual_frames]`. A camera that uses MQTT needs no entry."""
 
 from typing import Annotated, Literal, get_args
 
@@ -23,6 +23,14 @@ class CameraSettings(Settings):
     """In place of each task's own."""
     faults: tuple[Fault, ...] = get_args(Fault)
     """Those that open an incident."""
+
+
+class UnusualSettings(Settings):
+    """The search for unusual frames, at cameras that no model assesses yet."""
+
+    enabled: bool = True
+    weights: LocalPath | None = None
+    """A folder that holds DINOv2's `model.safetensors`. With none, it is fetched from the hub."""
 
 
 def _each_once(cameras: tuple[CameraSettings, ...]) -> tuple[CameraSettings, ...]:

@@ -1,4 +1,4 @@
-"""The frames that a person should see: alarms, and those that the model is unsure of."""
+"""The frames that a person should see: alarms, unusual ones, and those a model is unsure of."""
 
 import io
 from dataclasses import asdict, dataclass, fields
@@ -38,6 +38,8 @@ sightings = sa.Table(
     sqlite_autoincrement=True,
 )
 
+UNUSUAL = "cameras/unusual"
+"""Stands for the task in the sighting of an unusual frame. No task can have this name."""
 KEPT = 50
 """Of each camera and task: so many alarms and so many uncertain frames, besides incidents' own."""
 _PRUNE_EVERY = 10
@@ -46,7 +48,7 @@ _INCIDENTS_KEPT = 500
 
 @dataclass(frozen=True)
 class Sighting:
-    """A frame that raised an alarm, or that the model is unsure of."""
+    """A frame that raised an alarm, is unusual, or that the model is unsure of."""
 
     task: str
     structure: str
@@ -57,7 +59,7 @@ class Sighting:
     label: str
     scores: dict[str, float]
     score: float
-    """The probability of a defect."""
+    """The probability of a defect, or an unusual frame's distance from the camera's normal ones."""
     threshold: float
     alarm: bool
     uncertain: bool
@@ -67,11 +69,12 @@ class Sighting:
 _c = sightings.c
 _LISTED = sa.select(*(_c[field.name] for field in fields(Sighting))).order_by(_c.id.desc())
 _LABELLED = sa.exists().where(
-    labels.c.task == _c.task,
+    (labels.c.task == _c.task) | (_c.task == UNUSUAL),
     ~labels.c.withdrawn,
     (labels.c.frame == _c.frame)
     | ((labels.c.structure == _c.structure) & (labels.c.start <= _c.t) & (_c.t < labels.c.end)),
 )
+_WAITING = _LISTED.where(_c.uncertain, ~_LABELLED, sa.exists().where(frames.c.digest == _c.frame))
 
 
 class Sightings:
@@ -97,10 +100,14 @@ class Sightings:
 
     def uncertain(self, task: str | None = None, limit: int = 100) -> list[Sighting]:
         """Return the frames that are still to be labelled, the most uncertain first."""
-        stored = sa.exists().where(frames.c.digest == _c.frame)
         wanted = sa.exists().where(tasks.c.name == _c.task)
-        waiting = self._listed(_LISTED.where(_c.uncertain, ~_LABELLED, stored, wanted), task)
+        waiting = self._listed(_WAITING.where(wanted), task)
         return sorted(waiting, key=lambda each: -doubt(each.score, each.threshold))[:limit]
+
+    def unusual(self, limit: int = 100) -> list[Sighting]:
+        """Return the unusual frames that have no label for any task, the most unusual first."""
+        waiting = self._listed(_WAITING, UNUSUAL)
+        return sorted(waiting, key=lambda each: each.threshold / each.score)[:limit]
 
     def dismiss(self, sighting_id: int) -> None:
         """Take a frame off the queue without labelling it."""

@@ -10,8 +10,9 @@ from spanwise.settings import Name, Settings
 Recall = Annotated[float, Field(gt=0, lt=1)]
 FROM_SCRATCH = "none"
 DINOV2 = "dinov2-small"
+DINOV2_WEIGHTS = "facebook/dinov2-small"
 PATCH_PX = 14
-_DINOV2_DEFAULTS = {"weights": "facebook/dinov2-small", "size_px": 154}
+_DINOV2_DEFAULTS = {"weights": DINOV2_WEIGHTS, "size_px": 154}
 
 
 class ImageModel(Classifier):

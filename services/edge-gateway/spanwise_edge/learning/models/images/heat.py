@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spanwise.signals.frames import in_pixels
+from spanwise.signals.frames import Box, in_pixels
 from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.resnet import ResidualBlock
 from spanwise_edge.learning.models.images.tiling import Tiles
@@ -22,13 +22,18 @@ def heat_map(
 ) -> np.ndarray:
     """Return a map of the upright frame, from 0 to 1. Only the top-scoring tiles are traced."""
     worst = np.argsort(scores)[::-1][:_TRACED_TILES].tolist()
+    traced = _traced(network, tiles.pixels[worst], label, against)[:, 0]
+    weighted = traced * torch.tensor(scores, dtype=torch.float64)[worst, None, None]
+    return mosaic(weighted, [tiles.boxes[tile] for tile in worst])
+
+
+def mosaic(maps: Tensor, boxes: list[Box]) -> np.ndarray:
+    """Lay each tile's map in its box on the upright frame, and scale the whole from 0 to 1."""
     canvas = torch.zeros(SIDE_PX, SIDE_PX)
-    for tile, heat in zip(
-        worst, _traced(network, tiles.pixels[worst], label, against), strict=True
-    ):
-        left, top, right, bottom = in_pixels(tiles.boxes[tile], (SIDE_PX, SIDE_PX))
+    for heat, box in zip(maps.float(), boxes, strict=True):
+        left, top, right, bottom = in_pixels(box, (SIDE_PX, SIDE_PX))
         area = canvas[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
-        area.copy_(area.maximum(scores[tile] * _resized(heat[None], area.shape)[0, 0]))
+        area.copy_(area.maximum(_resized(heat[None, None], area.shape)[0, 0]))
     return _to_one(canvas[None, None])[0, 0].numpy()
 
 
