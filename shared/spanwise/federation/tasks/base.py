@@ -27,6 +27,11 @@ class ModelSettings(Settings):
         return False
 
     @property
+    def is_plug_in(self) -> bool:
+        """Whether its network is a user's own module, whose encoder and head are not told apart."""
+        return False
+
+    @property
     def is_solved(self) -> bool:
         """Whether its head is solved from the sites' sums, and not trained by gradients."""
         return False

@@ -2,17 +2,24 @@
 
 from typing import Any
 
+from spanwise.errors import BadInput
 from spanwise.federation.tasks.base import ModelSettings
 from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise.federation.tasks.task import Stop, Task
 from spanwise.settings import overlay, parse
 
 _CHOSEN_ONCE = {"train", "network", "weights", "size_px"}
+NO_ENCODER = "needs a built-in network: your own is not split into an encoder and a head"
 
 
 def for_new_task(task: Task) -> Task:
     """Return an image task with a solved head on DINOv2, unless its settings ask for another."""
     model = task.model
+    # Refused here and not by Task, since a stored task with these settings must still open.
+    if model.is_plug_in and task.method.align != "none":
+        raise BadInput(f"method.align {NO_ENCODER}")
+    if model.is_plug_in and task.personal == "head":
+        raise BadInput(f"a personal head {NO_ENCODER}")
     if not isinstance(model, ImageModel):
         return task
     given, chosen = model.model_fields_set, {}

@@ -11,6 +11,7 @@ Recall = Annotated[float, Field(gt=0, lt=1)]
 FROM_SCRATCH = "none"
 DINOV2 = "dinov2-small"
 DINOV2_WEIGHTS = "facebook/dinov2-small"
+BUILT_IN = ("se-resnet18", "resnet18", DINOV2, "small-cnn")
 PATCH_PX = 14
 _DINOV2_DEFAULTS = {"weights": DINOV2_WEIGHTS, "size_px": 154}
 
@@ -37,6 +38,10 @@ class ImageModel(Classifier):
     @property
     def is_resnet(self) -> bool:
         return self.network in ("se-resnet18", "resnet18")
+
+    @property
+    def is_plug_in(self) -> bool:
+        return self.network not in BUILT_IN
 
     @property
     def is_pretrained(self) -> bool:

@@ -9,6 +9,7 @@ from spanwise.federation.tasks.fusion import FusedModel
 from spanwise.federation.tasks.images import ImageModel
 from spanwise.federation.tasks.response import ResponseModel
 from spanwise.federation.tasks.vibration import VibrationModel
+from spanwise.federation.tasks.windows import WindowModel
 
 
 class TensorModel(ModelSettings):
@@ -19,7 +20,7 @@ class TensorModel(ModelSettings):
     kind: Literal["tensors"] = "tensors"
 
 
-_Kinds = VibrationModel | ImageModel | ResponseModel | FusedModel | TensorModel
+_Kinds = VibrationModel | ImageModel | ResponseModel | FusedModel | WindowModel | TensorModel
 """The table of kinds: a new one is added here."""
 
 Model = Annotated[_Kinds, Field(discriminator="kind")]

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -51,8 +51,25 @@ class Classification(Kind):
         task: str,
         window_s: float,
         read: Callable[[str, float, float], object],
+        ends: Mapping[str, float] | None = None,
     ) -> list[Case]:
-        """Return each structure's latest windows, but for those under the label of a fault."""
+        """Return each structure's latest windows: up to its `ends`, or the end of its vibration."""
+        if ends is None:
+            sensors = sorted(archive.sensors(), key=lambda sensor: sensor.last)
+            ends = {each.structure: each.last for each in sensors if each.kind == "vibration"}
+        back_s = window_s * np.arange(RECENT_CASES, 0, -1)
+        starts = {name: (end - back_s).tolist() for name, end in ends.items()}
+        return self.normal_windows(archive, task, starts, window_s, read) if self.normal else []
+
+    def normal_windows(
+        self,
+        archive: Archive,
+        task: str,
+        starts: Mapping[str, Sequence[float]],
+        window_s: float,
+        read: Callable[[str, float, float], object],
+    ) -> list[Case]:
+        """Return these windows of each structure as normal, but for those labelled as a fault."""
         faults = [
             (stored.structure, label.start, label.end)
             for stored in archive.labels(task)
@@ -60,14 +77,10 @@ class Classification(Kind):
             and label.start is not None
             and label.end is not None
         ]
-        ends: dict[str, float] = {}
-        for sensor in archive.sensors() if self.normal else ():
-            if sensor.kind == "vibration":
-                ends[sensor.structure] = max(sensor.last, ends.get(sensor.structure, -math.inf))
         return [
             Case((name, t), self.normal, name, name, partial(read, name, t, t + window_s))
-            for name, end in ends.items()
-            for t in (end - window_s * np.arange(RECENT_CASES, 0, -1)).tolist()
+            for name, own in starts.items()
+            for t in own
             if not any(at == name and a < t + window_s and t < b for at, a, b in faults)
         ]
 

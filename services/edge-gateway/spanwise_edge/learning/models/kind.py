@@ -24,6 +24,8 @@ PRIVATE = "private."
 """The prefix of tensors that a site learns for itself, and never sends."""
 METHOD = f"{STATISTICS}method."
 """The prefix of what a method shares beside the network, such as SCAFFOLD's variates."""
+Baselines = Mapping[str, Sequence[Case]]
+"""By structure, unlabelled windows that are taken as healthy. They are never trained on."""
 KINDS: dict[type[ModelSettings], Callable[[Any], "Kind"]] = {}
 
 
@@ -114,9 +116,17 @@ class Kind(ABC):
         """Build the network that a new task starts from."""
         return self.network(standardise)
 
-    def fit_reference(self, cases: Sequence[Case]) -> set[str]:
+    def fit_reference(self, cases: Sequence[Case], baselines: Baselines | None = None) -> set[str]:
         """Learn what each structure is measured against, and name those for which it changed."""
         return set()
+
+    def baselines(self, archive: "Archive", task: str) -> Baselines:
+        """Return each structure that needs a reference, with its baseline's windows if any."""
+        return {}
+
+    def can_assess(self, structure: str) -> bool:
+        """Return whether the structure has the reference that it needs, if it needs one."""
+        return True
 
     def attach_reference(self, value: Any, structure: str) -> Any:
         """Return `value` as `inputs` takes it, given the structure that it came from."""

@@ -18,7 +18,7 @@ from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Clock, Connection, Database
 from spanwise_edge.learning.models.examples import Case, CaseSource, Examples, RowCache
-from spanwise_edge.learning.models.kind import METHOD, of_network
+from spanwise_edge.learning.models.kind import METHOD, Baselines, of_network
 from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
 from spanwise_edge.learning.training import disclosure, local_round, notes, voting
@@ -31,6 +31,10 @@ from spanwise_edge.learning.training.site_sums import SiteSums
 _MOST_ROUNDS_AHEAD = 200
 _LEAST_DELAY_S = 10.0
 """An update that has waited this long is held up by the link, and not just about to leave."""
+_NO_REFERENCE = (
+    "a structure here is not assessed until its baseline is learned: if that is done, and its raw "
+    "data is gone, start a new baseline or label some healthy data"
+)
 
 
 class TrainingContext:
@@ -74,9 +78,11 @@ class Learner:
         sharing: Sharing | None = None,
         serves: bool = True,
         recent: Callable[[], Sequence[Case]] = tuple,
+        baselines: Callable[[], Baselines] = dict,
     ) -> None:
         """`recent` gives the site's latest data that nobody has called faulty."""
         self._recent = recent
+        self._baselines = baselines
         self._name = name
         self._database = database
         self._clock = clock
@@ -198,9 +204,11 @@ class Learner:
             and (revision == self._revision or not refresh)
         ):
             return self._site_model
-        cases = self._source.cases()
+        cases, baselines = self._source.cases(), self._baselines()
         if context.data_changes:
-            context.preparer.keep_only(cases)
+            context.preparer.keep_only(cases, baselines)
+        assessed = baselines.keys() & set(state.task.structures or baselines)
+        lacking = None if all(map(context.kind.can_assess, assessed)) else _NO_REFERENCE
         self._site_model = None  # frees the old examples before the new are joined
         data = self._sharing.site_data(state.task, context.preparer, cases)
         self._site_model = SiteModel(self._name, state.task, context.kind, context.network, data)
@@ -209,7 +217,9 @@ class Learner:
         self._has_enough = not too_few and (len(data.train) > 0 or self._has_sums(state))
         with self._database.write() as db:
             unknown = _unknown_labels(state, cases)
-            notes.change(db, state.name, too_few=too_few, unknown_labels=unknown)
+            notes.change(
+                db, state.name, too_few=too_few, unknown_labels=unknown, no_reference=lacking
+            )
         return self._site_model
 
     def _has_sums(self, state: TaskState) -> bool:

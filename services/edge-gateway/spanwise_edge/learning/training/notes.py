@@ -10,12 +10,14 @@ class Notes(BaseModel):
     too_few: str | None = None
     """Why the site's labels are too few to share."""
     unknown_labels: str | None = None
+    no_reference: str | None = None
     false_alarms: str | None = None
     """Why the stable version is not served."""
 
     @property
     def notice(self) -> str | None:
-        return "; ".join(filter(None, (self.false_alarms, self.unknown_labels))) or None
+        notices = self.false_alarms, self.no_reference, self.unknown_labels
+        return "; ".join(filter(None, notices)) or None
 
 
 def load(db: Connection, task: str) -> Notes:

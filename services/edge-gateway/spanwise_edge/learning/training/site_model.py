@@ -23,7 +23,7 @@ from spanwise_edge.learning.models.examples import (
     SiteData,
     held_out_groups,
 )
-from spanwise_edge.learning.models.kind import Kind, Recipe, Score, of_network
+from spanwise_edge.learning.models.kind import Baselines, Kind, Recipe, Score, of_network
 from spanwise_edge.learning.models.network import (
     EMBED_ROWS,
     HEAD,
@@ -155,9 +155,9 @@ class Preparer:
         self._embed(batch)
         return [(case, rows) for case in cases if (rows := self._rows.get(case.key))]
 
-    def keep_only(self, cases: Sequence[Case]) -> None:
+    def keep_only(self, cases: Sequence[Case], baselines: Baselines | None = None) -> None:
         """Forget the cases that are gone, and those that were partial, so they are read again."""
-        changed = self._kind.fit_reference(cases)
+        changed = self._kind.fit_reference(cases, baselines)
         keys = {case.key for case in cases if case.structure not in changed}
         self._rows = {k: v for k, v in self._rows.items() if k in keys and v and v.usable == 1}
 

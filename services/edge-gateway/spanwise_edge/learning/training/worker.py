@@ -21,7 +21,7 @@ from spanwise.node import logs
 from spanwise.node.store import state
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.examples import Case
-from spanwise_edge.learning.models.kind import Kind
+from spanwise_edge.learning.models.kind import Baselines, Kind
 from spanwise_edge.learning.models.kinds import kind_of
 from spanwise_edge.learning.training.learner import Learner
 from spanwise_edge.learning.training.process import PROBLEMS, learned_here
@@ -48,6 +48,9 @@ class ArchiveSource:
 
     def recent(self) -> Sequence[Case]:
         return self.kind.recent(self.archive, self.task)
+
+    def baselines(self) -> Baselines:
+        return self.kind.baselines(self.archive, self.task)
 
 
 class Worker:
@@ -92,7 +95,12 @@ class Worker:
         if key not in self._learners:
             source = ArchiveSource(self._archive, kind_of(task.task.model), name)
             self._learners[key] = Learner(
-                self._name, database, time.time, source, recent=source.recent
+                self._name,
+                database,
+                time.time,
+                source,
+                recent=source.recent,
+                baselines=source.baselines,
             )
         if task.task.model.is_solved and self._is_in_a_burst(name):
             return _QUIET_S

@@ -23,7 +23,7 @@ from spanwise_edge.learning.models.fusion.alignment import Window, from_archive,
 from spanwise_edge.learning.models.fusion.network import FusedNetwork, subsets
 from spanwise_edge.learning.models.images.kind import ImageKind
 from spanwise_edge.learning.models.images.resnet import WIDTHS, load_pretrained
-from spanwise_edge.learning.models.kind import Coverage, Recipe, Score, Subject
+from spanwise_edge.learning.models.kind import Baselines, Coverage, Recipe, Score, Subject
 from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.models.vibration.kind import VibrationKind
 
@@ -77,7 +77,7 @@ class FusedKind(Classification, settings=FusedModel):
             load_pretrained(network.backbone, self.settings.images.weights)
         return network
 
-    def fit_reference(self, cases: Sequence[Case]) -> set[str]:
+    def fit_reference(self, cases: Sequence[Case], baselines: Baselines | None = None) -> set[str]:
         if self._vibration is None:
             return set()
         changed = self._vibration.fit_reference(

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from spanwise.federation.layout import Tensors
-from spanwise.federation.tasks.images import DINOV2, ImageModel
+from spanwise.federation.tasks.images import BUILT_IN, DINOV2, ImageModel
 from spanwise.signals.frames import WHOLE, Box
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive, StoredLabel, streams
+from spanwise_edge.learning.models import plug_ins
 from spanwise_edge.learning.models.classification import RECENT_CASES, Classification, Prediction
 from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.images import threshold, tiling
@@ -23,9 +24,9 @@ from spanwise_edge.learning.models.images.networks import (
     Frozen,
     FullResNet,
     LaterResNet,
-    OwnNetwork,
     SmallCnn,
     TunedResNet,
+    scaled,
     textures,
 )
 from spanwise_edge.learning.models.images.resnet import load_pretrained
@@ -85,8 +86,12 @@ class ImageKind(Classification, settings=ImageModel):
         settings, classes = self.settings, len(self.labels)
         if settings.is_frozen:
             return Frozen(settings, standardise)
+        if settings.is_plug_in:
+            row = 3, settings.size_px, settings.size_px
+            module = plug_ins.build(settings.network, classes, row, BUILT_IN)
+            return plug_ins.OwnNetwork(module, scaled)
         if not settings.is_resnet:
-            return SmallCnn(classes) if settings.network == "small-cnn" else OwnNetwork(settings)
+            return SmallCnn(classes)
         gated = settings.network == "se-resnet18"
         if settings.train == "later":
             return LaterResNet(classes, gated, standardise)

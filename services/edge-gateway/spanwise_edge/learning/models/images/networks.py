@@ -5,21 +5,18 @@ part would use up the clipped length. Made-up textures show where it points, and
 """
 
 from collections.abc import Sequence
-from importlib.metadata import entry_points
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from spanwise.errors import BadInput
-from spanwise.federation.tasks.images import DINOV2, ImageModel
+from spanwise.federation.tasks.images import ImageModel
 from spanwise_edge.learning.models import network
 from spanwise_edge.learning.models.images import dinov2
 from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.resnet import WIDTHS, ResNet18, channel_means
 from spanwise_edge.learning.models.network import Dense, Network, Standardiser
 
-GROUP = "spanwise.networks"
 _TEXTURES = 64
 _TEXTURE_PX = 128
 
@@ -207,48 +204,3 @@ class LaterResNet(TunedResNet):
     def maps(self, embedded: Tensor) -> list[Tensor]:
         first = channels_last(embedded.float())
         return [first, *self.backbone(first, start=_FIRST_LATER_STAGE)]
-
-
-class OwnNetwork(Network):
-    """A user's own module, from an entry point that is installed on each gateway.
-
-    The entry point takes the number of classes, and gives a module from images to logits.
-    """
-
-    def __init__(self, settings: ImageModel) -> None:
-        super().__init__()
-        self.module = _build(settings)
-        self.head = nn.Identity()
-
-    def train(self, mode: bool = True) -> "OwnNetwork":
-        """Set the mode. Buffers are not federated, so BatchNorm keeps its first statistics."""
-        super().train(mode)
-        for layer in self.modules():
-            if getattr(layer, "track_running_stats", False):
-                layer.eval()
-        return self
-
-    def encode(self, embedded: Tensor) -> Tensor:
-        return self.module(scaled(embedded).contiguous())
-
-
-def _build(settings: ImageModel) -> nn.Module:
-    name, classes, side = settings.network, len(settings.labels), settings.size_px
-    installed = entry_points(group=GROUP)
-    if name not in installed.names:
-        known = ", ".join(
-            ["se-resnet18", "resnet18", DINOV2, "small-cnn", *sorted(installed.names)]
-        )
-        raise BadInput(
-            f"no network {name!r} is installed here: choose from {known}, or install the package "
-            f"that has it as an entry point of {GROUP}"
-        )
-    try:
-        module = installed[name].load()(classes)
-        with torch.no_grad():
-            shape = tuple(module.eval()(torch.zeros(2, 3, side, side)).shape)
-    except Exception as error:  # it is the user's code, and may raise anything
-        raise BadInput(f"network {name!r} fails on images of {side} px: {error!r}") from None
-    if shape != (2, classes):
-        raise BadInput(f"network {name!r} gives shape {shape} for 2 images of {classes} classes")
-    return module

@@ -18,7 +18,7 @@ from spanwise.federation.tasks.response import ResponseModel
 from spanwise.signals.types import Measurement, Record
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.examples import Case, Examples, Rows
-from spanwise_edge.learning.models.kind import Kind, Recipe, Score, Subject
+from spanwise_edge.learning.models.kind import Baselines, Kind, Recipe, Score, Subject
 from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.models.response import events, network
 from spanwise_edge.learning.models.response.events import from_rest, peaks
@@ -60,7 +60,7 @@ class ResponseKind(Kind, settings=ResponseModel):
     def network(self, standardise: bool) -> Network:
         return ResponseNetwork(self.settings)
 
-    def fit_reference(self, cases: Sequence[Case]) -> set[str]:
+    def fit_reference(self, cases: Sequence[Case], baselines: Baselines | None = None) -> set[str]:
         events: dict[str, list[Event]] = defaultdict(list)
         for case in cases:
             with suppress(BadInput):  # it is logged when its rows are read

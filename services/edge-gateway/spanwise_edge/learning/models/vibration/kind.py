@@ -1,6 +1,7 @@
 """A structure's state from the spectra of its vibration."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -16,9 +17,9 @@ from spanwise.signals.units import in_si
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.classification import Classification, labelled_cases
 from spanwise_edge.learning.models.examples import Case
-from spanwise_edge.learning.models.kind import Recipe, Subject
+from spanwise_edge.learning.models.kind import Baselines, Recipe, Subject
 from spanwise_edge.learning.models.network import Dense, Network, Solved
-from spanwise_edge.learning.models.vibration import references
+from spanwise_edge.learning.models.vibration import baseline_windows, references
 from spanwise_edge.learning.models.vibration.references import ReferencedRecord, sound_channels
 from spanwise_edge.learning.models.vibration.resonances import COUNT
 
@@ -110,12 +111,36 @@ class VibrationKind(Classification, settings=VibrationModel):
             return Solved(self.width, len(self.labels))
         return Dense(self.width, self.settings.hidden, len(self.labels), standardise)
 
-    def fit_reference(self, cases: Sequence[Case]) -> set[str]:
+    def fit_reference(self, cases: Sequence[Case], baselines: Baselines | None = None) -> set[str]:
         if not self._is_relative:
             return set()
-        changed = self._references.update([case for case in cases if case.label == self.normal])
+        healthy = [case for case in cases if case.label == self.normal]
+        changed = self._references.update(healthy, baselines or {})
         self.private = self._references.arrays()
         return changed
+
+    def baselines(self, archive: Archive, task: str) -> Baselines:
+        if not self._is_relative:
+            return {}
+        window_s, by_structure = self.settings.window_s, defaultdict(list)
+        for sensor in archive.sensors():
+            if sensor.kind == "vibration" and self._uses(sensor.sensor):
+                by_structure[sensor.structure].append(sensor)
+        read = partial(self._record, archive)
+        return {
+            name: self.normal_windows(archive, task, {name: starts}, window_s, read)
+            for name, sensors in by_structure.items()
+            for starts in [baseline_windows.starts(archive, sensors, window_s)]
+        }
+
+    def can_assess(self, structure: str) -> bool:
+        return not self._is_relative or references.can_raise_alarms(self.private, structure)
+
+    def revision(self, archive: Archive, task: str) -> int:
+        labelled = super().revision(archive, task)
+        return (
+            hash((labelled, baseline_windows.revision(archive))) if self._is_relative else labelled
+        )
 
     def attach_reference(self, value: Record, structure: str) -> Record | ReferencedRecord:
         return ReferencedRecord(structure, value) if self._is_relative else value
@@ -165,8 +190,7 @@ class VibrationKind(Classification, settings=VibrationModel):
                 known = newest.get(item.structure, block)
                 newest[item.structure] = max(block, known, key=lambda record: record.end)
         for structure, block in newest.items():
-            is_young = references.is_too_young(self.private, structure)
-            if is_young or not self._is_due(structure, block.end):
+            if not self.can_assess(structure) or not self._is_due(structure, block.end):
                 continue
             end = self._common_end(archive, structure, block)
             if not self._is_due(structure, end):

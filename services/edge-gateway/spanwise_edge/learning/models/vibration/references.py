@@ -15,7 +15,7 @@ from spanwise.signals import spectra
 from spanwise.signals.types import Record
 from spanwise.signals.units import in_si
 from spanwise_edge.learning.models.examples import Case
-from spanwise_edge.learning.models.kind import PRIVATE
+from spanwise_edge.learning.models.kind import PRIVATE, Baselines
 from spanwise_edge.learning.models.vibration import resonances
 from spanwise_edge.learning.models.vibration.resonances import Lines, Measured, departures
 
@@ -30,8 +30,8 @@ _STORED_AS = ("log_hz", "wobble", "shapes", "blur", "misfit")
 
 log = logging.getLogger(__name__)
 _PREFIX = f"{PRIVATE}reference/"
-_MOST_RECORDS = 64
-_FEWEST_FOR_ALARMS = 8
+MOST_RECORDS = 64
+FEWEST_FOR_ALARMS = 8
 
 
 @dataclass(frozen=True)
@@ -131,18 +131,24 @@ class References:
             for name, values in arrays.items()
         }
 
-    def update(self, healthy: Sequence[Case]) -> set[str]:
-        """Learn the references again, and return the structures whose reference changed."""
+    def update(self, healthy: Sequence[Case], baselines: Baselines) -> set[str]:
+        """Learn the references again, and return the structures whose reference changed.
+
+        A structure with too few windows labelled healthy takes those of its baseline.
+        """
         by_structure = defaultdict(list)
         for case in healthy:
             by_structure[case.structure].append(case)
+        for structure, windows in baselines.items():
+            if len(by_structure.get(structure, ())) < FEWEST_FOR_ALARMS <= len(windows):
+                by_structure[structure] = list(windows)
         changed = self._learned.keys() - by_structure.keys()
         for structure in changed:
             del self._learned[structure]
             self._complete.pop(structure, None)
         for structure, cases in by_structure.items():
             # Spread over all that there are, so as to span the seasons.
-            places = np.linspace(0, len(cases) - 1, min(len(cases), _MOST_RECORDS)).round()
+            places = np.linspace(0, len(cases) - 1, min(len(cases), MOST_RECORDS)).round()
             chosen = [cases[int(place)] for place in places]
             if [case.key for case in chosen] != self._complete.get(structure):
                 self._learn(structure, chosen)
@@ -165,10 +171,9 @@ class References:
             log.warning("%s has no healthy reference yet: %s", structure, error)
 
 
-def is_too_young(private: Mapping[str, np.ndarray], structure: str) -> bool:
-    """Return whether the structure's reference will do for training, but not for alarms."""
-    healthy = private.get(f"{_PREFIX}{structure}/misfit")
-    return healthy is not None and len(healthy) < _FEWEST_FOR_ALARMS
+def can_raise_alarms(private: Mapping[str, np.ndarray], structure: str) -> bool:
+    """Return whether the structure has a reference that will do for alarms, not only training."""
+    return len(private.get(f"{_PREFIX}{structure}/misfit", ())) >= FEWEST_FOR_ALARMS
 
 
 def find(private: Mapping[str, np.ndarray], structure: str) -> Reference:
