@@ -93,9 +93,8 @@ def test_a_camera_offers_unusual_frames_until_the_fleets_model_assesses_it(stack
     served(stack, {"name": "cracks", "model": model} | EAGER)
     assert verdict(stack, "cracks", lambda: upload(stack, 2, photo(31))) == "sound"
     assert verdict(stack, "cracks", lambda: upload(stack, 2, photo(32, cracked=True))) == "crack"
-    assert [camera["state"] for camera in get(stack, "unusual")["cameras"]] == [
-        "assessed by a model"
-    ]
+    [camera] = get(stack, "status")["unusual_frames"]["cameras"]
+    assert camera["state"] == "assessed by a model"
 
 
 def test_a_frame_from_the_far_future_is_refused(stack):

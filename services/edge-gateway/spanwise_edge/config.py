@@ -11,7 +11,7 @@ from spanwise.federation.uplink.link import ParentSettings
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.config import NodeConfig
 from spanwise.settings import Name
-from spanwise_edge.cameras.settings import CameraList
+from spanwise_edge.cameras.settings import CameraList, UnusualSettings
 from spanwise_edge.incidents.notifier import IncidentSettings
 from spanwise_edge.ingest import IngestSettings
 
@@ -25,6 +25,7 @@ class GatewayConfig(NodeConfig):
     monitoring: MonitorSettings = MonitorSettings()
     incidents: IncidentSettings = IncidentSettings()
     cameras: CameraList = ()
+    unusual_frames: UnusualSettings = UnusualSettings()
     structures: dict[Name, StructureSettings] = {}
     analysis: dict[Name, StructureAnalysis] = {}
     max_epsilon: float | None = Field(None, gt=0)

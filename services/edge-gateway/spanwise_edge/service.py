@@ -77,7 +77,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             config.listen,
         )
         monitor = MonitoringService(_monitoring(site.configured), archive, incidents)
-        cameras = Cameras(site.configured.cameras, archive, incidents, tasks)
+        cameras = Cameras(site.configured.cameras, archive, incidents, tasks, config.unusual_frames)
         models = assessor.Assessor(archive, [monitor.assessed], incidents, grades, cameras.review)
         analyses = Analyses(site.configured.analysis, monitor, config.office.trends)
         listeners: list[Listener] = [monitor.listen, cameras.listen, models, analyses.listen]
@@ -102,7 +102,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         if link and config.office.trends:
             stack.enter_context(trends.sending(monitor, link))
         routers = [
-            _status_router(config, archive, link),
+            _status_router(config, archive, link, cameras),
             ingest_routes.router(archive, ingest),
             archive_routes.router(archive),
             monitoring_routes.router(monitor),
@@ -172,12 +172,15 @@ def _tasks(database: Database) -> list[Task]:
         return [state.task for state in task_store.every(db)]
 
 
-def _status_router(config: GatewayConfig, archive: Archive, link: Link | None) -> APIRouter:
+def _status_router(
+    config: GatewayConfig, archive: Archive, link: Link | None, cameras: Cameras
+) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["status"])
 
     @routes.get("/status")
     def get_status(who: Reader) -> dict[str, Any]:
         own = {"name": config.name, "link": link.describe() if link else "none"}
-        return own | _reported_status(config, archive, True)
+        unusual = {"unusual_frames": cameras.unusual.status()}
+        return own | unusual | _reported_status(config, archive, True)
 
     return routes

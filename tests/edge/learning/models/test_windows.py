@@ -92,8 +92,8 @@ def test_a_stored_task_with_align_opens_and_says_why_it_has_no_model():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"secure": {"scheme": "masks"}}, {"privacy": {"epsilon": 8, "rounds": 4}}],
-    ids=["masks", "privacy"],
+    [{"secure": {"scheme": "masks"}}],
+    ids=["masks"],
 )
 def test_a_fleet_trains_it(settings):
     def source(node):

@@ -21,6 +21,7 @@ from spanwise_edge.learning.training.trainer import Descent, fit
 from spanwise_lab.experiment.fleet import Fleet
 from spanwise_lab.experiment.study import FixedSource
 from support.pictures import concrete, photo, saved
+from support.plug_ins import install
 
 LABELS = ("sound", "crack")
 
@@ -188,11 +189,8 @@ def misshapen(classes):
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    (tmp_path / "own_networks.py").write_text(OWN)
-    (info := tmp_path / "own_networks-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: own-networks\nVersion: 1\n")
-    lines = [f"{name} = own_networks:{name}" for name in ("tiny", "misshapen")]
-    (info / "entry_points.txt").write_text("\n".join(["[spanwise.networks]", *lines]))
+    names = {name: f"own_networks:{name}" for name in ("tiny", "misshapen")}
+    install(tmp_path, "own_networks", OWN, names)
     monkeypatch.syspath_prepend(tmp_path)
 
 

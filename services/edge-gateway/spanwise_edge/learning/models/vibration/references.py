@@ -188,5 +188,8 @@ def find(private: Mapping[str, np.ndarray], structure: str) -> Reference:
         (structure,) = held
     prefix = f"{_PREFIX}{structure}/"
     if f"{prefix}axis" not in private:
-        raise BadInput(f"{structure} needs {FEWEST_RECORDS} records that are labelled healthy")
+        raise BadInput(
+            f"{structure} has no healthy reference yet: it needs a learned baseline, "
+            f"or {FEWEST_RECORDS} records that are labelled healthy"
+        )
     return Reference.from_arrays(lambda name: private[prefix + name])

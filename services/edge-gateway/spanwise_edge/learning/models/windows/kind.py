@@ -88,7 +88,8 @@ class WindowKind(Classification, settings=WindowModel):
 
     def _sensors(self, archive: Archive, structure: str) -> list[Sensor]:
         """Return the sensor of each channel, or none if the structure lacks one."""
-        wanted, by_name = self.settings.sensors, {}
+        wanted = self.settings.sensors
+        by_name: dict[str, Sensor] = {}
         for each in sorted(archive.sensors(structure), key=lambda each: each.last):
             if each.kind != "image" and (not wanted or each.sensor in wanted):
                 own = [f"{each.sensor}/{channel}" for channel in each.channels]
