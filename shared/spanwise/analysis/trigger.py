@@ -6,6 +6,8 @@ goes well beyond the largest events of the last month, and beyond what could mat
 The thresholds are engineering judgement.
 """
 
+import math
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -30,6 +32,7 @@ FIRST_DAY_M_S = 0.15
 a deck at the limit for ballasted track, 3.5 m/s² (EN 1990, A2.4.4.2.1), has 0.14 m/s at 4 Hz."""
 LEAST_RATE_HZ = 8
 _SETTLING_S, _DAY_S = 60, 86400
+_SECONDS_AT_ONCE = 60
 
 
 class Event(BaseModel):
@@ -72,17 +75,23 @@ class Trigger(BaseModel):
         quantities = [units.quantity(record.units[row]) or "" for row in rows]
         steps = np.arange(record.samples.shape[1]) + 0.25  # clear of rounding at whole seconds
         seconds = np.floor(record.start + steps / record.rate_hz).astype(int)
-        cuts = np.flatnonzero(np.diff(seconds)) + 1
-        parts = np.split(record.samples[rows], cuts, axis=1)
-        news, held = [], _padded([self.unfinished.get(name, []) for name in names])
-        for second, part in zip(seconds[np.append(0, cuts)].tolist(), parts, strict=True):
-            if self.second is not None and second < self.second:
-                continue
-            if self.second is not None and second > self.second:
-                news += self._judge(self.second, names, quantities, held)
-                held = held[:, :0]
-            self.second, held = second, np.hstack([held, part])
-        known = (row[np.isfinite(row)].tolist() for row in held)
+        samples = record.samples[rows]
+        if self.second is not None:
+            held = _padded([self.unfinished.get(name, []) for name in names])
+            samples = np.hstack([held, samples[:, (first := np.searchsorted(seconds, self.second)) :]])
+            seconds = np.concatenate([np.full(held.shape[1], self.second), seconds[first:]])
+        if not len(seconds):
+            return []
+        starts = np.flatnonzero(np.diff(seconds, prepend=seconds[0] - 1))
+        news = []
+        for low in range(0, len(starts) - 1, _SECONDS_AT_ONCE):
+            edges = starts[low : low + _SECONDS_AT_ONCE + 1]
+            table = _by_second(samples, edges)
+            levels = _levels(table.reshape(-1, table.shape[2])).reshape(table.shape[:2]).tolist()
+            for second, own, part in zip(seconds[edges[:-1]].tolist(), levels, table, strict=True):
+                news += self._judge(second, names, quantities, own, part)
+        self.second = int(seconds[-1])
+        known = (row[np.isfinite(row)].tolist() for row in samples[:, starts[-1] :])
         self.unfinished = dict(zip(names, known, strict=True))
         return news
 
@@ -122,46 +131,46 @@ class Trigger(BaseModel):
         return FIRST_DAY_FACTOR if self.watched_s < _DAY_S else 1
 
     def _least(self, name: str, quantity: str) -> float:
-        return LEAST_EXTREME.get(quantity) or LEAST_EXTREME_RATIO * self.quiet.get(name, np.nan)
+        return LEAST_EXTREME.get(quantity) or LEAST_EXTREME_RATIO * self.quiet.get(name, math.inf)
 
     def _judge(
-        self, second: int, names: list[str], quantities: list[str], samples: np.ndarray
+        self,
+        second: int,
+        names: list[str],
+        quantities: list[str],
+        levels: list[float],
+        samples: np.ndarray,
     ) -> list[Event]:
-        news, levels = [], _levels(samples)
-        if self.event and (
-            second - self.event.end >= QUIET_S or second - self.event.start >= LONGEST_S
-        ):
-            news += self.finish()
-        quiet = np.array([self.quiet.get(name, np.nan) for name in names])
-        least = np.array(list(map(self._least, names, quantities)))
-        strengths, least = levels / least, least * self._caution
-        # A machine that always shakes this hard is no event. But a record may start within one.
-        stands_out = levels > END_RATIO * quiet
-        if self.watched_s < _SETTLING_S:
-            stands_out |= levels > FIRST_DAY_FACTOR * least
-        extreme = any(
-            levels[row] > self._unusual(names[row], second)
-            and self._is_no_traffic(names[row], quantities[row], samples[row], second)
-            for row in np.flatnonzero(stands_out & (levels > least))
-        )
-        loud = levels > (END_RATIO if self.event else START_RATIO) * quiet
-        if self.event and self.event.extreme_at:  # a record that starts in it has no quiet level
-            loud |= levels > least / EXTREME_RATIO
-        if extreme or loud.any():
-            changed = self.event is None
-            event = self.event = self.event or Event(start=second, end=second)
-            event.end = second + 1.0
+        news, event, caution = [], self.event, self._caution
+        if event and (second - event.end >= QUIET_S or second - event.start >= LONGEST_S):
+            news, event = self.finish(), None
+        loud, extreme, strength = False, False, 0.0
+        for row, (name, quantity, level) in enumerate(zip(names, quantities, levels, strict=True)):
+            quiet, least = self.quiet.get(name, math.inf), self._least(name, quantity)
+            strength, least = max(strength, level / least), least * caution
+            loud |= level > (END_RATIO if event else START_RATIO) * quiet
+            if event and event.extreme_at:  # a record that starts in it has no quiet level
+                loud |= level > least / EXTREME_RATIO
+            elif level > least and self._stands_out(level, quiet, least):
+                is_unusual = level > self._unusual(name, second)
+                extreme |= is_unusual and self._is_no_traffic(name, quantity, samples[row], second)
+        if extreme or loud:
+            changed = event is None or extreme
+            event = self.event = event or Event(start=second, end=second)
+            event.end, event.strength = second + 1.0, max(event.strength, strength)
             event.levels = event.levels | {
                 name: max(level, event.levels.get(name, 0))
-                for name, level in zip(names, levels.tolist(), strict=True)
+                for name, level in zip(names, levels, strict=True)
             }
-            event.strength = float(np.fmax.reduce(strengths, initial=event.strength))
-            if extreme and event.extreme_at is None:
-                event.extreme_at, changed = event.end, True
-            if changed:
-                news.append(event.model_copy())
-        self._learn(names, levels, quiet)
+            event.extreme_at = event.end if extreme else event.extreme_at
+            news += [event.model_copy()] if changed else []
+        self._learn(names, levels)
         return news
+
+    def _stands_out(self, level: float, quiet: float, least: float) -> bool:
+        """A machine that always shakes this hard is no event. But a record may start within one."""
+        has_just_begun = self.watched_s < _SETTLING_S
+        return level > END_RATIO * quiet or (has_just_begun and level > FIRST_DAY_FACTOR * least)
 
     def _is_no_traffic(self, name: str, quantity: str, samples: np.ndarray, t: float) -> bool:
         """On the first day the heaviest traffic is yet to be seen, so only speed can tell."""
@@ -187,14 +196,16 @@ class Trigger(BaseModel):
         levels = sorted(level for day in days for level in day.get(name, []))
         return levels[-USUAL_RANK] if len(levels) >= USUAL_RANK else 0
 
-    def _learn(self, names: list[str], levels: np.ndarray, quiet: np.ndarray) -> None:
+    def _learn(self, names: list[str], levels: list[float]) -> None:
         """Step each quiet level towards the median: quickly at first, then by 0.5% a second."""
-        if not (live := levels > 0).any():
+        if not any(levels):
             return
         self.watched_s += 1
-        step = max(2 / (self.watched_s + 2), 0.005)
-        quiet = np.where(np.isnan(quiet), levels, quiet * np.exp(step * np.sign(levels - quiet)))
-        self.quiet.update((names[row], float(quiet[row])) for row in np.flatnonzero(live))
+        step, quiet = math.exp(max(2 / (self.watched_s + 2), 0.005)), self.quiet
+        for name, level in zip(names, levels, strict=True):
+            if level:
+                old = quiet.get(name, level)
+                quiet[name] = old * step ** ((level > old) - (level < old))
 
 
 def can_trigger(unit: str) -> bool:
@@ -205,6 +216,13 @@ def can_trigger(unit: str) -> bool:
 def _padded(rows: list[list[float]]) -> np.ndarray:
     width = max(map(len, rows))
     return np.array([row + [np.nan] * (width - len(row)) for row in rows])
+
+
+def _by_second(samples: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return the samples between edges as (seconds, channels, time), filled up with NaN."""
+    index = edges[:-1, None] + np.arange(np.diff(edges).max())
+    table = np.where(index < edges[1:, None], samples.take(index, 1, mode="clip"), np.nan)
+    return table.swapaxes(0, 1)
 
 
 def _levels(samples: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ class Analyses:
     def step(self) -> float:
         """Bring the configured results of each structure up to date."""
         behind, now = False, self.archive.clock()
-        for structure in {each.structure for each in self.archive.sensors()}:
+        for structure in self._monitor.structures():
             if self._applied.get(structure) != (settings := self.settings(structure)):
                 self.results[structure] = Results(self._monitor, structure, settings)
                 self._applied[structure], self._stepped[structure] = settings, -math.inf

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pydantic import BaseModel, Field
 
 from spanwise.monitoring import detectors
+from spanwise.monitoring.channels import matches
 from spanwise.monitoring.detectors.base import Context, Detector, SavedParts
 from spanwise.monitoring.detectors.limits import Limits, Swing, applies
 from spanwise.monitoring.detectors.silence import Silence, SilenceDetector
@@ -106,7 +107,13 @@ class ArrivalChecks:
         )
 
     def computed(self, item: Measurement) -> list[Change]:
-        """Judge a result of the gateway's own. It has no clock, and its silence is its source's."""
+        """Judge a result of the gateway's own. It has no clock, and its silence is its source's.
+
+        A limit on every channel in its unit, such as a battery's in %, was not meant for it.
+        """
+        named = (limit for limit in self._settings.limits if limit.channel != "*")
+        if not any(matches(item.sensor, limit.channel) for limit in named):
+            return []
         return self._each(item.sensor, lambda each: each.arrive(item))
 
     def check(self, now: float) -> list[Change]:

@@ -301,7 +301,7 @@ class Events:
                 slots[slot] = count + 1, max(fastest, event.peaks["velocity_mm_s"] or 0)
         if saved["next"] is None and not slots:
             return []
-        reached = max(own.reached for own in self._triggers[structure].values())
+        reached = max([0, *(own.reached for own in self._triggers[structure].values())])
         end = int(min([reached, *(e.start for e in events if not e.measured)]) // SLOT_S)
         first = min(slots) if saved["next"] is None else saved["next"]
         # Nothing is known of the time in which no data came.
