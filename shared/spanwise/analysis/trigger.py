@@ -78,7 +78,9 @@ class Trigger(BaseModel):
         samples = record.samples[rows]
         if self.second is not None:
             held = _padded([self.unfinished.get(name, []) for name in names])
-            samples = np.hstack([held, samples[:, (first := np.searchsorted(seconds, self.second)) :]])
+            samples = np.hstack(
+                [held, samples[:, (first := np.searchsorted(seconds, self.second)) :]]
+            )
             seconds = np.concatenate([np.full(held.shape[1], self.second), seconds[first:]])
         if not len(seconds):
             return []

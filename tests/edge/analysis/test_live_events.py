@@ -87,6 +87,14 @@ def test_an_earthquake_in_a_backlog_that_follows_newer_data_is_found():
     assert [(event.start, event.extreme) for event in rig.events()] == [(T0 + 10, True)]
 
 
+def test_an_accelerometer_that_sends_volts_triggers_through_its_calibration():
+    gauge = {"source": "deck", "unit": "m/s2", "gauges": [{"polynomial": [0, 10]}]}
+    rig = AnalysisRig({"calibrations": {"top": gauge}})
+    for item in blocks(shaken(100, (70, 6, 2))[:1] / 10, unit="V"):
+        rig.send(item)
+    assert "(0.61 g) on top" in rig.incidents.listed(kind="structure")[0].summary
+
+
 def test_the_waveform_outlives_the_quota():
     rig = AnalysisRig()
     rig.send(*blocks(shaken(2400, (100, 6, 2))))

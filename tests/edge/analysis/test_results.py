@@ -6,9 +6,16 @@ import rainflow
 
 from spanwise.analysis.fatigue import Cycles, Detail
 from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.mqtt import Broker, Publisher
+from spanwise.signals import wire
+from spanwise_edge import service
 from spanwise_edge.archive import quota
+from spanwise_edge.config import GatewayConfig
 from support.analysing import AnalysisRig
+from support.command import spanwise
 from support.sensors import T0, block, reading
+from support.served import credentials, serving
+from support.servers import eventually, free_port
 from support.watching import ambient
 
 
@@ -47,9 +54,36 @@ def test_a_zero_and_a_replacement_make_no_step_and_limits_apply():
     assert "crack" in rig.incidents.listed(kind="structure")[0].summary
 
 
+def test_the_site_settings_add_a_calibration_to_a_running_gateway(tmp_path, mosquitto, monkeypatch):
+    (tmp_path / "site.toml").write_text(
+        '[analysis.bridge.calibrations.crack]\nsource = "pot"\nunit = "mm"\n'
+        "zero_at = 2026-01-15T09:00:00Z\ngauges = [{ polynomial = [0, 2] }]\n"
+    )
+    broker = Broker(port=mosquitto.port)
+    settings = {"name": "a", "data_dir": tmp_path, "listen": {"port": free_port()}}
+    config = GatewayConfig(**settings, credentials=credentials(), ingest={"broker": broker})
+    monkeypatch.setenv("SPANWISE_TOKEN", "admin")
+    with serving(service.running, config) as gateway, gateway.http() as http:
+
+        def stored(channel):
+            found = http.get("/v1/structures/bridge/series", params={"channel": channel}).json()
+            return len(found.get("mean", ())) == 3 and found["mean"]
+
+        eventually(lambda: http.get("/readyz").is_success)
+        with Publisher(broker) as publisher:
+            for hour in range(3):
+                publisher.publish(*wire.encode(reading(hour * HOUR_S, hour, "pot", "V")))
+        eventually(lambda: stored("pot"))
+        spanwise("site", "apply", tmp_path / "site.toml", "--url", gateway.url)
+        assert eventually(lambda: stored("crack")) == pytest.approx([-2, 0, 2])
+        assert "zero_at" in spanwise("site", "show", "--url", gateway.url)
+        [listed] = http.get("/v1/structures/bridge/analysis").json()["channels"]
+    assert (listed["kind"], listed["problem"]) == ("calibration", None)
+
+
 def test_a_wire_waits_for_the_temperature_that_is_read_with_it():
-    wire = {"vibrating_wire": True, "polynomial": [0, 1], "per_c": 2, "reference_c": 20}
-    rig = AnalysisRig(crack(wire, temperature="air"))
+    gauge = {"vibrating_wire": True, "polynomial": [0, 1], "per_c": 2, "reference_c": 20}
+    rig = AnalysisRig(crack(gauge, temperature="air"))
     for hour, celsius in enumerate([20, 25, 10]):
         rig.send(reading(hour * HOUR_S, 1000, "pot", "Hz"))
         rig.send(reading(hour * HOUR_S + 25, celsius))

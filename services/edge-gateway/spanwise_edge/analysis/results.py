@@ -13,6 +13,7 @@ from spanwise.node.store import state
 from spanwise_edge.analysis import stored
 from spanwise_edge.analysis.cables import CableChannel
 from spanwise_edge.analysis.derived import CalibratedChannel, DerivedChannel
+from spanwise_edge.analysis.events.service import Events
 from spanwise_edge.analysis.fatigue import FatigueChannel
 from spanwise_edge.analysis.job import Job, Turn, recipe_of
 from spanwise_edge.monitoring.service import MonitoringService
@@ -46,10 +47,15 @@ class Results:
     """One structure's calibrations, formulas, fatigue and cables."""
 
     def __init__(
-        self, monitor: MonitoringService, structure: str, settings: StructureAnalysis
+        self,
+        monitor: MonitoringService,
+        events: Events,
+        structure: str,
+        settings: StructureAnalysis,
     ) -> None:
         self.jobs = {job.name: job for job in jobs_of(settings)}
         self._monitor = monitor
+        self._events = events
         self._archive = monitor.archive
         self._structure = structure
         self._started = self._archive.clock()
@@ -140,18 +146,20 @@ class Results:
             )
 
     def _tell(self, turns: dict[str, Turn]) -> None:
-        """Have the monitor judge what is new. Results of imported data alone are no news."""
+        """Have the monitor and the triggers judge what is new. Results of imported data alone are no news."""
         monitor, structure = self._monitor, self._structure
         if structure not in monitor.structures():
             return
         for name, turn in turns.items():
             job, live = self.jobs[name], monitor.reached(structure)
             if turn.erase and job.is_judged:
+                self._events.forget(structure, name)
                 monitor.relearn(structure, name, job.saved.history_until or -math.inf)
             with self._archive.database.read() as db:
                 sensors = {stored.find(db, structure, each).sensor for each in job.sources}
             if turn.news and sensors & live.keys():
                 (monitor.listen if job.is_judged else monitor.computed)(turn.news)
+                self._events.listen(turn.news)
 
     def _report_problems(self) -> None:
         incidents, now = self._monitor.incidents, self._archive.clock()

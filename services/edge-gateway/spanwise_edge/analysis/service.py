@@ -93,7 +93,7 @@ class Analyses:
         behind, now = False, self.archive.clock()
         for structure in self._monitor.structures():
             if self._applied.get(structure) != (settings := self.settings(structure)):
-                self.results[structure] = Results(self._monitor, structure, settings)
+                self.results[structure] = Results(self._monitor, self.events, structure, settings)
                 self._applied[structure], self._stepped[structure] = settings, -math.inf
             results, waited_s = self.results[structure], abs(now - self._stepped[structure])
             if waited_s < (_COMMIT_EVERY_S if self._earliest[structure] else _IDLE_S):

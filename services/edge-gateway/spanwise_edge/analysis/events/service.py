@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from spanwise.analysis import trigger
 from spanwise.analysis.changes import largest_fall
-from spanwise.analysis.trigger import LEAST_RATE_HZ, LONGEST_S, QUIET_S
+from spanwise.analysis.trigger import LEAST_RATE_HZ, LONGEST_S, QUIET_S, Trigger
 from spanwise.errors import Unavailable
 from spanwise.federation import reports
 from spanwise.monitoring.findings import Cause
@@ -103,6 +103,13 @@ class Events:
                     news = self._trigger(item.structure, item.sensor).add(item.value)
                     self._merge(item.structure, item.sensor, news)
             self._raise_extreme()
+
+    def forget(self, structure: str, sensor: str) -> None:
+        """Have a sensor's trigger learn its levels afresh, since its scale has changed."""
+        with self._lock:
+            if own := self._triggers[structure].get(sensor):
+                self._merge(structure, sensor, own.finish())
+                own.live = Trigger(second=own.live.second)
 
     def take_unread(self) -> list[Sensor]:
         """Return, once, the sensors whose data was stored before the start."""
