@@ -90,9 +90,8 @@ def run(database, seconds):
             while first % 8 == 0 and analyses.step_modes() == 0:
                 pass
     for name, cpu_s in spent.items():
-        print(
-            f"{name}: {cpu_s / seconds:.1%} of a core, {commits[name] * 3600 / seconds:.0f} commits an hour"
-        )
+        hourly = commits[name] * 3600 / seconds
+        print(f"{name}: {cpu_s / seconds:.1%} of a core, {hourly:.0f} commits an hour")
     print(len(analyses.events.listed(None, None, 1000)), "events")
     for name in ("stay a", "weld 0", "weld 63"):
         print(name, archive.readings("bridge", name, T0, now + 1)[1])

@@ -9,7 +9,6 @@ from typing import Any
 from spanwise.analysis.settings import StructureAnalysis
 from spanwise.errors import NotFound, SpanwiseError, Unavailable
 from spanwise.monitoring.findings import Cause, Finding
-from spanwise.node.store import state
 from spanwise_edge.analysis import stored
 from spanwise_edge.analysis.cables import CableChannel
 from spanwise_edge.analysis.derived import CalibratedChannel, DerivedChannel
@@ -22,7 +21,6 @@ from spanwise_edge.monitoring.status import NOT_COMPUTED
 log = logging.getLogger(__name__)
 
 _TURN_S = 5.0
-_MOST_REWRITES = 1000
 _FIRST_WAIT = 13
 """A source may be missing for this many times `stale_s` after a start, as it may be hourly."""
 
@@ -133,20 +131,17 @@ class Results:
     def _commit(self, turns: dict[str, Turn]) -> None:
         if not turns:
             return
-        structure, key = self._structure, f"rewritten/{self._structure}"
         with self._archive.database.write() as db:
             for name, turn in turns.items():
-                self.jobs[name].save(db, structure)
+                self.jobs[name].save(db, self._structure)
                 if turn.erase:
-                    stored.erase(db, structure, name)
-                    rewritten = [*state.get(db, key, []), [name, self._archive.clock()]]
-                    state.put(db, key, rewritten[-_MOST_REWRITES:])
+                    stored.erase(db, self._structure, name)
             self._archive.add_chunks(
                 db, [chunk for turn in turns.values() for chunk in turn.chunks]
             )
 
     def _tell(self, turns: dict[str, Turn]) -> None:
-        """Have the monitor and the triggers judge what is new. Results of imported data alone are no news."""
+        """Have the monitor and the triggers judge what is new, unless it was imported."""
         monitor, structure = self._monitor, self._structure
         if structure not in monitor.structures():
             return

@@ -16,7 +16,7 @@ from spanwise.monitoring.settings import MonitorSettings, Role
 from spanwise.node.store.database import Connection
 from spanwise.signals import units
 from spanwise.signals.types import Measurement, Reading, Record
-from spanwise_edge.archive import Archive, Sensor, streams, summaries, tables
+from spanwise_edge.archive import Archive, Sensor, changes, streams, summaries, tables
 from spanwise_edge.archive.chunks import Chunk, series_chunk
 from spanwise_edge.monitoring.channels import DERIVED
 
@@ -131,6 +131,7 @@ def erase(db: Connection, structure: str, name: str) -> None:
             for table in (tables.RAW[row.kind], tables.summaries):
                 db.execute(table.delete().filter_by(stream=row.id))
             streams.shorten(db, row.id, row.samples)
+            changes.note_erasure(db, row.id)
             forgotten = tables.streams.update().values(heard=None, steps_s=None)
             db.execute(forgotten.filter_by(id=row.id))
             if row.kind == "vibration":
