@@ -7,7 +7,7 @@ was at the last start replaces that section, as a new version. Its other section
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from spanwise.analysis.settings import StructureAnalysis
@@ -52,7 +52,7 @@ class Configured:
     ingest: IngestSettings
     cameras: tuple[CameraSettings, ...]
     structures: dict[str, StructureSettings]
-    analysis: dict[str, StructureAnalysis]
+    analysis: dict[str, StructureAnalysis] = field(default_factory=dict)
 
     def sections(self) -> dict[str, Any]:
         """Return what site settings can change of it, as JSON."""
