@@ -1,6 +1,9 @@
 """Trends from a gateway's archive to the cloud's routes."""
 
+import re
+import time
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,12 +12,14 @@ import pytest
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.sync import Answer
-from spanwise.federation.trends import KIND
+from spanwise.federation.trends import KIND, Batch, Changes, Contents, Latest, Run
 from spanwise.federation.uplink.pace import Pacing
 from spanwise.federation.uplink.parent import Meter
 from spanwise.monitoring.channels import ChannelStatus
+from spanwise.node.access import accounts
 from spanwise.node.store import backup
 from spanwise.node.store.database import Database
+from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.trends import series as copy
 from spanwise_cloud.trends import store
 from spanwise_edge.archive import Archive, changes, series
@@ -24,7 +29,9 @@ from spanwise_edge.config import GatewayConfig
 from spanwise_edge.office.trends import TrendSender
 from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
+from support import reporting
 from support.sensors import T0, block, reading, tone
+from support.served import credentials, served_cloud
 from support.servers import eventually
 
 DAY_0 = T0 // 86_400 * 86_400 - 400 * 86_400
@@ -209,6 +216,49 @@ def test_trends_wait_behind_an_incident_and_within_the_budget():
     assert calls == [[reports.URGENT], [KIND] * 3]
     assert uplink.pace.status()["bytes_today"] < 50_000
     assert uplink.pace.status()["call_gap_s"] < 7000
+
+
+def test_the_privacy_table_lists_every_field_of_a_batch():
+    page = (Path(__file__).parents[3] / "docs" / "privacy.md").read_text()
+    [listed] = re.findall(r"^\| `trend`, only with `trends` \|([^|]*)\|", page, re.MULTILINE)
+    fields = {
+        name for part in (Batch, Contents, Changes, Run, Latest) for name in part.model_fields
+    }
+    assert set(re.findall(r"`(\w+)`", listed)) == fields
+
+
+def test_no_channel_is_judged_once_its_gateway_is_silent():
+    channels = [{"name": "gap", "role": "gauge", "judged": True}]
+    body = {"structure": "quay", "state": "normal", "channels": channels}
+    with Database(None).write() as db:
+        accounts.ensure(db, CloudConfig(credentials=credentials(gw="gateway")).credentials, T0)
+        accounts.mark_seen(db, "gw", T0)
+        reporting.report(db, "gw", "structure", "quay", body, T0)
+        reporting.report(db, "gw", "status", "node", {"heartbeat_s": 180}, T0)
+        assert copy.channels(db, "gw", "quay", T0 + 1)[0]["judged"]
+        assert not copy.channels(db, "gw", "quay", T0 + 3 * 86_400)[0]["judged"]
+
+
+def test_an_owner_sees_only_the_trends_of_its_own_sites(tmp_path):
+    config = {"credentials": credentials(a="gateway", b="gateway", eve="engineer")}
+    next(each for each in config["credentials"] if each["name"] == "eve")["owner"] = "North"
+    with served_cloud(tmp_path, **config) as cloud, cloud.client("eve") as eve:
+        [file] = tmp_path.glob("*.db")
+        with closing(Database(file)) as database, database.write() as db:
+            for node, owner in (("a", "North"), ("b", "South")):
+                accounts.assign_owner(db, node, owner)
+            for gateway, structure, value in (("b", "quay", 2), ("a", "quay", 1), ("b", "dam", 3)):
+                reporting.structure(db, gateway, structure, time.time())
+                run = Run(channel="gap", unit="m", hour=0, values=[(value,)])
+                store.apply(db, gateway, structure, Changes(runs=[run]))
+        assert eve.request("GET", "/v1/structures/quay/series?channel=gap")["mean"] == [1]
+        for route in (
+            "dam/series?channel=gap",
+            "dam/channels",
+            "quay/series?channel=gap&gateway=b",
+        ):
+            with pytest.raises(NotFound):
+                eve.request("GET", f"/v1/structures/{route}")
 
 
 def means(tiers):

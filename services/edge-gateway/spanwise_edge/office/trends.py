@@ -24,7 +24,7 @@ from spanwise_edge.monitoring.service import MonitoringService
 _KEY = "office/trends"
 _STEP_S = 2.0
 _BACKLOG_STEP_S = 0.1
-_CHECK_IN_S = 12 * 3600.0
+_CHECK_IN_S = 86_400.0
 """A batch goes this often even if it is empty, so that the cloud notices the loss of the last."""
 _BATCH_HOURS = 1000
 _BATCH_LATEST = 300
@@ -85,8 +85,8 @@ class TrendSender:
             days = changes.waiting(db, _BATCH_HOURS)
             self._earn(streams.count_channels(db))
         was_backlog, self._has_backlog = self._has_backlog, _is_backlog(days)
-        is_urgent = was_backlog or self._has_backlog or bool(request)
-        is_urgent |= wanted.restored != progress.restored
+        is_history = was_backlog or self._has_backlog or bool(request)
+        is_urgent = is_history or wanted.restored != progress.restored
         is_urgent |= self._monotonic() - self._queued_at >= _CHECK_IN_S
         if not is_urgent and self._credit_bytes < 0:
             return _STEP_S
@@ -97,8 +97,8 @@ class TrendSender:
         at_once = is_urgent or self._credit_bytes >= _CALL_BYTES
         self._expect(False)
         size_bytes = self._queue(progress, days, latest, request.id if request else 0)
-        if not is_urgent:
-            self._credit_bytes -= size_bytes + _CALL_BYTES * at_once
+        if not is_history:
+            self._credit_bytes -= size_bytes + (_CALL_BYTES if at_once and not is_urgent else 0)
         self._expect(at_once)
         return _BACKLOG_STEP_S if self._has_backlog else _STEP_S
 
