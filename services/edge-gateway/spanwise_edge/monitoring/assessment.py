@@ -67,7 +67,7 @@ class ModelAlarm(BaseModel):
                 cause,
                 "structure",
                 said.t if said.end is None else said.end,
-                f"{said.sensor} shows {said.label}, says {model}",
+                f"{said.sensor or 'The vibration'} shows {said.label}, says {model}",
                 (Evidence(said.sensor, None, score, f"score of {said.label}", model=model),),
                 source="vibration" if said.frame is None else "camera",
                 since=min(odd) if said.frame is None else said.t,
