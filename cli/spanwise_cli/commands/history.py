@@ -107,9 +107,10 @@ def export(
 ) -> None:
     """Write stored data as CSV in SI units, or stored images as files."""
     from spanwise.errors import BadInput
+    from spanwise.signals.values import time_span
     from spanwise_edge.archive import export as exporting
 
-    span, out = exporting.span(start, end), None if out == PIPE else out
+    span, out = time_span(start, end), None if out == PIPE else out
     if out is None and (as_json or kind == DataKind.image):
         raise BadInput("give --out")
     with _archive(config, create=False) as (archive, _):
