@@ -42,6 +42,7 @@ def test_an_earthquake_opens_an_incident_at_once_and_the_comparison_follows():
     rig.send(*quake[:2])
     [incident] = rig.incidents.listed(kind="structure")
     assert "(0.61 g) on deck" in incident.summary and rig.status()["grade"] == "warning"
+    assert "velocity" not in incident.summary
     rig.send(*quake[2:])
     after = blocks(shaken(620, modes_hz=(2.8, 8.4), seed=1), 620)
     rig.send(*after[:8], *(reading(t, 3.5, "joint", "mm") for t in range(660, 780, 60)))

@@ -61,6 +61,8 @@ class Analyses:
         """The earliest time of each sensor's data that has come since the last step."""
         self._stepped: dict[str, float] = {}
         self._located: dict[str, object] = {}
+        self._heard: set[str] = set()
+        """The structures that have sent something since the start."""
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -86,6 +88,7 @@ class Analyses:
                 t = item.value.start if isinstance(item.value, Record) else item.value.t
                 earliest = self._earliest[item.structure]
                 earliest[item.sensor] = min(t, earliest.get(item.sensor, t))
+        self._heard = self._heard | {item.structure for item in items}
         self.events.listen(items)
 
     def step(self) -> float:
@@ -106,9 +109,9 @@ class Analyses:
         return 0 if behind else _LOOK_S
 
     def step_modes(self) -> float:
-        """Identify the modes of each structure, and locate their changes."""
+        """Identify the modes of each structure that sends, and locate their changes."""
         behind = False
-        for structure in self._monitor.structures():
+        for structure in self._heard.intersection(self._monitor.structures()):
             layout = self.settings(structure).layout
             try:
                 if modes.identify(self._monitor, structure, layout):

@@ -19,8 +19,9 @@ def finding(event: Event, is_news: bool = False) -> Finding:
         text = f"extreme shaking: {display.amount(hardest.peak, hardest.unit)}"
         if hardest.acceleration_ms2 and units.find(hardest.unit) != units.find("g"):
             text += f" ({hardest.acceleration_ms2 / units.GRAVITY:.2g} g)"
-        texts.append(f"{text} on {hardest.name}")
-    if (speed := event.peaks["velocity_mm_s"]) and (hz := event.peaks["dominant_hz"]):
+        texts.append(f"{text} on {hardest.name}" + ("" if event.measured else " so far"))
+    speed, hz = event.peaks["velocity_mm_s"], event.peaks["dominant_hz"]
+    if event.measured and speed and hz:  # the first seconds cannot show slow motion
         texts.append(f"peak velocity {speed:.0f} mm/s at {hz:.3g} Hz")
     for each in event.channels[:_MOST_NAMED]:
         evidence.append(Evidence(each.name, None, each.peak, each.unit, model="event trigger"))
@@ -54,6 +55,8 @@ def report(event: Event) -> EventReport:
     shown = event.to_json()
     shown["offsets"] = [each.model_dump() for each in _largest_of_each_unit(event)]
     shown["frequencies"] = shown["frequencies"][:_MOST_REPORTED]
+    if not event.measured:
+        shown |= {"velocity_mm_s": None, "dominant_hz": None}
     return EventReport.model_validate(shown)
 
 

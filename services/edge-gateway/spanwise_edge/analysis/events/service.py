@@ -178,8 +178,11 @@ class Events:
         return triggers[sensor]
 
     def _catch_up(self) -> None:
+        """Judge what a crash left unjudged. Old data from before an upgrade is no news."""
         for sensor in self.take_unread():
-            self.read(sensor, sensor.last, MOST_MISSED_S)
+            was_watched = self._trigger(sensor.structure, sensor.sensor).reached > 0
+            if was_watched or abs(self._archive.clock() - sensor.heard) < MOST_MISSED_S:
+                self.read(sensor, sensor.last, MOST_MISSED_S)
 
     def _merge(self, structure: str, sensor: str, news: list[trigger.Event]) -> None:
         for new in news:
