@@ -6,7 +6,7 @@ Batches of trends go after all else, and are not kept once they are sent.
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,6 +122,14 @@ def receive(db: Connection, child: str, batch: Iterable[Posted], now: float) -> 
 def latest(db: Connection, kind: str, key: str | None = None) -> list[Report]:
     query = _LATEST if key is None else _LATEST_OF_KEY
     return [Report(*row) for row in db.execute(query, {"kind": kind, "key": key})]
+
+
+def since(db: Connection, kind: str, revision: int) -> Sequence[sa.Row]:
+    """Return the `key`, `revision` and `body` of the node's own reports after a revision."""
+    query = sa.select(reports.c.key, reports.c.revision, reports.c.body)
+    return db.execute(
+        query.filter_by(kind=kind, origin="").where(reports.c.revision > revision)
+    ).all()
 
 
 def unsent(db: Connection) -> list[Posted]:

@@ -197,6 +197,21 @@ def test_live_data_costs_under_a_kilobyte_a_channel_day():
     assert len(pair.read("a").t) > 4 * 24 - 12
 
 
+def test_a_new_or_worse_incident_sends_its_data_though_the_allowance_is_spent():
+    pair = Pair(open_database(None), Database(None))
+
+    def goes(value, alerts=None):
+        add(pair.archive, [value / 1000], [value])
+        if alerts:
+            with pair.archive.database.write() as db:
+                reports.post(db, reports.URGENT, "crack", {"alerts": alerts})
+        return bool(pair.step())
+
+    assert not all(goes(value) for value in range(100))
+    assert [goes(101, 1), goes(102, 1), goes(103, 2)] == [True, False, True]
+    assert pair.read().max == pytest.approx([103])
+
+
 def test_trends_wait_behind_an_incident_and_within_the_budget():
     database, meter, calls = open_database(None), Meter(), []
 

@@ -66,6 +66,8 @@ class TrendSender:
         self._queued_at = -math.inf
         self._sent: LatestValues = {}
         self._has_backlog = False
+        self._alerts: dict[str, tuple[Any, Any]] = {}
+        self._incident_revision = 0
 
     def step(self) -> float:
         with self._archive.database.read() as db:
@@ -84,9 +86,10 @@ class TrendSender:
         with self._archive.database.read() as db:
             days = changes.waiting(db, _BATCH_HOURS)
             self._earn(streams.count_channels(db))
+            is_alerted = self._has_new_alert(db)
         was_backlog, self._has_backlog = self._has_backlog, _is_backlog(days)
-        is_history = was_backlog or self._has_backlog or bool(request)
-        is_urgent = is_history or wanted.restored != progress.restored
+        is_free = was_backlog or self._has_backlog or bool(request) or is_alerted
+        is_urgent = is_free or wanted.restored != progress.restored
         is_urgent |= self._monotonic() - self._queued_at >= _CHECK_IN_S
         if not is_urgent and self._credit_bytes < 0:
             return _STEP_S
@@ -97,10 +100,19 @@ class TrendSender:
         at_once = is_urgent or self._credit_bytes >= _CALL_BYTES
         self._expect(False)
         size_bytes = self._queue(progress, days, latest, request.id if request else 0)
-        if not is_history:
+        if not is_free:
             self._credit_bytes -= size_bytes + (_CALL_BYTES if at_once and not is_urgent else 0)
         self._expect(at_once)
         return _BACKLOG_STEP_S if self._has_backlog else _STEP_S
+
+    def _has_new_alert(self, db: Connection) -> bool:
+        """Return whether an incident opened, recurred or worsened. Its chart must show why."""
+        changed = reports.since(db, reports.URGENT, self._incident_revision)
+        self._incident_revision = max([self._incident_revision, *(r.revision for r in changed)])
+        alerts = {r.key: (r.body.get("alerts"), r.body.get("level")) for r in changed}
+        is_new = not alerts.items() <= self._alerts.items()
+        self._alerts |= alerts
+        return is_new
 
     def _earn(self, channels: int) -> None:
         now = self._monotonic()
