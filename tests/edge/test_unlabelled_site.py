@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from spanwise.errors import BadInput
 from spanwise.mqtt import Broker, Publisher
+from spanwise.settings import overlay
 from spanwise.signals import wire
 from spanwise.signals.types import Measurement
 from support.pictures import photo
@@ -135,8 +137,16 @@ def test_the_manuals_own_network_is_trained_at_one_gateway_and_served_at_the_oth
         start = NOW + (day - 40) * DAY_S
         publish(stack, bearing_day("site-1", start, state))
         label(stack, "bearing", state, start=start, end=start + DAY_S)
-    served(stack, BEARING_TASK | EAGER | {"stop": {"rounds": 6}})
-    stack.wait(lambda: stack.client().task("bearing")["finished"], "the last round")
+    served(
+        stack, overlay(BEARING_TASK | EAGER, {"model": {"every_s": 3600}, "stop": {"rounds": 6}})
+    )
+    stack.wait(lambda: get(stack, "status")["tasks"]["bearing"]["serving"] == 6, "the last version")
+
+    def of_day(start):
+        listed = get(stack, "assessments")["assessments"]
+        return [s["label"] for s in listed if s["task"] == "bearing" and s["t"] > start - 3600]
+
     for day, state in enumerate(["sliding", "seized"]):
-        items = bearing_day("site-2", NOW + (day - 2) * DAY_S, state)
-        assert verdict(stack, "bearing", lambda items=items: publish(stack, items)) == state
+        start = NOW + (day - 2) * DAY_S
+        publish(stack, bearing_day("site-2", start, state))
+        assert stack.wait(partial(of_day, start), "an assessment") == [state]

@@ -92,8 +92,11 @@ def test_a_stored_task_with_align_opens_and_says_why_it_has_no_model():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"secure": {"scheme": "masks"}}],
-    ids=["masks"],
+    [
+        {"secure": {"scheme": "masks"}},
+        {"privacy": {"epsilon": 50, "rounds": 4}, "training": {"lr": 0.05}},
+    ],
+    ids=["masks", "privacy"],
 )
 def test_a_fleet_trains_it(settings):
     def source(node):
@@ -104,7 +107,7 @@ def test_a_fleet_trains_it(settings):
         return ArchiveSource(archive, kind_of(task.model), "bearing")
 
     eager = {"training": {"min_interval_s": 0}, "merge": {"deadline_s": DEADLINE_S}}
-    task = task_of(**eager | settings)
+    task = task_of(**overlay(eager, settings))
     fleet = learning_fleet(task, dict.fromkeys("abc", source), regions=1)
     predictor, archive = Predictor(rounds(fleet, 4)), Archive(open_database(None))
     for day, state in enumerate(["sliding", "seized"] * 3, 100):
