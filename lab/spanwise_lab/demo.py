@@ -4,42 +4,22 @@ import json
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
 
-from spanwise.client import Client
 from spanwise.datasets import Dataset, load_dataset, write_dataset
 from spanwise.errors import BadInput, SpanwiseError
 from spanwise.federation.tasks.task import Task
 from spanwise_lab.experiment.partition import Partition, partition, partition_by_class
 from spanwise_lab.experiment.suggest import task_for
+from spanwise_lab.stack import Json, Launcher, Progress, Stack
 
 GATEWAYS = 4
 REGIONS = 2
 _STALLED_S = 1800
-
-Progress = Callable[[str], None]
-Json = dict[str, Any]
-
-
-class Stack(Protocol):
-    """What the demo needs of a deployment's running processes."""
-
-    @property
-    def nodes(self) -> Mapping[str, Any]: ...
-    def run(self, name: str, *arguments: object) -> None: ...
-    def finish(self, name: str) -> str: ...
-    def client(self, name: str = "cloud") -> Client: ...
-    def wait(self, check: Callable[[], Any], what: str, timeout_s: float) -> Any: ...
-
-
-Launcher = Callable[[Path, int, list[list[str]], Json], AbstractContextManager[Stack]]
-"""It starts a stack from a folder, a count of regions, each gateway's structures and the
-simulator's config."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +34,12 @@ class DemoTask:
 
 @contextmanager
 def running_demo(
-    data: Path | None, rounds: int, launch: Launcher, progress: Progress
+    data: Path | None, rounds: int, launch: Launcher, progress: Progress, with_fleet: bool = False
 ) -> Iterator[Json]:
-    """Run the demo, and yield its result while the stack is still up."""
+    """Run the demo, and yield its result while the stack is still up.
+
+    `with_fleet` adds simulated structures that go on living, after the training.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):  # clean up as for Ctrl-C
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="spanwise-demo-") as name:
@@ -65,16 +48,24 @@ def running_demo(
         structures = [[site] for site in demo_tasks[0].site_items]
         simulator = {"replay": _write_replays(folder, demo_tasks)}
         progress(f"starting a broker, the cloud, its regions and {len(structures)} gateways")
-        with launch(folder, min(REGIONS, len(structures)), structures, simulator) as stack:
+        start = partial(launch, folder, min(REGIONS, len(structures)), structures, simulator)
+        if with_fleet:
+            from spanwise_lab import living_fleet  # it loads a gateway's archive
+
+            start = partial(start, living_fleet.configure, [living_fleet.TUNNEL_GATEWAY])
+        with start() as stack, ExitStack() as kept:
             _feed(stack, progress)
             results = _train(stack, demo_tasks, progress)
+            if with_fleet:
+                sites = list(demo_tasks[0].site_items)
+                kept.enter_context(living_fleet.living(stack, folder, sites, progress))
             token = (folder / "secrets/cloud-admin.token").read_text().strip()
             access = {"cloud_url": stack.nodes["cloud"].url, "token": token, "dir": str(folder)}
             yield access | results[0] | {"tasks": results}
 
 
 def _demo_tasks(folder: Path, data: Path | None, rounds: int, progress: Progress) -> list[DemoTask]:
-    settings = {
+    settings: Json = {
         "stop": {"rounds": rounds},
         "training": {"min_interval_s": 0},
         "merge": {"deadline_s": _STALLED_S},
@@ -85,6 +76,7 @@ def _demo_tasks(folder: Path, data: Path | None, rounds: int, progress: Progress
 
     progress("simulating four spans and four tunnel cameras")
     spans, lining = (load_dataset(generate(kind, folder / kind)) for kind in ("spans", "lining"))
+    settings["structures"] = [f"site-{number + 1}" for number in range(GATEWAYS)]
     small_cnn = {"model": {"network": "small-cnn", "size_px": 64}}
     return [_demo_task(spans, settings), _demo_task(lining, settings | small_cnn)]
 

@@ -21,14 +21,17 @@ def demo(
         Path | None, typer.Option(help="A data set; by default, simulated ones.")
     ] = None,
     rounds: Annotated[int | None, typer.Option(min=1, help="15, or 30 with --data.")] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Stay up until Ctrl-C.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Stay up until Ctrl-C, with a simulated fleet.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the cloud, 2 regions, 4 gateways and a broker here, and train across them."""
     from spanwise_cli.deploy.stack import demo_stack
     from spanwise_lab.demo import running_demo
 
-    with running_demo(data, rounds or (30 if data else 15), demo_stack, progress) as result:
+    rounds = rounds or (30 if data else 15)
+    with running_demo(data, rounds, demo_stack, progress, keep and not data) as result:
         emit(result, as_json, _demo_summary(result, keep))
         if keep:
             progress("the stack is up; Ctrl-C stops it")

@@ -14,12 +14,13 @@ from typing import Self, TypeVar
 from spanwise.client import Client
 from spanwise.errors import SpanwiseError, Unavailable
 from spanwise_cli.connection import connect
-from spanwise_cli.deploy.plan import LOOPBACK, Node, Toml, open_to_office, tiers
+from spanwise_cli.deploy.plan import LOOPBACK, Node, Relay, Toml, open_to_office, tiers
 from spanwise_cli.deploy.provision import write_folder
 
 T = TypeVar("T")
 _POLL_S = 0.1
 _GRACE_S = 10
+_FOR_EVER_S = 10**9
 
 
 def free_ports(count: int) -> list[int]:
@@ -72,6 +73,16 @@ class Stack:
                 start_new_session=True,
             )
 
+    def switch_link(self, name: str, up_s: float = _FOR_EVER_S, down_s: float = 1) -> None:
+        """Run the relay through which a node calls its parent, up and down in turn."""
+        node, process = self.nodes[name], f"{name}-link"
+        assert node.via
+        assert node.parent
+        if process in self.processes:
+            self.stop(process)
+        ends = (f"{each.host}:{each.port}" for each in (node.via, node.parent))
+        self.run(process, "link", *ends, "--up-s", up_s, "--down-s", down_s)
+
     def finish(self, name: str, timeout_s: float = 3600) -> str:
         """Wait for a process that ends by itself, and return its output."""
         self.wait(lambda: self.processes[name].poll() == 0, f"{name} to finish", timeout_s)
@@ -112,16 +123,30 @@ class Stack:
 
 @contextmanager
 def demo_stack(
-    folder: Path, regions: int, structures: list[list[str]], simulator: Toml
+    folder: Path,
+    regions: int,
+    structures: list[list[str]],
+    simulator: Toml,
+    configure: Callable[[str, Toml], None] | None = None,
+    relayed: Sequence[str] = (),
 ) -> Iterator[Stack]:
-    """Provision and start a broker and every tier, with no pause between a node's uploads."""
-    broker_port, *ports = free_ports(2 + regions + len(structures))
+    """Provision and start a broker and every tier, with no pause between a node's uploads.
+
+    `configure` may change each gateway's settings. Those in `relayed` get a link that can be cut.
+    """
+    broker_port, *ports = free_ports(2 + regions + len(structures) + len(relayed))
     nodes = tiers(regions, structures, iter(ports), broker_port)
     open_to_office(nodes)
     for node in nodes[1:]:
         node.config["parent"] = {"every_s": 0, "max_retry_s": 0.5}
+        if configure and node.role == "gateway":
+            configure(node.name, node.config)
+        if node.name in relayed:
+            node.via = Relay(host=LOOPBACK, port=ports.pop())
     write_folder(folder, nodes, {"simulator.toml": {"broker": {"port": broker_port}} | simulator})
     with Stack(folder, nodes) as stack:
         stack.run("broker", "broker", "--port", broker_port)
+        for name in relayed:
+            stack.switch_link(name)
         stack.start()
         yield stack
