@@ -18,7 +18,13 @@ CONDITION = {
     3: ("warning", "orange"),
     4: ("alarm", "red"),
 }
-HEALTH = {0: ("ok", "green"), 1: ("silent", GREY), 2: ("faulty", "orange")}
+HEALTH = {
+    -1: ("not judged", GREY),
+    0: ("ok", "green"),
+    1: ("silent", "yellow"),
+    2: ("faulty", "orange"),
+}
+JUDGED = {0: ("not judged", GREY), 1: ("judged", "blue")}
 CONTACT = {0: ("out of contact", GREY), 1: ("in contact", "green")}
 
 
@@ -32,6 +38,7 @@ def fleet() -> Any:
     condition = by("structure", "structure_condition")
     incidents = by("gateway, structure, kind", "incidents")
     sensors = by("structure, sensor", "sensor_health")
+    channels = by("gateway, structure, channel", "channel_judged")
     states = by("gateway, structure, state", "structure_state")
     panels = [
         count("Structures that need attention", f"sum({condition} >= bool 2)", "red"),
@@ -41,6 +48,12 @@ def fleet() -> Any:
         timeline("Grades", "{{structure}}", condition, CONDITION),
         rows("States", states, None),
         lines("Incidents with no verdict", "none", {"{{kind}}": f"sum by (kind) ({incidents})"}),
+        lines("Structures in each state", "none", {"{{state}}": f"sum by (state) ({states})"}),
+        lines(
+            "Channels that are not judged",
+            "none",
+            {"{{structure}}": f"sum by (structure) ({channels} == bool 0)"},
+        ),
     ]
     return board("fleet", "fleet", panels)
 
@@ -49,10 +62,14 @@ def structure() -> Any:
     def own(labels: str, metric: str) -> str:
         return by(labels, metric, "structure")
 
+    values, no_values = own("channel, unit", "channel_value"), "Its gateway sends no trends"
     modes = own("gateway, mode", "mode_hertz")
     panels = [
         timeline("Grade", "{{gateway}}", own("gateway", "structure_condition"), CONDITION, 12),
         timeline("Sensor health", "{{sensor}}", own("sensor", "sensor_health"), HEALTH, 12),
+        timeline("Channels", "{{channel}}", own("channel", "channel_judged"), JUDGED),
+        lines("Latest values", "none", {"{{channel}}, {{unit}}": values}, no_values),
+        rows("Latest value of each channel", values, "value"),
         lines("Natural frequencies", "hertz", {"{{mode}}": modes}, "No mode is tracked"),
         lines(
             "Temperature",

@@ -83,6 +83,7 @@ def publish_labelled_minutes(broker):
 def stack(tmp_path_factory):
     program("prometheus")
     gateway = {"ingest": {"structures": [STRUCTURE]}, "monitoring": {"survey_s": 480}}
+    gateway["office"] = {"trends": True}
     folder, extra = tmp_path_factory.mktemp("stack"), {"gateway-1": gateway}
     with (
         Mosquitto() as broker,
@@ -137,6 +138,9 @@ def test_the_figures_are_those_that_the_sensors_sent(prometheus):
     assert prometheus.values("sort(spanwise_mode_hertz)") == pytest.approx([3.1, 8.4], rel=0.02)
     assert prometheus.values('spanwise_structure_state{state="learning"}') == [1]
     assert prometheus.values("spanwise_structure_condition") == [1]
+    assert set(prometheus.values("spanwise_channel_judged")) == {0}
+    air = 'spanwise_channel_value{channel="air", unit="degC"}'
+    assert eventually(lambda: prometheus.values(air)) == [12.5]
 
 
 def test_the_clouds_pages_read_the_same_real_reports(stack, prometheus):

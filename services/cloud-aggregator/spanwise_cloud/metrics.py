@@ -9,13 +9,16 @@ from prometheus_client.registry import Collector
 from spanwise.federation import task_store
 from spanwise.federation.aggregator import status
 from spanwise.federation.aggregator.aggregator import Aggregator
+from spanwise.federation.report_types import StructureReport
 from spanwise.federation.task_store import TaskState
+from spanwise.monitoring.channels import JUDGED_ROLES
 from spanwise.node.pages.formatting import TONES
 from spanwise.node.store.database import Connection
-from spanwise_cloud import reported
+from spanwise_cloud import incidents, reported
+from spanwise_cloud.trends import store as trends
 
 _KINDS = ("structure", "sensor", "system")
-_HEALTH = ("ok", "silent", "faulty")
+_HEALTH = {"not judged": -1, "ok": 0, "silent": 1, "faulty": 2}
 
 MEANINGS = {
     "structure_condition": "0 good, 1 not judged, 2 watch, 3 warning, 4 alarm.",
@@ -23,7 +26,9 @@ MEANINGS = {
     "structure_report_age_seconds": "Time since its gateway reported it.",
     "mode_hertz": "A tracked natural frequency.",
     "temperature_celsius": "The structure's temperature.",
-    "sensor_health": "0 ok, 1 silent, 2 faulty.",
+    "sensor_health": "-1 not judged, 0 ok, 1 silent, 2 faulty.",
+    "channel_judged": "1 while a channel that must be judged is, and otherwise 0.",
+    "channel_value": "The latest value in the unit that was sent; for vibration, its RMS.",
     "incidents": "Incidents with no verdict.",
     "node_up": "1 until it has missed three heartbeats.",
     "node_overdue": "1 when it has been out of contact for longer than its site expects.",
@@ -66,6 +71,7 @@ class FleetCollector(Collector):
                 yield from _node(node)
         with self._cloud.database.read() as db:
             yield from _structures(db, self._cloud.clock())
+            yield from _channels(db, self._cloud.clock())
             for state in task_store.every(db):
                 yield from _task(db, state, self._cloud.name)
 
@@ -87,8 +93,23 @@ def _structures(db: Connection, now: float) -> Iterator[Sample]:
         for mode, hz in summary.modes_hz.items():
             yield "mode_hertz", labels | {"mode": mode}, hz
         for sensor, health in summary.sensors.items():
-            code = _HEALTH.index(health if health in _HEALTH else "faulty")
+            code = _HEALTH.get(health, _HEALTH["faulty"])
             yield "sensor_health", labels | {"sensor": sensor}, code
+
+
+def _channels(db: Connection, now: float) -> Iterator[Sample]:
+    """A structure that is not heard from has no channel judged, and no value."""
+    latest = {
+        (r.gateway, r.structure, r.name): r.latest for r in db.execute(trends.channels.select())
+    }
+    for row in incidents.structures(db, now):
+        report = StructureReport.read(row)
+        for name, each in {c.name: c for c in (report.channels if report else ())}.items():
+            labels = {"gateway": row["gateway"], "structure": row["structure"], "channel": name}
+            if each.role in (*JUDGED_ROLES, "camera"):
+                yield "channel_judged", labels, each.judged and not row["stale"]
+            if not row["stale"] and (last := latest.get((row["gateway"], row["structure"], name))):
+                yield "channel_value", labels | {"unit": last["unit"]}, last["value"]
 
 
 def _node(node: reported.ReportedNode) -> Iterator[Sample]:
