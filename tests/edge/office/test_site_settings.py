@@ -103,6 +103,14 @@ def test_a_file_that_no_longer_fits_the_stored_limits_stops_the_start(database):
         started(database, monitoring={"grades": {"levels": ["green", "red"]}})
 
 
+def test_a_preview_does_not_take_volts_for_metres(database):
+    archive = Archive(database)
+    archive.add([reading(0, 0.5, "crack", "mm"), reading(0, 0.5, "mended", "V")])
+    archive.add([reading(60, 0.5, "crack", "V"), reading(60, 0.5, "mended", "mm")])
+    rows = preview(archive, LimitPreview(limits=[{"unit": "mm", "above": 3}]), 600)["channels"]
+    assert [(row["channel"], row["episodes"]) for row in rows] == [("mended", 0)]
+
+
 def test_a_preview_counts_episodes_in_the_limits_own_unit(database):
     widths = np.ones(100)
     widths[[10, 11, 13, 50, 90]] = 3  # one calm reading does not end an episode

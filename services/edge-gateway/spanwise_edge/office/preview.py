@@ -24,13 +24,17 @@ def preview(archive: Archive, asked: LimitPreview, clear_s: float) -> dict[str, 
 
     Each row also has the span of history that was tried, and when the `last` episode began.
     """
+    latest = {  # a channel's history is in the unit that it last sent
+        (sensor.structure, channel): (sensor, unit)
+        for sensor in sorted(archive.sensors(), key=lambda sensor: (sensor.heard, sensor.last))
+        for name, unit in zip(sensor.channels, sensor.units, strict=True)
+        for channel in [f"{sensor.sensor}/{name}" if sensor.kind == "vibration" else sensor.sensor]
+    }
     tried = [
         (index, limit, sensor, channel)
         for index, limit in enumerate(asked.limits)
-        for sensor in archive.sensors()
-        for name, unit in zip(sensor.channels, sensor.units, strict=True)
-        for channel in [f"{sensor.sensor}/{name}" if sensor.kind == "vibration" else sensor.sensor]
-        if applies(limit, sensor.structure, channel, unit)
+        for (structure, channel), (sensor, unit) in sorted(latest.items())
+        if applies(limit, structure, channel, unit)
     ]
     if len(tried) > _MOST_CHANNELS:
         raise BadInput(f"a preview tries {_MOST_CHANNELS} channels at most: name a structure")
