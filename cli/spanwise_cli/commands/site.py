@@ -26,6 +26,8 @@ Structure = Annotated[str | None, typer.Option(help="At the cloud: or one of its
 File = Annotated[Path, typer.Argument(help="TOML, as `site show` prints it.", callback=piped_in)]
 Note = Annotated[str, typer.Option(help="Kept with the version and your name.")]
 
+_WHOLE = "whole = true  # these are all the settings: a section that you delete is emptied\n"
+
 
 @group.command()
 @connected
@@ -36,9 +38,14 @@ def show(
     import tomli_w
 
     found = client.request("GET", "/v1/site", params=given(gateway=gateway, structure=structure))
-    # An empty section is left out, since TOML could not add [[limits]] after `limits = []`.
-    sections = {name: value for name, value in found["settings"].items() if value}
-    emit(found, as_json, tomli_w.dumps({"base": found["version"]} | sections))
+    parts = [_WHOLE + tomli_w.dumps({"base": found["version"]})]
+    for name, section in found["settings"].items():
+        if isinstance(section, list):  # TOML could not add [[limits]] after `limits = [...]`
+            entries = (tomli_w.dumps({name: entry}) for entry in section)
+            parts += [entry.replace(f"[{name}]", f"[[{name}]]", 1) for entry in entries]
+        elif section:
+            parts.append(tomli_w.dumps({name: section}))
+    emit(found, as_json, "\n".join(parts))
 
 
 @group.command()
@@ -51,11 +58,17 @@ def apply(
     structure: Structure = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace the sections that the file holds. To empty one, write `limits = []`, for example."""
+    """Replace the sections that the file holds and, if it says `whole = true`, empty the rest."""
     from spanwise.settings import read_toml
 
     sections, params = read_toml(file), given(gateway=gateway, structure=structure)
-    body = {"base": sections.pop("base", None), "settings": _checked(sections, file), "note": note}
+    base, whole = sections.pop("base", None), sections.pop("whole", False)
+    if not isinstance(whole, bool):
+        raise BadInput(f"{file}: `whole` must be true or false")
+    if whole:
+        in_force = client.request("GET", "/v1/site", params=params)["settings"]
+        sections = {name: type(value)() for name, value in in_force.items() if value} | sections
+    body = {"base": base, "settings": _checked(sections, file), "note": note}
     found = client.request("PATCH", "/v1/site", json=body, params=params)
     emit_outcome(client, found, as_json, _in_force)
 
