@@ -1,6 +1,7 @@
 """A structure's stored data as one stream, in order of time: records, and moments of readings."""
 
 import heapq
+import logging
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -10,11 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.errors import TooLarge
 from spanwise.monitoring.findings import Change
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive, Sensor
+
+log = logging.getLogger(__name__)
 
 _SHORTEST_S = 8.0
 _TICK_S = 1e-3
@@ -162,7 +166,13 @@ def _records(
     start = max(start, min(sensor.first for sensor in sensors))
     last = min(until, max(sensor.last for sensor in sensors))
     while start < last - _TICK_S and start + record_s <= complete_until + _TICK_S:
-        record = archive.record(structure, start, start + record_s)
+        try:
+            record = archive.record(structure, start, start + record_s)
+        except TooLarge as error:  # its channels' judgement expires, and what follows is read
+            log.warning("%s: a record was too large to judge (%s)", structure, error)
+            start += record_s
+            yield FeedItem(start, None, {})
+            continue
         present = np.isfinite(record.samples).any(axis=0) if record else np.zeros(1, bool)
         if record is None or not present.any():
             following = (archive.next_time(structure, name, start + record_s) for name in names)
