@@ -9,8 +9,10 @@ import pytest
 from spanwise.federation import reports
 from spanwise.monitoring.detectors.limits import Limits
 from spanwise.monitoring.detectors.novelty import NoveltyDetector
+from spanwise.monitoring.findings import Finding
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.types import Frame, Measurement, Reading, Record
+from spanwise_edge.archive import align
 from spanwise_edge.monitoring.assessment import Assessment
 from support.sensors import T0, reading
 from support.watching import RATE_HZ, Rig, ambient, cable_stayed
@@ -116,6 +118,24 @@ def test_one_message_at_an_absurd_rate_stops_nothing_and_takes_little_memory(lea
     assert raised(learned) == {"change:modes"} and peak < 50e6
 
 
+def test_judging_resumes_after_every_sensor_has_sent_at_an_absurd_rate(learned):
+    noise = np.random.default_rng(0).standard_normal((1, 100))
+    for minute in (15, 16):
+        odd = Record(T0 + 60 * minute, 1e6, ("z", "y"), ("m/s2",) * 2, noise.repeat(2, 0))
+        learned.arrive(60 * minute + 60, *(Measurement("bridge", s, odd) for s in ("a1", "a2")))
+    shake(learned, range(17, 24), 0.95)
+    assert "change:modes" in raised(learned)
+
+
+def test_records_too_large_to_read_are_not_judged_and_stop_nothing(learned, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(align, "MAX_VALUES", 1000)
+        shake(learned, range(15, 31))
+        assert shown(learned) == ("not judged", None)
+    shake(learned, range(31, 33))
+    assert shown(learned) == GOOD
+
+
 @pytest.mark.parametrize(
     ("unit", "before", "after"), [("kPa", 120, 320), ("MPa", 5, 25), ("Hz", 850, 950)]
 )
@@ -167,6 +187,33 @@ def test_a_sensor_that_cannot_be_judged_is_never_ok(value, health):
         rig.arrive(60 * minute, Measurement("bridge", "odd", value(T0 + 60 * minute)))
         assert rig.monitor.summary("bridge")["sensors"]["odd"] != "ok" and shown(rig) != GOOD
     assert rig.monitor.summary("bridge")["sensors"] == {"odd": health}
+
+
+@pytest.mark.parametrize("cause", ["refused:crack-9", "logger-file", "sensor-limit"])
+def test_a_structure_is_not_good_while_some_of_its_data_is_set_aside(cause):
+    rig = Rig(**QUICK)
+    gauge(rig, range(15), 1, "mm")
+    rig.incidents.raise_cause(Finding("bridge", cause, "sensor", rig.now, "it cannot be read"))
+    assert shown(rig) == ("not judged", None)
+    rig.incidents.clear_cause("bridge", cause)
+    assert shown(rig) == GOOD
+
+
+@pytest.mark.parametrize(
+    ("name", "roles", "is_good"),
+    [
+        ("crack-2", [], False),
+        ("crack-2", [{"channel": "crack-2", "role": "other"}], True),
+        ("crack-1.battery", [], True),
+        ("solar", [], True),
+    ],
+)
+def test_a_gauge_that_sends_volts_to_a_limit_in_mm_is_not_good(name, roles, is_good):
+    rig = Rig(**QUICK, roles=roles, limits=[{"channel": "crack-*", "unit": "mm", "above": 2}])
+    gauge(rig, range(15), 1, "mm", "crack-1.width")
+    gauge(rig, [15], 3, "V", name)
+    assert shown(rig) == (GOOD if is_good else ("not judged", None))
+    assert is_good or "a limit names it in mm, but it sends V" in channels(rig)[name]["reason"]
 
 
 def test_a_gauge_that_turns_to_volts_is_not_judged_until_it_turns_back():

@@ -5,12 +5,14 @@ detector, an unforeseen fault and a bug all end in "not judged". The checks befo
 give a better reason, sooner.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from spanwise.monitoring.channels import ChannelStatus, sensor_of
+from spanwise.monitoring.channels import ChannelStatus, chosen_role, sensor_of
+from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.findings import State, worst
 from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise_edge.archive import Sensor
 from spanwise_edge.monitoring import feed
 from spanwise_edge.monitoring.arrivals import ArrivalChecks
@@ -19,6 +21,7 @@ CAMERA = "camera"
 DERIVED = ("derived",)
 """The channels of each stream that the gateway computes itself, which tell it from a sensor's."""
 _OVERDUE = "its latest data has not been judged"
+_REMEDY = "scale it in its mapping, or give it a role"
 _NOT_LIVE = "it sends nothing live: it was imported, or has been given up"
 
 
@@ -39,6 +42,35 @@ def judged_now(
 ) -> list[ChannelStatus]:
     """Return each channel of a snapshot as it stands at `now`, however old the snapshot is."""
     return [_at(known[name], checks, now) for name in sorted(known)]
+
+
+def mark_unmet_limits(
+    channels: Sequence[ChannelStatus], live: set[str], structure: str, settings: MonitorSettings
+) -> Iterator[ChannelStatus]:
+    """Yield the channels. One that a limit names, but that nothing can judge, is not judged.
+
+    A crack gauge that sends volts is such a channel. The battery of a limited device is not.
+    """
+    limits = [limit for limit in settings.limits if limit.channel != "*"]
+    for channel in channels:
+        name, unmet = channel.name, None
+        is_unused = channel.role == "other" and sensor_of(name) in live
+        if is_unused and chosen_role(settings, structure, name) is None:
+            unmet = next((e for e in limits if applies(e, structure, name, e.unit)), None)
+        if unmet is None or any(
+            applies(limit, structure, other.name, other.unit)
+            for other in channels
+            if _device(other.name) == _device(name)
+            for limit in settings.limits
+        ):
+            yield channel
+        else:
+            reason = f"a limit names it in {unmet.unit}, but it sends {channel.unit}: {_REMEDY}"
+            yield replace(channel, state="not judged", reason=reason)
+
+
+def _device(channel: str) -> str:
+    return sensor_of(channel).partition(".")[0]
 
 
 def model_states(checks: ArrivalChecks, now: float) -> Iterator[tuple[str, State]]:

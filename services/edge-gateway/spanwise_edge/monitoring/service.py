@@ -30,7 +30,7 @@ from spanwise_edge.monitoring.arrivals import (
     store_state,
 )
 from spanwise_edge.monitoring.assessment import Assessment
-from spanwise_edge.monitoring.channels import DERIVED, judged_now, model_states
+from spanwise_edge.monitoring.channels import DERIVED, judged_now, mark_unmet_limits, model_states
 from spanwise_edge.monitoring.runner import MonitorRunner
 from spanwise_edge.monitoring.status import UNSEEN, StructureView, sensor_health, status
 
@@ -174,7 +174,9 @@ class MonitoringService:
         self.require(structure)
         known = self._views.get(structure, UNSEEN).channels
         with self.arrivals.checks(structure) as checks:
-            return judged_now(known, checks, self.archive.clock())
+            channels = judged_now(known, checks, self.archive.clock())
+            live = set(checks.saved.reached)
+        return list(mark_unmet_limits(channels, live, structure, self.settings))
 
     def _status(self, structure: str, channels: list[ChannelStatus]) -> dict[str, Any]:
         view = self._views.get(structure, UNSEEN)

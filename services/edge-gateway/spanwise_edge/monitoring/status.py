@@ -17,6 +17,8 @@ from spanwise_edge.monitoring.runner import MonitorRunner
 _MOST_REASONS, _MOST_SENSORS, _MOST_MODES, _MOST_NAMES = 30, 200, 32, 4
 NOT_COMPUTED = "analysis"
 """The type of cause of a configured channel, such as a calibrated one, that cannot be computed."""
+_SET_ASIDE = ("refused", "sensor-limit", "logger-file")
+"""The types of cause under which a structure's data arrives, and is not stored."""
 _HEALTH = ("silent", "faulty", "not judged", "ok")
 
 
@@ -43,7 +45,7 @@ def status(
             if not dismissed or incident.source == "limit":
                 chosen = incident.level in grades.levels
                 level = incident.level if chosen else grades.level(incident.source)
-        elif incident.active and Cause(incident.cause).type == NOT_COMPUTED:
+        elif incident.active and _leaves_data_unjudged(incident):
             states.append("not judged")
         reasons.append({"text": incident.summary, "level": level, "incident": incident.id})
     ranks = {level: rank for rank, level in enumerate(grades.levels)}
@@ -59,6 +61,11 @@ def status(
         "levels": list(grades.levels),
         "reasons": reasons[:_MOST_REASONS],
     }
+
+
+def _leaves_data_unjudged(incident: Incident) -> bool:
+    cause = Cause(incident.cause).type
+    return cause == NOT_COMPUTED or (cause in _SET_ASIDE and incident.verdict != "false-alarm")
 
 
 def _not_judged(channels: Iterable[ChannelStatus]) -> list[str]:
