@@ -39,6 +39,17 @@ def test_roles_come_from_units_unless_they_are_given(tmp_path):
     assert {name for each in result["incidents"] for name in each["channels"]} == {"crack"}
 
 
+def test_readings_taken_about_weekly_are_not_silence_and_incidents_have_dates(tmp_path):
+    rng, gaps = np.random.default_rng(0), np.resize([7, 4, 10, 6, 14, 5, 9], 40)
+    days = np.datetime64("2025-01-01") + gaps.cumsum()
+    crack = rng.normal(1, 0.01, 40) + 4 * (np.arange(40) >= 30)
+    rows = [f"{day},{mm:.3f}" for day, mm in zip(days, crack, strict=True)]
+    (path := tmp_path / "dam.csv").write_text("\n".join(["date,crack (mm)", *rows]))
+    result = CliRunner().invoke(app, ["monitor", str(path), "--baseline", "0.4"])
+    [incident] = result.stdout.partition("why\n")[2].splitlines()
+    assert incident.split()[:2] == [f"{days[31]}T00:00:00Z", "structure"]
+
+
 def test_an_early_episode_does_not_hide_a_later_one(tmp_path):
     (config := tmp_path / "g.toml").write_text(
         '[[monitoring.limits]]\nchannel="crack"\nunit="mm"\nabove=2'

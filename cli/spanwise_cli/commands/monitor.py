@@ -8,7 +8,7 @@ import typer
 
 from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
-from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.output import AsJson, emit, progress, table, when
 from spanwise_cli.pipes import each_piped_in, piped_in
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def monitor(
             for each in replayed.channels
         ],
     }
-    emit(result, as_json, _text(result))
+    emit(result, as_json, _text(result, replayed.start if replayed.dated else None))
 
 
 def _role(given: str) -> tuple[str, str]:
@@ -140,8 +140,19 @@ def _event(event: "Event", start: float) -> dict[str, Any]:
     return {"start_s": round(event.start - start, 3), "end_s": round(event.end - start, 3)} | shown
 
 
-def _text(result: dict[str, Any]) -> str:
-    lines = [f"Learned from the first {result['baseline_s']:.0f} s."]
+def _text(result: dict[str, Any], start: float | None) -> str:
+    """Return the result in words. Its times are dates if the files give their `start`."""
+
+    def time(seconds: float | None) -> str:
+        if seconds is None:
+            return ""
+        return f"{seconds:.0f}" if start is None else when(start + seconds)
+
+    learned = time(result["baseline_s"])
+    if start is None:
+        lines, times = [f"Learned from the first {learned} s."], ("opened (s)", "cleared (s)")
+    else:
+        lines, times = [f"Learned until {learned}."], ("opened", "cleared")
     own = {f"Modes of {name}": modes for name, modes in result["member_modes_hz"].items()}
     for title, modes in ({"Modes": result["modes_hz"]} | own).items():
         lines += [f"{title}: {', '.join(f'{hz:.4g}' for hz in modes)} Hz."] if modes else []
@@ -155,14 +166,9 @@ def _text(result: dict[str, Any]) -> str:
         for each in result["channels"]
     ]
     rows = [
-        (
-            f"{each['opened_s']:.0f}",
-            "" if each["cleared_s"] is None else f"{each['cleared_s']:.0f}",
-            each["kind"],
-            each["summary"],
-        )
+        (time(each["opened_s"]), time(each["cleared_s"]), each["kind"], each["summary"])
         for each in result["incidents"]
     ]
-    incidents = table(("opened (s)", "cleared (s)", "kind", "why"), rows) if rows else None
+    incidents = table((*times, "kind", "why"), rows) if rows else None
     parts = ["\n".join(lines), table(("channel", "role", "judged"), channels), incidents]
     return "\n\n".join(part or "No incidents." for part in parts)

@@ -36,6 +36,7 @@ _FREQUENCIES = "frequencies"
 @dataclass(frozen=True)
 class Replayed:
     start: float
+    dated: bool
     baseline_end: float
     changes: list[Change]
     monitor: Monitor
@@ -73,10 +74,10 @@ def replay(
             context = Context(structure, settings.model_copy(update={"stale_s": stale_s}))
             arrival = detectors.start("arrival", context)
             changes: list[Change] = []
-            start, end = math.inf, -math.inf
+            start, end, dated = math.inf, -math.inf, False
             sent_units: dict[str, str] = {}
             for block in _on_one_clock(paths, options, notify):
-                start, end = min(start, block.t[0]), max(end, _end(block))
+                start, end, dated = min(start, block.t[0]), max(end, _end(block)), block.dated
                 sent_units.update(zip(block.channels, block.units, strict=True))
                 changes += _store(archive, structure, block, arrival, settings.record_s)
             for each in limit_coverage(settings, archive.sensors()):
@@ -101,7 +102,8 @@ def replay(
             f"{FEWEST} records or more that show a mode, a frequency in Hz, or a slow channel "
             "with its unit, such as `tilt (mrad)`"
         )
-    return Replayed(float(start), split, changes, monitor, _channels(monitor, arrival, end))
+    channels = _channels(monitor, arrival, end)
+    return Replayed(float(start), dated, split, changes, monitor, channels)
 
 
 def _channels(monitor: Monitor, arrival: list[Detector], end: float) -> list[ChannelStatus]:

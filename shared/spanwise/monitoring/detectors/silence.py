@@ -86,6 +86,8 @@ class SilenceDetector(Detector):
         if (gap_s := now - heard.at) > 0:
             if gap_s <= self._patience_s(heard):
                 heard.note_gap(gap_s)
+            elif heard.usual_gap_s is None and heard.outage_s:  # it has only ever been slow
+                heard.usual_gap_s = min(gap_s, heard.outage_s)
             elif heard.outage_s / 1.2 < gap_s < heard.outage_s * 1.2:  # a logger's schedule
                 heard.usual_gap_s = gap_s
             else:
