@@ -321,7 +321,7 @@ class Monitor:
                 value = float(present.mean() if slow else present.std())
                 channel.value = units.to_si(value, unit)[0]
             if slow and not fault and present.size:
-                changes += self._slow(t, name, value, unit, out_of_range(value, unit))
+                changes += self._slow(t, name, value, unit, out_of_range(value, unit, channel.unit))
             elif not memory.faults.shaken or not fault:
                 changes += self._faults.note(name, unit, t, fault)
             if channel.role in _SHOWS_MODES and self._vibration.usable(name, faults):
@@ -380,7 +380,7 @@ class Monitor:
         gauge = self.memory.gauges.get(name)
         if gauge is None:
             gauge = self.memory.gauges[name] = GaugeCheck(t=t, value=value, same_since=t)
-        fault = gauge.check(t, value, unit)
+        fault = gauge.check(t, value, unit, channel.unit)
         if channel.role == "mode" and fault is None and not self._has_wrong_unit(name, unit):
             frequencies[name] = units.to_si(value, unit)[0]
         return self._slow(t, name, value, unit, fault)

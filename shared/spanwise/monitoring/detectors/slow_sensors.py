@@ -21,6 +21,7 @@ ABSURD = 1e15
 _POSSIBLE = {"degC": (COLDEST_C, HOTTEST_C), "rad": (-math.tau, math.tau)}
 _NO_READING = {-6999.0, -7999.0, -9999.0, -99999.0, -999999.0, 99999.0, 999999.0}
 """What loggers write in place of a reading."""
+_MARK_DECIMALS = 6
 _LEAP_C, _LEAP_C_PER_H = 3.0, 2.0
 _BEYOND_C = 10.0
 """After a leap, this far past its own readings is a fault at once."""
@@ -44,10 +45,12 @@ Witness = Callable[[float, float], bool | None]
 """Whether the structure followed a leap, at a time, of so many degrees. None if it cannot say."""
 
 
-def out_of_range(value: float, unit: str) -> SensorFault | None:
+def out_of_range(value: float, unit: str, sent: str) -> SensorFault | None:
+    """Return the fault of an impossible value. A logger's mark is known in the unit it was sent."""
     si, si_unit = units.to_si(value, unit)
+    marked = round(units.from_si(si, sent), _MARK_DECIMALS) in _NO_READING
     low, high = _POSSIBLE.get(si_unit, (-math.inf, math.inf))
-    if abs(value) > ABSURD or value in _NO_READING or not low <= si <= high:
+    if abs(value) > ABSURD or marked or not low <= si <= high:
         return SensorFault("out of range", observed=value)
     return None
 
@@ -62,14 +65,14 @@ class GaugeCheck(BaseModel):
     longest_s: float = 0
     changes: int = 0
 
-    def check(self, t: float, value: float, unit: str) -> SensorFault | None:
+    def check(self, t: float, value: float, unit: str, sent: str) -> SensorFault | None:
         if value != self.value:
             if not self._is_stuck():
                 self.longest_s = max(self.longest_s, t - self.same_since)
             self.same_since, self.repeats, self.changes = t, 0, self.changes + 1
         self.t, self.value, self.repeats = t, value, self.repeats + 1
         stuck = SensorFault("stuck", observed=value) if self._is_stuck() else None
-        return out_of_range(value, unit) or stuck
+        return out_of_range(value, unit, sent) or stuck
 
     def may_be_stuck(self) -> bool:
         return self._has_repeated(2, _USUAL_MARGIN * self.longest_s)
