@@ -20,6 +20,7 @@ from spanwise.node.store import schema, state
 from spanwise.node.store.database import Clock, Connection, Database
 from spanwise.notifications.events import Event, incident_key
 from spanwise.notifications.service import Notifications
+from spanwise_cloud import site_settings
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.silence import SilentNodes
 
@@ -79,8 +80,10 @@ def _events(db: Connection, row: sa.Row[Any], now: float) -> list[Event]:
         state.put(db, key, incident.model_dump(include={"status", "active", "alerts", "summary"}))
     by_source = incident.source if incident.kind == "structure" else incident.kind
     shown = incident.model_dump() | {"level": incident.level or _GRADES.level(by_source)}
+    place = site_settings.places(db, incident.structure).get((row.origin, incident.structure))
+    zone = place.time_zone if place else None
     return [
-        Event(event=name, at=now, gateway=row.origin, incident=shown)
+        Event(event=name, at=now, gateway=row.origin, incident=shown, time_zone=zone)
         for name in _steps(before, incident)
     ]
 

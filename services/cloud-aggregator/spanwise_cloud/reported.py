@@ -17,6 +17,7 @@ from spanwise.federation.report_types import (
     StatusReport,
     StructureReport,
     SummaryReport,
+    Time,
 )
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import CLOUD
@@ -40,16 +41,27 @@ class ReportedStructure(StructureReport):
 
     gateway: str
     received: float
+    stale: bool = False
 
     @property
     def tone(self) -> formatting.Tone:
         return formatting.tone(self.state, self.rank, self.levels)
 
 
+class Step(Body):
+    """One step in the life of an incident that the cloud itself opened."""
+
+    at: Time
+    event: str
+    by: str | None = None
+    note: str = ""
+
+
 class ReportedIncident(IncidentReport):
     """An incident's report, with who sent it."""
 
     gateway: str
+    history: list[Step] = []
 
 
 class ReportedNode(StatusReport):

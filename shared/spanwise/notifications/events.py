@@ -38,6 +38,8 @@ class Event(BaseModel):
     incident: dict[str, Any]
     owner: str | None = None
     link: str | None = None
+    time_zone: str | None = None
+    """The structure's, in which messages give their times."""
 
     @property
     def key(self) -> str:

@@ -1,10 +1,10 @@
-"""Every word that a message to people holds, apart from the incident's own summary."""
+"""Every word that a message to people holds, in the language of their route."""
 
 from collections.abc import Sequence
-from gettext import gettext as _
 from typing import NamedTuple
 
-from spanwise.node.pages.formatting import when
+from spanwise.node.pages.formatting import local, when
+from spanwise.node.pages.language import _
 from spanwise.notifications.events import TEST, Event
 from spanwise.signals.display import duration
 
@@ -20,15 +20,16 @@ class Message(NamedTuple):
 
 def single(event: Event, now: float) -> Message:
     """Return a message that says what, where, how much and since when."""
-    incident = event.incident
+    incident, zone = event.incident, event.time_zone
     if event.event == TEST:
-        return Message(_title(event), f"{incident['summary']}\n{event.link}")
-    lines = [incident["summary"][:_LONGEST_SUMMARY]]
+        return Message(_title(event), f"{local(incident['summary'])}\n{event.link}")
+    lines = [local(incident["summary"][:_LONGEST_SUMMARY], zone)]
     latest = incident.get("last", incident)["summary"]
     if latest != incident["summary"]:
-        lines.append(_("Latest: {summary}").format(summary=latest))
+        lines.append(_("Latest: {summary}").format(summary=local(latest, zone)))
     since = incident.get("since") or incident["opened"]
-    lines.append(_("Since {time} ({age} ago).").format(time=when(since), age=duration(now - since)))
+    age = local(duration(now - since))
+    lines.append(_("Since {time} ({age} ago).", time=when(since, zone=zone), age=age))
     if not incident["active"]:
         lines.append(_("The cause is no longer measured."))
     if event.by:
@@ -42,11 +43,10 @@ def grouped(events: Sequence[Event]) -> Message:
     lines = []
     for event in events[:_LISTED]:
         incident = event.incident
-        since = when(incident.get("since") or incident["opened"])
+        since = when(incident.get("since") or incident["opened"], zone=event.time_zone)
+        summary = local(incident["summary"], event.time_zone)[:200]
         text = _("{title}: {summary}, since {time}")
-        lines.append(
-            text.format(title=_title(event), summary=incident["summary"][:200], time=since)
-        )
+        lines.append(text.format(title=_title(event), summary=summary, time=since))
         lines += [event.link] if event.link else []
     if rest := events[_LISTED:]:
         names = list(dict.fromkeys(event.incident["structure"] for event in rest))
@@ -57,7 +57,7 @@ def grouped(events: Sequence[Event]) -> Message:
 
 
 def test_summary() -> str:
-    return _("This is a test from Spanwise. Nothing is wrong, and nothing needs doing.")
+    return "This is a test from Spanwise. Nothing is wrong, and nothing needs doing."
 
 
 def _title(event: Event) -> str:
@@ -74,6 +74,6 @@ def _title(event: Event) -> str:
     }
     incident = event.incident
     title = _("[{level}] {structure}: {step}").format(
-        level=incident["level"], structure=incident["structure"], step=steps[event.event]
+        level=local(incident["level"]), structure=incident["structure"], step=steps[event.event]
     )
     return " ".join(title.split())[:250]  # it becomes a mail's header, and a node chose its words

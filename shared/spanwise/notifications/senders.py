@@ -10,6 +10,7 @@ import httpx
 
 from spanwise.errors import BadInput, Unavailable
 from spanwise.monitoring.settings import Grades
+from spanwise.node.pages import language
 from spanwise.node.store.database import Clock
 from spanwise.notifications import messages
 from spanwise.notifications.events import ALERTS, REMINDER, Event
@@ -71,7 +72,8 @@ def to_people(route: Route, grades: Grades, clock: Clock) -> Send:
     def send(events: Sequence[Event]) -> None:
         ranked = sorted(events, key=seriousness, reverse=True)
         lead = ranked[0]
-        message = messages.grouped(ranked) if ranked[1:] else messages.single(lead, clock())
+        with language.using(route.language):
+            message = messages.grouped(ranked) if ranked[1:] else messages.single(lead, clock())
         tone = apprise.NotifyType.INFO
         if lead.event in (*ALERTS, REMINDER):
             is_worst = lead.incident["level"] not in grades.levels[:-1]

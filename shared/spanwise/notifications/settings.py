@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AwareDatetime, Field, HttpUrl, field_validator, model_validator
 
 from spanwise.monitoring.findings import IncidentKind
+from spanwise.node.pages.language import Language
 from spanwise.notifications.events import Event
 from spanwise.settings import Name, Secret, Settings, Text
 
@@ -64,6 +65,7 @@ class Route(Selection):
     """Tell them only of an incident that has been unacknowledged for this long."""
     repeat_s: float | None = Field(None, ge=1)
     """Tell them again this often, until someone acknowledges."""
+    language: Language = "en"
 
     @model_validator(mode="after")
     def _names_a_service(self) -> Self:

@@ -12,7 +12,8 @@ from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.loops import Loop
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
-from spanwise.node.pages.formatting import TONES
+from spanwise.node.pages.formatting import TONES, local
+from spanwise.node.pages.language import _
 from spanwise.node.store import state
 from spanwise.node.store.database import Clock, Connection, Database, upsert
 from spanwise.node.store.schema import metadata
@@ -47,11 +48,8 @@ _ORDER = (*TONES, _RETIRED)
 
 Period = Literal["month", "year", "five-years"]
 _NAMES = {"unknown": "not judged"}
-_BARS: dict[Period, tuple[int, int, str]] = {
-    "month": (30, 1, "day"),
-    "year": (52, 7, "week"),
-    "five-years": (65, 28, "four weeks"),
-}
+_BARS: dict[Period, tuple[int, int]] = {"month": (30, 1), "year": (52, 7), "five-years": (65, 28)}
+"""How many bars a period has, and how many days each."""
 
 _KINDS = {"structure": "c0", "sensor": "c2", "system": "c5"}
 
@@ -88,10 +86,10 @@ def tone_counts(
     query = tones.select().where(tones.c.day < days.stop).order_by(*tones.primary_key)
     rows = db.execute(query if structure is None else query.filter_by(structure=structure))
     counts = np.zeros((len(_ORDER), len(days)), int)  # the last row: retired, or not yet reported
-    for (gateway, _), changes in groupby(rows, lambda row: row[:2]):
-        if sees(gateway):
+    for key, changes in groupby(rows, lambda row: row[:2]):
+        if sees(key[0]):
             daily = np.full(len(days), len(TONES))
-            for *_, day, worst, last in changes:
+            for day, worst, last in (row[2:] for row in changes):
                 daily[max(day - days.start, 0) :] = _ORDER.index(last)
                 if day in days:
                     daily[day - days.start] = _ORDER.index(worst)
@@ -137,28 +135,29 @@ def _forget(db: Connection, first_day: int) -> None:
 def grades(
     db: Connection, sees: reported.Sees, period: Period, now: float, structure: str | None = None
 ) -> Chart:
-    edges, (count, _, bar) = _edges(period, now), _BARS[period]
+    edges, count, bar = _edges(period, now), _BARS[period][0], _bar(period)
     daily = tone_counts(db, sees, range(edges[0], edges[-1]), structure)
     daily = daily.reshape(len(TONES), count, -1)
     means = daily.sum(axis=2) / np.maximum(daily.any(axis=0).sum(axis=1), 1)
     layers = {
-        (_NAMES.get(tone, tone), str(tone)): row for tone, row in zip(TONES, means, strict=True)
+        (local(_NAMES.get(tone, tone)), str(tone)): row
+        for tone, row in zip(TONES, means, strict=True)
     }
-    title = "Structures by their worst grade of the day"
+    title = _("Structures by their worst grade of the day")
     if structure:
-        title = f"Its worst grade of the day, as shares of each {bar}"
-    elif bar != "day":
-        title += f", averaged over each {bar}"
+        title = _("Its worst grade of the day, as shares of each {bar}", bar=bar)
+    elif period != "month":
+        title = _("{title}, averaged over each {bar}", title=title, bar=bar)
     return charts.stacked(title, edges * DAY_S, layers)
 
 
 def incidents(found: Sequence[reported.ReportedIncident], period: Period, now: float) -> Chart:
     edges = _edges(period, now) * DAY_S
     layers = {
-        (kind, colour): np.histogram([i.opened for i in found if i.kind == kind], edges)[0]
+        (local(kind), colour): np.histogram([i.opened for i in found if i.kind == kind], edges)[0]
         for kind, colour in _KINDS.items()
     }
-    return charts.stacked(f"Incidents opened in each {_BARS[period][2]}", edges, layers)
+    return charts.stacked(_("Incidents opened in each {bar}", bar=_bar(period)), edges, layers)
 
 
 def accuracy(db: Connection, period: Period, now: float) -> Chart | None:
@@ -167,11 +166,15 @@ def accuracy(db: Connection, period: Period, now: float) -> Chart | None:
         days, scores = np.transpose(rows)
         series.append(Series(task, (days + 0.5) * DAY_S, scores, "dots", charts.colour(index)))
     whole_period = charts.times(edges[0] * DAY_S, edges[-1] * DAY_S)
-    title = "Accuracy of the stable version (mean recall, or R²)"
-    return charts.plot(title, "UTC", series, lambda *_: whole_period)
+    title = _("Accuracy of the stable version (mean recall, or R²)")
+    return charts.plot(title, "UTC", series, lambda low, high: whole_period)
+
+
+def _bar(period: Period) -> str:
+    return {"month": _("day"), "year": _("week"), "five-years": _("four weeks")}[period]
 
 
 def _edges(period: Period, now: float) -> np.ndarray:
     """In days since 1970. The last bar ends with today."""
-    count, days, _ = _BARS[period]
+    count, days = _BARS[period]
     return int(now // DAY_S) + 1 + days * np.arange(-count, 1)

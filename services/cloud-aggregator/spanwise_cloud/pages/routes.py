@@ -1,76 +1,84 @@
-"""The pages of the fleet, its structures, trends, incidents and nodes."""
+"""The pages of the fleet, its trends and its nodes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
-from spanwise.errors import NotFound
 from spanwise.federation import task_store
 from spanwise.federation.aggregator import quarantine
+from spanwise.federation.orders.site import PlaceReport
 from spanwise.node.access import accounts
+from spanwise.node.pages.language import _
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, Offset, PageSet
 from spanwise.notifications import routes as notification_routes
 from spanwise.notifications.service import Notifications
-from spanwise.settings import Text
+from spanwise.structure_pages import routes as structure_routes
+from spanwise.structure_pages import settings, sketch
 from spanwise_cloud import reported, silence
 from spanwise_cloud.cloud import Cloud
-from spanwise_cloud.pages import history, versions
+from spanwise_cloud.orders import Orders
+from spanwise_cloud.pages import history, incidents, versions
+from spanwise_cloud.pages.source import Fleet, places
+from spanwise_cloud.reported import ReportedStructure
 
-_MENU = {
-    "/": "Fleet",
-    "/trends": "Trends",
-    "/incidents": "Incidents",
-    "/tasks": "Versions",
-    "/nodes": "Nodes",
-    "/notifications": "Notifications",
-}
-_NEWEST = 5
+_TEMPLATES = ("spanwise_cloud.pages", "spanwise.structure_pages")
+_NEWEST, _CARDS = 3, 12
+Shown = Literal["all", "attention", "unknown", "good"]
 
 
-def router(cloud: Cloud, notifications: Notifications) -> APIRouter:
-    database = cloud.database
-    site = PageSet(cloud.name, database, "spanwise_cloud.pages", _MENU)
+def _menu() -> dict[str, str]:
+    return {
+        "/": _("Fleet"),
+        "/trends": _("Trends"),
+        "/incidents": _("Incidents"),
+        "/tasks": _("Versions"),
+        "/nodes": _("Nodes"),
+        "/notifications": _("Notifications"),
+    }
+
+
+def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
+    database, copies = cloud.database, Fleet(queue)
+    site = PageSet(cloud.name, database, _TEMPLATES, _menu)
     routes = site.routes
     versions.add_pages(site, cloud)
     notification_routes.add_pages(site, notifications)
     silence.add_pages(site, database, cloud.clock)
+    incidents.add_pages(site, copies)
+    structure_routes.add_pages(site, copies.find)
+    settings.add_pages(site, copies.find)
 
     @routes.get("/")
-    def fleet(request: Request, who: Visitor) -> Response:
+    def fleet(
+        request: Request, who: Visitor, q: str = "", show: Shown = "all", offset: Offset = 0
+    ) -> Response:
         with database.read() as db:
-            sees = accounts.visible_to(db, who)
+            sees, place_of = accounts.visible_to(db, who), places(db)
             structures = reported.structures(db, cloud.clock(), sees)
             current = reported.incidents(db, sees, current=True)
+        found = [s for s in structures if show in ("all", _group(s)) and _fits(q, s, place_of(s))]
+        points = {
+            index: (place.latitude, place.longitude)
+            for index, place in enumerate(map(place_of, found))
+            if place.latitude is not None and place.longitude is not None
+        }
+        waiting = [each for each in current if each.status != "closed"]
         return site.page(
             request,
             "fleet.html",
-            structures=structures,
+            structures=found,
+            plan=dict(zip(points, sketch.plan(list(points.values())), strict=True)),
             tones=Counter(each.tone for each in structures),
-            waiting=[each for each in current if each.status != "closed"],
+            waiting=sorted(waiting, key=lambda i: (i.status != "open", i.kind != "structure")),
             nodes={node.name: node for node in reported.nodes(cloud, sees) if not node.revoked},
+            place_of=place_of,
+            asked={"q": q or None, "show": show},
+            offset=offset,
             newest=_NEWEST,
+            cards=_CARDS,
         )
-
-    @routes.get("/structures/{name:path}")
-    def structure(request: Request, who: Visitor, name: Text) -> Response:
-        now, every_node = cloud.clock(), reported.nodes(cloud, reported.everything)
-        in_contact = {node.name for node in every_node if not node.silent}
-        with database.read() as db:
-            sees = accounts.visible_to(db, who)
-            views = reported.structures(db, now, sees, name)
-            if not views:
-                raise NotFound(f"no gateway has reported a structure {name!r}")
-            return site.page(
-                request,
-                "structure.html",
-                views=views,
-                in_contact=in_contact,
-                measured=reported.measured(db, now, name),
-                grades=history.grades(db, sees, "year", now, name),
-                incidents=reported.incidents(db, sees, structure=name)[:PAGE_ROWS],
-            )
 
     @routes.get("/trends")
     def long_term(request: Request, who: Visitor, period: history.Period = "year") -> Response:
@@ -86,41 +94,38 @@ def router(cloud: Cloud, notifications: Notifications) -> APIRouter:
                 accuracy=history.accuracy(db, period, now),
             )
 
-    @routes.get("/incidents")
-    def incidents(
-        request: Request,
-        who: Visitor,
-        show: Literal["current", "all"] = "current",
-        offset: Offset = 0,
-    ) -> Response:
-        with database.read() as db:
-            sees = accounts.visible_to(db, who)
-            found = reported.incidents(db, sees, current=show == "current" or None)
-        rows = found[offset : offset + PAGE_ROWS + 1]
-        return site.page(request, "incidents.html", rows=rows, show=show, offset=offset)
-
-    @routes.get("/incidents/{key:path}")
-    def incident(request: Request, who: Visitor, key: Text) -> Response:
-        with database.read() as db:
-            found = reported.incidents(db, accounts.visible_to(db, who), key)
-        if not found:
-            raise NotFound(f"no gateway has reported an incident {key!r}")
-        return site.page(request, "incident.html", incident=found[0])
-
     @routes.get("/nodes")
-    def nodes(request: Request, who: Visitor) -> Response:
+    def nodes(request: Request, who: Visitor, offset: Offset = 0) -> Response:
+        watched = defaultdict(list)
         with database.read() as db:
-            sees = accounts.visible_to(db, who)
+            sees, place_of = accounts.visible_to(db, who), places(db)
             budgets = {state.name: state.task.privacy.epsilon for state in task_store.every(db)}
             flagged = [each for each in quarantine.all_suspects(db) if sees(each["site"])]
             held = quarantine.orders(db, cloud.name)
+            for each in reported.structures(db, cloud.clock(), sees):
+                watched[each.gateway].append(each)
+        found = sorted(reported.nodes(cloud, sees), key=lambda n: (n.revoked, n.in_contact, n.name))
         return site.page(
             request,
             "nodes.html",
-            nodes=reported.nodes(cloud, sees),
+            nodes=found[offset : offset + PAGE_ROWS + 1],
+            offset=offset,
+            watched=watched,
+            place_of=place_of,
             budgets=budgets,
             suspects=flagged,
             quarantined=held,
         )
 
-    return routes
+    return site
+
+
+def _group(structure: ReportedStructure) -> str:
+    return structure.tone if structure.tone in ("good", "unknown") else "attention"
+
+
+def _fits(search: str, structure: ReportedStructure, place: PlaceReport) -> bool:
+    """Return whether each word of a search is in a structure's name, title, place or gateway."""
+    names = (structure.structure, structure.gateway, place.title, place.place)
+    text = " ".join(filter(None, names)).casefold()
+    return all(word in text for word in search.casefold().split())

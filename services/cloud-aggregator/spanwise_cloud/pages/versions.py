@@ -6,13 +6,15 @@ from typing import Annotated, Any
 
 from fastapi import Path, Query, Request, Response
 
-from spanwise.errors import NotFound
+from spanwise.errors import Conflict, NotFound
 from spanwise.federation import task_store
 from spanwise.federation.aggregator import status
 from spanwise.federation.task_store import TaskState
 from spanwise.node.access import accounts
+from spanwise.node.access.audit import audit
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
+from spanwise.node.pages.language import _
 from spanwise.node.pages.logins import Administrator, Fields, Visitor
 from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.store.database import Connection
@@ -22,7 +24,8 @@ from spanwise_cloud.cloud import Cloud
 
 Number = Annotated[int, Path(ge=0, lt=2**53)]
 Before = Annotated[int | None, Query(ge=0, le=2**53)]
-_CHARTED = 200
+_CHARTED, _MOST_ACTS = 200, 20
+_ACTS = ("promote", "pin", "unpin", "rollback")
 
 
 def add_pages(site: PageSet, cloud: Cloud) -> None:
@@ -50,7 +53,11 @@ def add_pages(site: PageSet, cloud: Cloud) -> None:
         with database.read() as db:
             found = describe(db, task_store.get(db, name))
             rows = status.version_history(db, name, cloud.name, _CHARTED, before)
-        return site.page(request, "task.html", task=found, rows=rows[::-1], chart=_accuracy(rows))
+            own = audit.select().where(audit.c.subject == name, audit.c.action.in_(_ACTS))
+            acts = db.execute(own.order_by(audit.c.id.desc()).limit(_MOST_ACTS)).all()
+        return site.page(
+            request, "task.html", task=found, rows=rows[::-1], chart=_accuracy(rows), acts=acts
+        )
 
     @routes.get("/tasks/{name}/versions/{number}")
     def version(request: Request, who: Visitor, name: Name, number: Number) -> Response:
@@ -65,7 +72,7 @@ def add_pages(site: PageSet, cloud: Cloud) -> None:
 
     @routes.post("/tasks/{name}/versions/{number}/promote")
     def promote(who: Administrator, fields: Fields, name: Name, number: Number) -> Response:
-        return change(registry.promote, name, str(number), "pin" in fields, who.name)
+        return change(_promote, name, number, fields, who.name)
 
     @routes.post("/tasks/{name}/versions/{number}/rollback")
     def roll_back(who: Administrator, fields: Fields, name: Name, number: Number) -> Response:
@@ -76,9 +83,19 @@ def add_pages(site: PageSet, cloud: Cloud) -> None:
         return change(registry.unpin, name, who.name)
 
 
+def _promote(db: Connection, task: str, number: int, fields: dict[str, str], by: str) -> TaskState:
+    """Promote a version. A pin is moved or lifted only if the form says which."""
+    pin = fields.get("pin")
+    if task_store.lock(db, task).progress.pinned and pin not in ("move", "lift"):
+        raise Conflict("another version is pinned: reload the page, and move or lift the pin")
+    if pin == "lift":
+        registry.unpin(db, task, by)
+    return registry.promote(db, task, str(number), pin not in (None, "lift"), by)
+
+
 def _accuracy(rows: list[dict[str, Any]]) -> Chart | None:
     judged = [row for row in rows if "gate" in row]
     numbers, means = [row["number"] for row in judged], [row["gate"]["score"] for row in judged]
     series = [Series("", numbers, means), Series("", numbers, means, "dots")]
-    title = "Accuracy on the gateways' held-out data (mean recall, or R²)"
-    return charts.plot(title, "version", series, partial(charts.linear, whole=True))
+    title = _("Accuracy on the gateways' held-out data (mean recall, or R²)")
+    return charts.plot(title, _("version"), series, partial(charts.linear, whole=True))

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import reports
+from spanwise.federation.orders.site import PlaceReport
 from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding
@@ -142,6 +143,13 @@ class Incidents:
             self._save(db, incident, "withdrawn", by, note)
             return incident
 
+    def add_note(self, incident_id: str, by: str, note: str) -> None:
+        """Add a note to an incident's history, and change nothing else."""
+        with self.writing() as db:
+            incident = store.get(db, incident_id)
+            incident.log(Step(at=self._archive.clock(), event="noted", by=by, note=note))
+            store.store(db, incident)
+
     def get(self, incident_id: str) -> Incident:
         with self._database.read() as db:
             return store.get(db, incident_id)
@@ -198,7 +206,15 @@ class Incidents:
         if event is None:
             return
         shown = incident.model_dump(mode="json", exclude=_NOT_IN_EVENTS)
-        told = Event(event=event, at=now, gateway=self.gateway, by=by, incident=shown)
+        place = reports.body_of(db, PlaceReport.KIND, "", incident.structure) or {}
+        told = Event(
+            event=event,
+            at=now,
+            gateway=self.gateway,
+            by=by,
+            incident=shown,
+            time_zone=place.get("time_zone"),
+        )
         self.notifications.add(db, told)
 
 

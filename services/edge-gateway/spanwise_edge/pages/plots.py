@@ -1,7 +1,7 @@
 """The charts of a structure: a live signal with its spectrum, and tracked frequencies."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from spanwise.monitoring.baseline import MODES
 from spanwise.monitoring.settings import DAY_S
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
-from spanwise.signals import spectra
+from spanwise.node.pages.formatting import when
+from spanwise.node.pages.language import _
+from spanwise.signals import spectra, units
 from spanwise_edge.archive import Sensor
 from spanwise_edge.monitoring.routes import tracked
 from spanwise_edge.monitoring.service import MonitoringService
@@ -21,43 +23,52 @@ _SEGMENTS = 4
 """End to end. With their overlap, there are at least seven to average."""
 _DECADES = 9
 
-Period = Literal["week", "quarter", "year"]
-
-_DAYS: dict[Period, int] = {"week": 7, "quarter": 91, "year": 366}
+_TRACKED_DAYS = 366
 _MOST_POINTS = 1500
 
 
 @dataclass(frozen=True)
 class LiveSignal:
+    structure: str
     channel: str
     heard: float
     trace: Chart | None
     spectrum: Chart | None
 
 
-def channels(sensors: list[Sensor]) -> dict[str, Sensor]:
+def _channels(sensors: list[Sensor]) -> dict[str, Sensor]:
     """Return the sensor that last sent each vibration channel, by `sensor/channel`."""
     vibrating = sorted((s for s in sensors if s.kind == "vibration"), key=lambda s: s.heard)
     found = {f"{s.sensor}/{channel}": s for s in vibrating for channel in s.channels}
     return dict(sorted(found.items()))
 
 
-def live(monitor: MonitoringService, sensor: Sensor, channel: str) -> LiveSignal:
+def live(monitor: MonitoringService, structure: str, channel: str | None) -> LiveSignal | None:
+    """Return the last minute of a channel, or of the first that vibrates if that one does not."""
+    if not (sensors := _channels(monitor.archive.sensors(structure))):
+        return None
+    channel = channel if channel in sensors else min(sensors)
+    sensor = sensors[channel]
     # What arrived last, since one message from a clock far ahead stays the newest for ever.
     end = min(sensor.last, monitor.reached(sensor.structure).get(sensor.sensor, sensor.last))
     window_s = min(_WINDOW_S, _MOST_SAMPLES / (sensor.rate_hz or 1))
     record = monitor.archive.record(sensor.structure, end - window_s, end, [sensor.sensor])
     if record is None or channel not in record.channels:
-        return LiveSignal(channel, sensor.heard, None, None)
+        return LiveSignal(structure, channel, sensor.heard, None, None)
     row = record.channels.index(channel)
-    samples, unit = record.samples[row], record.units[row]
+    unit = monitor.archive.sent_unit(structure, channel) or record.units[row]
+    samples = units.from_si(record.samples[row], unit)
     t = record.start + np.arange(len(samples)) / record.rate_hz
-    trace = charts.plot(f"Signal, {unit}", "UTC", [Series("", t, samples)], charts.times)
+    trace = charts.plot(
+        _("Signal, {unit}", unit=unit), when(end, "%Z"), [Series("", t, samples)], charts.times
+    )
     hz, power = density(samples, record.rate_hz)
     floor = power.max(initial=0) / 10**_DECADES or np.nan  # a dead channel has no spectrum
     levels = Series("", hz[1:], np.log10(np.maximum(power[1:], floor)))
-    spectrum = charts.plot(f"Spectrum, ({unit})²/Hz", "Hz", [levels], y_scale=charts.decades)
-    return LiveSignal(channel, sensor.heard, trace, spectrum)
+    spectrum = charts.plot(
+        _("Spectrum, ({unit})²/Hz", unit=unit), "Hz", [levels], y_scale=charts.decades
+    )
+    return LiveSignal(structure, channel, sensor.heard, trace, spectrum)
 
 
 def density(samples: np.ndarray, rate_hz: float) -> tuple[np.ndarray, np.ndarray]:
@@ -73,13 +84,13 @@ def density(samples: np.ndarray, rate_hz: float) -> tuple[np.ndarray, np.ndarray
 
 
 def frequency_plots(
-    monitor: MonitoringService, structure: str, period: Period
+    monitor: MonitoringService, structure: str
 ) -> list[tuple[Chart | None, Chart | None]]:
-    """Return two charts for each mode, over a period that ends with the newest data."""
+    """Return two charts for each mode, over the year that ends with the newest data."""
     end = monitor.summary(structure)["t"]
     if end is None:
         return []
-    found = tracked(monitor, structure, MODES, end - _DAYS[period] * DAY_S, np.inf, _MOST_POINTS)
+    found = tracked(monitor, structure, MODES, end - _TRACKED_DAYS * DAY_S, np.inf, _MOST_POINTS)
     return [(_against_temperature(each, end), _against_time(each)) for each in found]
 
 
@@ -87,8 +98,8 @@ def _against_temperature(mode: dict[str, Any], end: float) -> Chart | None:
     celsius, hz = np.array([mode["temperature_c"], mode["value"]], float)
     newest = np.array(mode["t"]) > end - DAY_S
     series = [
-        Series("earlier", celsius[~newest], hz[~newest], "dots"),
-        Series("last 24 h", celsius[newest], hz[newest], "dots", "c4"),
+        Series(_("earlier"), celsius[~newest], hz[~newest], "dots"),
+        Series(_("last 24 h"), celsius[newest], hz[newest], "dots", "c4"),
     ]
     if (band := mode["envelope"]) and np.isfinite(celsius).any():
         at = np.linspace(np.nanmin(celsius) - 0.5, np.nanmax(celsius) + 0.5, 60)
@@ -97,12 +108,14 @@ def _against_temperature(mode: dict[str, Any], end: float) -> Chart | None:
         )
         outline = np.r_[at, at[::-1]], np.r_[low, high[::-1]]
         series.insert(
-            0, Series("range of the expected", *outline, "area", "band", sets_range=False)
+            0, Series(_("range of the expected"), *outline, "area", "band", sets_range=False)
         )
-        series.append(Series("expected", at, expected, "line", "c5"))
-    return charts.plot(f"{mode['name']}, {mode['unit']}", "temperature, °C", series)
+        series.append(Series(_("expected"), at, expected, "line", "c5"))
+    return charts.plot(f"{mode['name']}, {mode['unit']}", _("temperature, °C"), series)
 
 
 def _against_time(mode: dict[str, Any]) -> Chart | None:
     series = [Series("", mode["t"], mode["value"], "dots")]
-    return charts.plot(f"{mode['name']}, {mode['unit']}", "UTC", series, charts.times)
+    return charts.plot(
+        f"{mode['name']}, {mode['unit']}", when(mode["t"][-1], "%Z"), series, charts.times
+    )

@@ -1,85 +1,62 @@
-"""The pages of a gateway's structures."""
+"""A gateway's pages: its list of structures, and the live signal of each."""
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
-from spanwise.errors import NotFound
 from spanwise.federation.uplink.link import Link
 from spanwise.node.pages import formatting
+from spanwise.node.pages.language import _
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import PAGE_ROWS, PageSet
 from spanwise.notifications import routes as notification_routes
+from spanwise.structure_pages import routes as structure_routes
+from spanwise.structure_pages import settings
 from spanwise_edge.cameras.service import Cameras
-from spanwise_edge.ingest import Ingest
-from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.pages import frames, incidents, plots
+from spanwise_edge.pages.source import Gateway
 
-_MENU = {
-    "/": "Structures",
-    "/incidents": "Incidents",
-    "/frames": "Frames to label",
-    "/notifications": "Notifications",
-}
+_TEMPLATES = ("spanwise_edge.pages", "spanwise.structure_pages")
 
 
-def router(
-    monitor: MonitoringService, cameras: Cameras, ingest: Ingest, link: Link | None
-) -> APIRouter:
-    archive, book = monitor.archive, monitor.incidents
-    site = PageSet(book.gateway, archive.database, "spanwise_edge.pages", _MENU)
-    routes = site.routes
-    incidents.add_pages(site, book, archive)
+def _menu() -> dict[str, str]:
+    return {
+        "/": _("Structures"),
+        "/incidents": _("Incidents"),
+        "/frames": _("Frames to label"),
+        "/notifications": _("Notifications"),
+    }
+
+
+def pages(gateway: Gateway, cameras: Cameras, link: Link | None) -> PageSet:
+    monitor, book = gateway.monitor, gateway.monitor.incidents
+    site = PageSet(book.gateway, monitor.archive.database, _TEMPLATES, _menu)
+    structure_routes.add_pages(site, gateway.find)
+    settings.add_pages(site, gateway.find)
+    incidents.add_pages(site, gateway)
     notification_routes.add_pages(site, book.notifications)
-    frames.add_pages(site, cameras, archive)
+    frames.add_pages(site, gateway, cameras)
 
-    def latest(name: str, channel: str | None) -> dict[str, Any]:
-        status, sensors = monitor.status(name), archive.sensors(name)
-        channels = plots.channels(sensors)
-        channel = channel or next(iter(channels), None)
-        if channel and channel not in channels:
-            raise NotFound(f"{name} has no vibration channel {channel[:200]!r}")
-        return {
-            "status": status,
-            "sensors": sensors,
-            "channels": list(channels),
-            "live": plots.live(monitor, channels[channel], channel) if channel else None,
-        }
-
-    @routes.get("/")
+    @site.routes.get("/")
     def structures(request: Request, who: Visitor) -> Response:
         return site.page(
             request,
             "structures.html",
             structures=sorted(map(monitor.status, monitor.structures()), key=_worst_first),
-            incidents=book.listed(PAGE_ROWS, current=True),
+            incidents=book.listed(PAGE_ROWS + 1, current=True),
             link=link.describe() if link else None,
-            problem=None if ingest.ready else ingest.problem or "it is not connected yet",
+            problem=gateway.problem,
+            refusals=gateway.ingest.refusals.listed(),
+            place=gateway.place,
+            place_of=gateway.place_of,
         )
 
-    @routes.get("/structures/{name}")
-    def structure(
-        request: Request,
-        who: Visitor,
-        name: str,
-        channel: str | None = None,
-        period: plots.Period = "quarter",
-    ) -> Response:
-        return site.page(
-            request,
-            "structure.html",
-            **latest(name, channel),
-            period=period,
-            sensor_health=monitor.summary(name)["sensors"],
-            frequencies=plots.frequency_plots(monitor, name, period),
-            incidents=book.listed(PAGE_ROWS, structure=name),
-        )
+    @site.routes.get("/signal/{name}")
+    def signal(request: Request, who: Visitor, name: str, channel: str | None = None) -> Response:
+        with formatting.in_zone(gateway.place(name).time_zone):
+            return site.page(request, "signal.html", live=plots.live(monitor, name, channel))
 
-    @routes.get("/structures/{name}/live")
-    def live(request: Request, who: Visitor, name: str, channel: str | None = None) -> Response:
-        return site.page(request, "live.html", **latest(name, channel))
-
-    return routes
+    return site
 
 
 def _worst_first(status: dict[str, Any]) -> int:

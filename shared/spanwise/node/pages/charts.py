@@ -193,7 +193,7 @@ def stacked(title: str, edges: ArrayLike, layers: Mapping[tuple[str, str], Array
         bars = zip(left, right, lows, highs, strict=True)
         path = "".join(f"M{a} {low}V{high}H{b}V{low}z" for a, b, low, high in bars if high != low)
         shapes.append(ChartPath(name, "area", colour, path))
-    return Chart(title, "UTC", x, y, shapes)
+    return Chart(title, when(edges[-1], "%Z"), x, y, shapes)
 
 
 def _path(x: np.ndarray, y: np.ndarray, style: Style) -> str:

@@ -8,10 +8,12 @@ from urllib.parse import parse_qsl
 
 import sqlalchemy as sa
 from fastapi import Depends, Request, Response
+from starlette.concurrency import run_in_threadpool
 
 from spanwise.errors import BadInput, Forbidden, Unauthenticated
 from spanwise.node.access import accounts, audit
 from spanwise.node.access.accounts import Account, hash_token
+from spanwise.node.pages import sent_forms
 from spanwise.node.store.database import Connection
 from spanwise.node.store.schema import metadata
 
@@ -90,13 +92,13 @@ def _cookie_name(request: Request) -> str:
     return f"spanwise_{hash_token(request.headers.get('host', ''))[:8]}"
 
 
-def _visitor(request: Request) -> Account:
+def visitor(request: Request) -> Account:
     with request.app.state.database.read() as db:
         request.state.who = who = account(db, cookie(request), time.time())
     return who
 
 
-Visitor = Annotated[Account, Depends(_visitor)]
+Visitor = Annotated[Account, Depends(visitor)]
 
 
 def _orderer(who: Visitor) -> Account:
@@ -128,7 +130,10 @@ Administrator = Annotated[Account, Depends(_administrator)]
 
 
 async def _fields(request: Request) -> dict[str, str]:
-    """Those that were filled in, from a form that one of our own pages showed."""
+    """Return those that were filled in, from a form that one of our own pages showed.
+
+    Each showing of a form has its own `once`, so the same body again is the same act again.
+    """
     try:
         text = (await request.body()).decode()
         fields = dict(parse_qsl(text, errors="strict", max_num_fields=_MOST_FIELDS))
@@ -137,6 +142,11 @@ async def _fields(request: Request) -> dict[str, str]:
     held, sent = cookie(request), fields.pop("form_key", "")
     if not (held and hmac.compare_digest(sent.encode(), form_key(held).encode())):
         raise Forbidden("this form has expired or came from another site: reload it and try again")
+    request.state.typed_note = fields.get("note")
+    if fields.pop("once", None) and hasattr(request.state, "who"):
+        sha256 = hash_token(f"{request.url.path}?{request.url.query} {text}")
+        await run_in_threadpool(sent_forms.claim, request.app.state.database, sha256)
+        request.state.sent_form = sha256
     return fields
 
 

@@ -5,10 +5,11 @@ import logging
 import signal
 import socket
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
@@ -20,6 +21,7 @@ from prometheus_client import (
     generate_latest,
 )
 from prometheus_client.registry import Collector
+from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from spanwise.errors import BadInput, SpanwiseError, Unavailable
@@ -42,8 +44,13 @@ def create_app(
     revoke: account_routes.Revoke = lambda db, name: None,
     collectors: Iterable[Collector] = (),
     problem: Callable[[], str | None] = lambda: None,
+    missing_page: Callable[[Request], Awaitable[Response]] | None = None,
 ) -> FastAPI:
-    """Return a service's app. `problem` says why the service is not ready, if it is not."""
+    """Return a service's app.
+
+    `problem` says why the service is not ready, if it is not. `missing_page` answers a browser
+    that asks for an unknown address.
+    """
     app = FastAPI(title=title, openapi_url=None, max_body_size=MAX_JSON_BYTES)
     app.state.database = database
     app.state.before_stopping = set()
@@ -55,6 +62,13 @@ def create_app(
     registry = CollectorRegistry()
     for collector in (ProcessCollector(registry=None), *collectors):
         registry.register(collector)
+
+    @app.exception_handler(HTTPException)
+    async def no_route(request: Request, error: HTTPException) -> Response:
+        is_browser = "text/html" in request.headers.get("accept", "")
+        if missing_page and is_browser and error.status_code in (404, 405):
+            return await missing_page(request)
+        return await http_exception_handler(request, error)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:

@@ -1,0 +1,167 @@
+"""A gateway's structures as the shared pages see them, read from its archive and its monitor."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spanwise.errors import NotFound
+from spanwise.federation.event_report import EventReport
+from spanwise.federation.orders.site import (
+    LimitPreview,
+    PlaceReport,
+    SiteChange,
+    SiteReport,
+    SiteRollback,
+)
+from spanwise.federation.report_types import StructureReport
+from spanwise.monitoring.channels import MODES
+from spanwise.monitoring.settings import Limit
+from spanwise.node.access.accounts import Account
+from spanwise.signals import units
+from spanwise.structure_pages.channel_chart import Band, History
+from spanwise.structure_pages.source import Channel, Source, Trial, Values
+from spanwise_edge.analysis import modes
+from spanwise_edge.analysis.service import Analyses
+from spanwise_edge.archive import series
+from spanwise_edge.incidents.incident import Incident
+from spanwise_edge.ingest import Ingest
+from spanwise_edge.monitoring.routes import tracked
+from spanwise_edge.monitoring.service import MonitoringService
+from spanwise_edge.office.preview import preview
+from spanwise_edge.office.site_settings import Site
+from spanwise_edge.pages import plots
+
+_EVENTS, _VERSIONS = 100, 20
+_RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
+
+
+@dataclass(frozen=True)
+class Gateway:
+    """The running parts of a gateway that its pages read."""
+
+    monitor: MonitoringService
+    ingest: Ingest
+    site: Site
+    analyses: Analyses
+
+    def find(self, who: Account, name: str, gateway: str | None = None) -> list[Source]:
+        if name in self.monitor.structures() or self.monitor.archive.sensors(name, removed=True):
+            return [LocalSource(self, who, name)]
+        raise NotFound(f"no data of a structure {name[:200]!r} is stored")
+
+    def place(self, structure: str) -> PlaceReport:
+        given = self.site.configured.structures.get(structure)
+        return PlaceReport(**dict(given or {}))
+
+    def place_of(self, incident: Incident) -> PlaceReport:
+        return self.place(incident.structure)
+
+    @property
+    def problem(self) -> str | None:
+        """Why no sensor's data can arrive, if none can."""
+        return None if self.ingest.ready else self.ingest.problem or "it is not connected yet"
+
+
+class LocalSource(Source):
+    def __init__(self, parts: Gateway, who: Account, name: str) -> None:
+        self._parts, self._who = parts, who
+        self._monitor, self._archive = parts.monitor, parts.monitor.archive
+        self.name, self.gateway, self.place = name, None, parts.place(name)
+        self._is_live = name in self._monitor.structures()
+        retired = {"structure": name, "state": "retired", "reasons": [{"text": _RETIRED}]}
+        status = self._monitor.status(name) if self._is_live else retired
+        self.status = StructureReport.model_validate(status)
+
+    def channels(self) -> list[Channel]:
+        """Return the monitored channels, then those that have only a history."""
+        live = self._monitor.channels(self.name) if self._is_live else []
+        found = {each.name: Channel(**each.to_json()) for each in live}
+        for name in series.channels(self._archive, self.name):
+            found.setdefault(name, Channel(name, "history only"))
+        return list(found.values())
+
+    def history(self, channel: str, start: float, end: float, most: int) -> History:
+        try:
+            return series.read(self._archive, self.name, channel, start, end, most)
+        except NotFound:
+            if self._is_live:
+                for mode in tracked(self._monitor, self.name, MODES, start, end, most):
+                    if mode["name"] == channel:
+                        return Values(mode["unit"], np.array(mode["t"]), np.array(mode["value"]))
+            raise
+
+    def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]:
+        """The band covers the time from the start of the gauge's baseline to its last judgement."""
+        if not self._is_live:
+            return None, []
+        own = (each for each in self._monitor.channels(self.name) if each.name == channel)
+        if (status := next(own, None)) is None or status.role != "gauge" or not status.judged_t:
+            return None, []
+        with self._monitor.runner(self.name) as runner:
+            baseline = runner.monitor.baselines.get(channel)
+            since = baseline.start if baseline else math.inf
+            t = history.t[(history.t >= since) & (history.t <= status.judged_t)]
+            found = runner.monitor.outlook(channel, t.tolist())
+        if found is None:
+            return None, []
+        low, high = (units.from_si(np.array(e), history.unit) for e in (found.low, found.high))
+        return Band(t, low, high), found.notes
+
+    def incidents(self, limit: int | None = None, offset: int = 0) -> Sequence[Incident]:
+        return self._monitor.incidents.listed(limit, offset, structure=self.name)
+
+    def events(self) -> Sequence[EventReport]:
+        found = self._parts.analyses.events.listed(self.name, None, _EVENTS)
+        return [each.report() for each in found]
+
+    def site(self) -> SiteReport:
+        versions = self._parts.site.versions(_VERSIONS)
+        return SiteReport.model_validate(versions[0] | {"versions": versions})
+
+    def change_site(self, change: SiteChange | SiteRollback) -> None:
+        if isinstance(change, SiteChange):
+            self._parts.site.change(self._who.name, change)
+        else:
+            self._parts.site.roll_back(self._who.name, change)
+
+    def trial(self, limit: Limit) -> Trial:
+        clear_s = self._monitor.settings.clear_s
+        return Trial(**preview(self._archive, LimitPreview(limits=(limit,)), clear_s))
+
+    def details(self, part: str, channel: str | None) -> dict[str, Any]:
+        if part == "now":
+            return self._sensors()
+        return self._vibration(channel) if part == "page" else {}
+
+    def _sensors(self) -> dict[str, Any]:
+        sensors = self._archive.sensors(self.name)
+        cameras = {
+            each.sensor: frame
+            for each in sensors
+            if each.kind == "image"
+            for sensor, *frame in self._archive.frame_index(self.name, each.last, each.last + 1)
+            if sensor == each.sensor
+        }
+        return {
+            "problem": self._parts.problem,
+            "refusals": self._parts.ingest.refusals.listed(self.name),
+            "sensors": sensors,
+            "sensor_health": self._monitor.summary(self.name)["sensors"] if self._is_live else {},
+            "cameras": cameras,
+        }
+
+    def _vibration(self, channel: str | None) -> dict[str, Any]:
+        if not self._is_live:
+            return {"live": None, "frequencies": [], "modes": None}
+        identified = None
+        with suppress(NotFound):
+            identified = modes.latest(self._archive, self.name)
+        return {
+            "live": plots.live(self._monitor, self.name, channel),
+            "frequencies": plots.frequency_plots(self._monitor, self.name),
+            "modes": identified,
+        }

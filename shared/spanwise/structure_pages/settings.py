@@ -1,0 +1,142 @@
+"""The page on which a structure's limits, roles, title and place are set."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from fastapi import Request, Response
+
+from spanwise.errors import BadInput, Conflict, Forbidden
+from spanwise.federation.orders.site import (
+    SiteChange,
+    SiteRollback,
+    SiteSettings,
+    StructureSettings,
+)
+from spanwise.monitoring.channels import matches
+from spanwise.monitoring.settings import HOUR_S, Limit, Role, RoleRule
+from spanwise.node.access.accounts import ACTING_ROLES, Account
+from spanwise.node.pages.formatting import in_zone
+from spanwise.node.pages.logins import Fields, Orderer, Visitor
+from spanwise.node.pages.page_set import PageSet, go_to
+from spanwise.settings import Text, parse
+from spanwise.structure_pages.channel_chart import limit_text, limits_on
+from spanwise.structure_pages.routes import only
+from spanwise.structure_pages.source import Find, Source
+
+_LIMIT_FIELDS = ("channel", "unit", "above", "below", "peak", "change", "within_h", "level")
+Sections = dict[str, Any]
+Edit = Callable[[Source, SiteSettings, dict[str, str]], Sections]
+
+
+def add_pages(site: PageSet, find: Find) -> None:
+    routes = site.routes
+
+    def acting(who: Account, structure: str, gateway: str | None) -> Source:
+        source = only(find, who, structure, gateway)
+        if who.owner and source.gateway is None:
+            raise Forbidden(f"{who.name} is confined to an owner, and acts through the cloud")
+        return source
+
+    @routes.get("/settings")
+    def page(
+        request: Request, who: Visitor, structure: Text, gateway: Text | None = None
+    ) -> Response:
+        source = only(find, who, structure, gateway)
+        typed = {name: request.query_params.get(name, "") for name in _LIMIT_FIELDS}
+        values = source.details("settings", None) | {"source": source, "typed": typed}
+        with in_zone(source.place.time_zone):
+            try:
+                current = source.site()
+            except Conflict as off:
+                return site.page(request, "settings.html", off=off, **values)
+            settings = parse(SiteSettings, current.settings, "site settings")
+            tried = "tried" in request.query_params and who.role in ACTING_ROLES
+            return site.page(
+                request,
+                "settings.html",
+                off=None,
+                current=current,
+                channels=[each for each in source.channels() if each.role != "camera"],
+                limits=[
+                    (index, limit, limit_text(limit))
+                    for index, limit in enumerate(settings.limits)
+                    if matches(structure, limit.structure)
+                ],
+                roles=get_args(Role),
+                tried=tried,
+                trial=source.trial(_limit(source, typed)) if tried else None,
+                **values,
+            )
+
+    @routes.post("/settings/try")
+    def try_limit(
+        who: Orderer, fields: Fields, structure: Text, gateway: Text | None = None
+    ) -> Response:
+        source = acting(who, structure, gateway)
+        source.ask_for_trial(_limit(source, fields))
+        typed = {name: fields.get(name) for name in _LIMIT_FIELDS}
+        return go_to("/settings", structure=structure, gateway=gateway, tried=1, **typed)
+
+    @routes.post("/settings/rollback")
+    def roll_back(
+        who: Orderer, fields: Fields, structure: Text, gateway: Text | None = None
+    ) -> Response:
+        acting(who, structure, gateway).change_site(SiteRollback.model_validate(fields))
+        return go_to("/settings", structure=structure, gateway=gateway)
+
+    def add_edit(path: str, edit: Edit) -> None:
+        @routes.post(f"/settings/{path}")
+        def change(
+            who: Orderer, fields: Fields, structure: Text, gateway: Text | None = None
+        ) -> Response:
+            source = acting(who, structure, gateway)
+            current = source.site()
+            if fields.pop("base", None) != str(current.version):
+                raise Conflict("the site settings have changed: reload the page and try again")
+            sections = edit(source, parse(SiteSettings, current.settings, "site settings"), fields)
+            source.change_site(SiteChange(settings=SiteSettings(**sections), base=current.version))
+            return go_to("/settings", structure=structure, gateway=gateway)
+
+    add_edit("limit", _add_limit)
+    add_edit("remove-limit", _remove_limit)
+    add_edit("role", _set_role)
+    add_edit("place", _set_place)
+
+
+def _limit(source: Source, fields: dict[str, str]) -> Limit:
+    """Return the limit in a form. Its unit is the channel's own, unless another was typed."""
+    given: dict[str, Any] = {name: fields[name] for name in _LIMIT_FIELDS if fields.get(name)}
+    channels = source.channels()
+    own = (each.unit for each in channels if each.name == given.get("channel") and each.unit)
+    if (unit := given.pop("unit", None) or next(own, None)) is None:
+        raise BadInput("give the limit's unit, such as mm")
+    try:
+        within_s = float(given.pop("within_h", 1)) * HOUR_S
+    except ValueError:
+        raise BadInput("give the time of a change as a number of hours") from None
+    limit = Limit(structure=source.name, unit=unit, within_s=within_s, **given)
+    if all(each.unit for each in channels if each.role != "camera") and not any(
+        limits_on([limit], source.name, each.name, each.unit) for each in channels
+    ):
+        raise BadInput(f"no such channel of {source.name} measures anything in {unit}")
+    return limit
+
+
+def _add_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
+    return {"limits": tuple(dict.fromkeys((*settings.limits, _limit(source, fields))))}
+
+
+def _remove_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
+    numbered = enumerate(settings.limits)
+    return {"limits": [limit for index, limit in numbered if str(index) != fields.get("index")]}
+
+
+def _set_role(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
+    new = RoleRule.model_validate(fields | {"structure": source.name})
+    kept = [r for r in settings.roles if (r.structure, r.channel) != (new.structure, new.channel)]
+    return {"roles": [*kept, new]}
+
+
+def _set_place(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
+    own = StructureSettings.model_validate(fields)
+    return {"structures": settings.structures | {source.name: own}}
