@@ -65,6 +65,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         stack.enter_context(history.recording(database, time.time))
         notifications = stack.enter_context(alerts.alerting(config, database, time.time))
         orders = stack.enter_context(Orders(database, time.time))
+        pages = page_routes.pages(cloud, notifications, orders)
         routers = [
             child_routes.router(cloud, merging.notifier, orders.notifier),
             user_routes.router(cloud, files),
@@ -77,7 +78,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             trend_routes.router(database, time.time),
             events.router(database),
             order_routes.router(orders),
-            page_routes.router(cloud, notifications),
+            pages.routes,
         ]
         yield create_app(
             "Spanwise cloud",
@@ -89,4 +90,5 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
                 FleetCollector(cloud),
                 notification_routes.FailureCollector(notifications),
             ],
+            missing_page=pages.not_found,
         )

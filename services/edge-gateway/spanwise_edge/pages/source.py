@@ -116,7 +116,7 @@ class LocalSource(Source):
 
     def events(self) -> Sequence[EventReport]:
         found = self._parts.analyses.events.listed(self.name, None, _EVENTS)
-        return [each.report() for each in found]
+        return [EventReport.model_validate(each.to_json()) for each in found]
 
     def site(self) -> SiteReport:
         versions = self._parts.site.versions(_VERSIONS)

@@ -19,7 +19,7 @@ STORED = "stored"
 """The catalogue of stored words and sentences. In it `{n}` stands for a number, `{text}` for a
 part that is translated in its turn, and any other field for a name or a figure, which is kept."""
 
-_LONGEST, _DEEPEST = 1000, 6
+_LONGEST, _DEEPEST = 1000, 16
 _FIELD = re.compile(r"\{(\w+)\}")
 _SENTENCE_END = re.compile(r"\. (?=[A-Z])")
 _current: ContextVar[Language] = ContextVar("language", default="en")
@@ -113,7 +113,8 @@ def _pattern(form: str) -> re.Pattern[str]:
     first, *rest = _FIELD.split(form)
     pattern = re.escape(first)
     for index, (name, after) in enumerate(zip(rest[::2], rest[1::2], strict=True)):
-        part = r"[-+\d.,e]+?" if re.fullmatch(r"n\d?", name) else ".+?"
+        part = r"[-+\d.,e]+?" if re.fullmatch(r"n\d?", name) else "[^;]+?"
+        part = ".+?" if name.startswith("text") else part
         end = "$" if 2 * index + 2 == len(rest) else ""
         pattern += f"(?>(?P<{name}>{part}){re.escape(after)}{end})"
     return re.compile(pattern)
