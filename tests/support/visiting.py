@@ -48,7 +48,7 @@ def chromium():
 @contextmanager
 def visit(browser, url, token, viewport=PHONE):
     """A page that is signed in. It fails on a script's error, or a request to another host."""
-    with browser.new_context(viewport=viewport, base_url=url) as context:
+    with browser.new_context(viewport=viewport, base_url=url, ignore_https_errors=True) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(120_000)
         page.on("pageerror", faults.append)

@@ -45,6 +45,7 @@ from spanwise_edge.office.actions import Actions
 from spanwise_edge.office.orders import Orders
 from spanwise_edge.office.site_settings import Configured, Site
 from spanwise_edge.pages import routes as page_routes
+from spanwise_edge.pages.source import Gateway
 from spanwise_edge.schema import PAGE_BYTES, open_database
 from spanwise_edge.uplink import gateway_uplink, status
 
@@ -101,6 +102,8 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             stack.enter_context(link.take_orders(Orders(database, config.office, actions)))
         if link and config.office.trends:
             stack.enter_context(trends.sending(monitor, link))
+        shown = Gateway(monitor, ingest, site, analyses)
+        pages = page_routes.pages(shown, cameras, link)
         routers = [
             _status_router(config, archive, link, cameras),
             ingest_routes.router(archive, ingest),
@@ -111,7 +114,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             site_routes.router(site, archive),
             assessor.router(models),
             camera_routes.router(cameras, ingest),
-            page_routes.router(monitor, cameras, ingest, link),
+            pages.routes,
         ]
         yield create_app(
             "Spanwise gateway",
@@ -123,6 +126,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
                 FailureCollector(incidents.notifications),
             ],
             problem=lambda: None if ingest.ready else "ingest is not ready: see /v1/ingest",
+            missing_page=pages.not_found,
         )
 
 

@@ -6,7 +6,7 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from spanwise.federation import task_store
+from spanwise.federation import bulletins, task_store
 from spanwise.federation.aggregator import merging
 from spanwise.monitoring.findings import Evidence, Finding
 from spanwise.monitoring.settings import Grades
@@ -14,6 +14,7 @@ from spanwise.node.access import accounts
 from spanwise_cloud import registry, service
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
+from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history, routes
 from spanwise_edge.incidents.finding import apply_finding
 from support.fleet import tensor_task, zeros
@@ -88,9 +89,11 @@ def metrics(app):
 def test_every_page_needs_a_login_and_every_act_an_admin_and_a_form_key(app):
     stranger = TestClient(app, follow_redirects=False)
     reader, admin = (sign_in(TestClient(app), name) for name in ("reader", "admin"))
-    for route in routes.router(Cloud(app.state.database, time.time), None).routes:
+    database = app.state.database
+    pages = routes.pages(Cloud(database, time.time), None, Orders(database, time.time))
+    for route in pages.routes.routes:
         path, [method] = re.sub(r"{.*?}", "1", route.path), route.methods
-        if path not in ("/login", "/logout", "/pages.css"):
+        if path not in ("/login", "/logout", "/pages.css", "/language"):
             assert stranger.request(method, path).headers["location"].startswith("/login?")
             if method == "POST":
                 assert submit(reader, path).status_code == admin.post(path).status_code == 403
@@ -154,6 +157,68 @@ def test_a_wrong_address_gets_a_page_that_says_why(app):
         assert answer.status_code == 422 and "Not done" in answer.text
 
 
+def test_a_rollback_sent_twice_rolls_back_once_and_promote_lifts_no_pin_unasked(app):
+    http, version = sign_in(TestClient(app), "admin"), "/tasks/裂缝/versions/{}".format
+    for _ in range(2):
+        assert submit(http, f"{version(1)}/rollback", sure="on", once="a").status_code == 303
+    assert [http.get(version(number)).status_code for number in (3, 4)] == [200, 404]
+    submit(http, f"{version(1)}/promote", pin="on")
+    assert submit(http, f"{version(2)}/promote").status_code == 409
+    submit(http, f"{version(2)}/promote", pin="move")
+    assert "Version 2 is pinned" in http.get(version(1)).text
+
+
+def test_two_gateways_structures_of_one_name_have_a_page_each_and_a_retired_one_says_so(app):
+    with app.state.database.write() as db:
+        structure(db, "west", BRIDGE, time.time())
+        report(db, "west", "structure", TUNNEL, {"retired": True}, time.time())
+    http = sign_in(TestClient(app), "reader")
+    assert "Choose one" in http.get(f"/structures/{BRIDGE}").text
+    east, west = (http.get(f"/structures/{BRIDGE}?gateway={g}").text for g in ("east/甲", "west"))
+    assert "/incidents/i1" in east and "/incidents/i1" not in west
+    retired = http.get(f"/structures/{TUNNEL}").text
+    assert "it was retired" in retired and "/incidents/i2" in retired
+
+
+def test_a_large_fleet_is_searched_filtered_and_paged_and_silent_nodes_come_first(app):
+    now = time.time()
+    with app.state.database.write() as db:
+        for n in range(60):
+            structure(db, "east/甲", f"span {n:02}", now)
+            place = {"place": "Wuhan" if n == 40 else "Nanjing", "latitude": n, "longitude": 110}
+            report(db, "east/甲", "place", f"span {n:02}", place, now)
+            incident(db, "east/甲", "span 00", f"old-{n}", now - n, status="closed", active=False)
+    http = sign_in(TestClient(app), "reader")
+
+    def cards(query):
+        return re.findall(r"<h3><a [^>]*>(.*?)</a>", http.get(query).text)
+
+    assert (cards("/?q=WUHAN span"), cards("/?show=attention")) == (["span 40"], [BRIDGE])
+    assert len({name for n in range(0, 72, 12) for name in cards(f"/?offset={n}")}) == 64
+    assert http.get("/").text.count("<circle") == 60
+    assert "/incidents/old-59" in http.get("/structures/span 00?offset=50").text
+    assert "list ends before" in http.get("/incidents?offset=50").text
+    nodes = http.get("/nodes").text
+    assert nodes.index("<td>west") < nodes.index(TUNNEL) < nodes.index("<td>east/甲")
+
+
+def test_a_gateway_in_quarantine_is_not_said_to_take_part(app):
+    http = sign_in(TestClient(app), "reader")
+    assert "takes part" in http.get("/nodes").text
+    with app.state.database.write() as db:
+        bulletins.post(db, "quarantine", {"east/甲": {"reason": "odd", "by": "ann", "since": 0}})
+    assert "takes part" not in http.get("/nodes").text
+
+
+def test_a_switch_that_is_off_is_named_with_its_remedy(app):
+    with app.state.database.write() as db:
+        report(db, "east/甲", "status", "node", {"office": []}, time.time())
+    http = sign_in(TestClient(app), "admin")
+    assert "`trends = true`" in http.get(f"/structures/{BRIDGE}").text
+    for path in ("/incidents/i1", f"/settings?structure={BRIDGE}"):
+        assert "`orders = true`" in (text := http.get(path).text) and 'name="once"' not in text
+
+
 def test_on_a_phone_an_admin_follows_an_incident_then_promotes_and_rolls_back(tmp_path):
     with (
         chromium() as browser,
@@ -181,7 +246,8 @@ def test_on_a_phone_an_admin_follows_an_incident_then_promotes_and_rolls_back(tm
         follow(page, "Lift the pin", "button")
         follow(page, "Version 1")
         page.get_by_label("Discard every update").check()
-        assert "restores 1" in follow(page, "Roll back to version 1", "button")
+        text = follow(page, "Roll back to version 1", "button")
+        assert "version 3 restores version 1" in text and "Promoted and pinned version 1" in text
         assert client.model("裂缝").tensors["w"].tolist() == [1, 1, 1, 1]
         log = client.request("GET", "/v1/audit")["entries"][:3]
         assert [(e["who"], e["action"]) for e in log] == [

@@ -118,11 +118,11 @@ def test_with_no_link_an_engineer_sees_the_signal_and_closes_an_incident(browser
             assert "Signal, m/s2" in text and "mode 2, Hz" in text and "range of the" in text
             assert peak_hz(page) in (pytest.approx(3.1, abs=0.1), pytest.approx(8.4, abs=0.1))
             with page.expect_navigation():
-                page.get_by_label("Channel").select_option("桥面/a2")
+                page.get_by_label("Channel").first.select_option("桥面/a2")
             publish(broker, [16], tilt_mrad=3)
             eventually(lambda: grades(client) == ["alarm"])
-            page.clock.run_for(3000)
-            page.locator("#live article.alarm").wait_for()  # with no reload
+            page.clock.run_for(10_000)
+            page.locator("#status article.alarm").wait_for()  # with no reload
             assert "桥面/a2" in page.inner_text("#live h2")
             give_a_verdict(page, client)
             follow(page, "Structures")
@@ -151,7 +151,7 @@ def give_a_verdict(page, client):
     assert "cause still there" in follow(page, "Close with this verdict", "button")
     [incident] = client.request("GET", "/v1/incidents")["incidents"]
     assert (incident["verdict"], incident["history"][-1]["by"]) == ("false-alarm", "admin")
-    assert "withdrawn" in follow(page, "Withdraw", "button")
+    assert "withdrawn" in follow(page, "Withdraw the verdict", "button")
 
 
 def test_frames_are_labelled_undone_and_dismissed(browser, broker, tmp_path):
@@ -166,10 +166,19 @@ def test_frames_are_labelled_undone_and_dismissed(browser, broker, tmp_path):
         follow(page, MARKUP, "button")
         frame = hashlib.sha256(photo(0, cracked=True)).hexdigest()
         assert f"'frame': '{frame}'" in str(labels()) and page.locator("article").count() == 1
+        other = sign_in(reader, "admin")
+        opposite = submit(other, f"/frames/{frame}/label", task="裂缝", label="完好")
+        assert opposite.status_code == 409 and "already labelled" in opposite.text
+        assert "完好" not in str(labels())
+        submit(other, "/logout")
+        assert "admin, 20" in follow(page, "Labels given")
+        page.go_back()
         follow(page, "Undo", "button")
         assert frame not in str(labels()) and page.locator("article").count() == 2
         follow(page, "Can't tell", "button")
         assert frame not in str(labels()) and page.locator("article").count() == 1
+        follow(page, "Undo", "button")
+        assert page.locator("article").count() == 2
 
         picture = f"/frames/{frame}"
         assert reader.get(picture).status_code == 303

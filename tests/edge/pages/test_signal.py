@@ -20,5 +20,4 @@ def test_a_message_from_a_clock_far_ahead_does_not_freeze_the_signal():
     rig = Rig()
     for each in (block(1e8, tone(4, 10)), block(0, tone(4, 10))):
         rig.monitor.listen(rig.archive.add([each]))
-    [sensor] = rig.archive.sensors()
-    assert live(rig.monitor, sensor, "deck/z").trace.x.high == pytest.approx(T0 + 9.99, abs=1e-3)
+    assert live(rig.monitor, "bridge", "deck/z").trace.x.high == pytest.approx(T0 + 9.99, abs=1e-3)

@@ -47,6 +47,8 @@ def add_pages(site: PageSet, gateway: Gateway, cameras: Cameras) -> None:
             request,
             "frames.html",
             sightings=cameras.sightings.uncertain(limit=_SHOWN),
+            unusual=cameras.sightings.unusual(limit=_SHOWN),
+            looking=cameras.unusual.status(),
             labels=labels_by_task(archive, frames=True),
             labelled=labelled,
             dismissed=dismissed,

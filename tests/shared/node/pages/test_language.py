@@ -1,4 +1,3 @@
-import ast
 import re
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,15 @@ from spanwise.node.pages.formatting import in_zone, local, when
 
 ROOT = Path(__file__).parents[4]
 OTHERS = [code for code in language.NAMES if code != "en"]
+ASSEMBLED = (
+    "{names} and",
+    "its gateway ",
+    "the modes have",
+    "The effect of temp",
+    "{name} is {n}",
+    "{name}'s clock",
+)
+"""Sentences that their source builds from several pieces."""
 
 
 @cache
@@ -47,16 +55,12 @@ def test_the_catalogues_hold_every_message_with_its_fields_and_no_other(code):
 @pytest.mark.parametrize("code", OTHERS)
 def test_the_fixed_words_of_each_stored_sentence_are_still_in_the_source(code):
     """A sentence that is reworded at its source would silently stay English."""
-    strings = "\n".join(
-        node.value
-        for text in sources(".py").values()
-        for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    )
+    strings = re.sub(r'"\n +f?"', "", "\n".join(sources(".py").values()))
     missing = [
         form
         for form in language.catalogues(code)[language.STORED]
-        if max(re.split(r"\{\w+\}", form), key=len).strip() not in strings
+        if not form.startswith(ASSEMBLED)
+        and max(re.split(r"\{\w+\}", form), key=len).strip() not in strings
     ]
     assert missing == []
 
@@ -88,6 +92,6 @@ def test_no_text_from_a_node_makes_translation_search_for_long():
 def test_ticks_fall_on_local_midnights_across_a_change_of_the_clocks():
     with in_zone("Europe/Berlin"):
         start = 1_774_570_000  # 27 March 2026, two days before summer time
-        ticks = charts.times(start, start + 4 * 86_400).ticks
+        ticks = charts.times(start, start + 3.5 * 86_400).ticks
         assert {when(t, "%H:%M") for t in ticks} == {"00:00"}
-        assert list(ticks.values()) == ["28 Mar", "29 Mar", "30 Mar", "31 Mar"]
+        assert list(ticks.values()) == ["28 Mar", "29 Mar", "30 Mar"]

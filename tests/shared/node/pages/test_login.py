@@ -1,4 +1,5 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import get_args
 
@@ -6,11 +7,11 @@ import pytest
 from fastapi import Request, Response
 from fastapi.testclient import TestClient
 
-from spanwise.errors import Unauthenticated
+from spanwise.errors import Conflict, Unauthenticated
 from spanwise.node.access import accounts
 from spanwise.node.pages import logins
 from spanwise.node.pages.logins import Fields, Operator, Visitor
-from spanwise.node.pages.page_set import PageSet
+from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
 from support.served import credentials
@@ -28,7 +29,7 @@ def database(database_url):
 
 @pytest.fixture
 def browser(database):
-    site = PageSet("node", database, "spanwise.node.pages", {})
+    site = PageSet("node", database, (), dict)
 
     @site.routes.get("/")
     def look(request: Request, who: Visitor):
@@ -38,7 +39,16 @@ def browser(database):
     def act(who: Operator, fields: Fields):
         return Response(fields["note"])
 
-    app = create_app("node", database, [site.routes])
+    acts = []
+
+    @site.routes.post("/count")
+    def count(who: Operator, fields: Fields):
+        acts.append(fields)
+        if len(acts) == 1 and "fail" in fields:
+            raise Conflict("not yet")
+        return go_to("/", acts=len(acts))
+
+    app = create_app("node", database, [site.routes], missing_page=site.not_found)
     return lambda url="http://node": TestClient(app, url, follow_redirects=False)
 
 
@@ -82,6 +92,40 @@ def test_signing_out_revoking_and_a_week_each_end_a_login(browser, database):
     [cookie] = staying.cookies.values()
     with database.read() as db, pytest.raises(Unauthenticated):
         logins.account(db, cookie, time.time() + 7 * 86_400)
+
+
+def test_a_form_that_is_sent_twice_at_once_acts_once(browser):
+    http = sign_in(browser(), "admin")
+    with ThreadPoolExecutor() as pool:
+        answers = pool.map(lambda once: submit(http, "/count", once=once), "aaa")
+    assert [each.headers["location"] for each in answers] == ["/?acts=1"] * 3
+    assert submit(http, "/count", once="b").headers["location"] == "/?acts=2"
+
+
+def test_a_refused_form_shows_its_note_and_can_be_sent_again(browser):
+    http, form = sign_in(browser(), "admin"), {"once": "a", "fail": "yes", "note": "已派人"}
+    assert "已派人" in submit(http, "/count", **form).text
+    assert submit(http, "/count", **form).headers["location"] == "/?acts=2"
+
+
+def test_an_older_tab_signs_out(browser):
+    http = browser()
+    older = form_key(sign_in(http, "admin"))
+    sign_in(http, "admin").post("/logout", data={"form_key": older})
+    assert http.get("/").status_code == 303
+
+
+def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(browser):
+    answer = browser().get("/nowhere", headers={"Accept": "text/html"})
+    assert answer.status_code == 404 and "There is no such page" in answer.text
+    assert browser().get("/nowhere").json() == {"detail": "Not Found"}
+
+
+def test_the_browser_chooses_the_language_until_the_person_does(browser):
+    http, chinese = browser(), {"Accept-Language": "zh-CN,zh;q=0.9,en;q=0.8"}
+    assert "登录" in http.get("/login", headers=chinese).text
+    assert http.get("/language?to=en&next=//elsewhere.invalid").headers["location"] == "/"
+    assert "登录" not in http.get("/login", headers=chinese).text
 
 
 def test_sign_in_returns_only_to_a_page_of_this_service(browser):
