@@ -11,14 +11,17 @@ from fastapi.testclient import TestClient
 
 from spanwise.federation import reports
 from spanwise.federation.tasks import merge
+from spanwise.federation.trends import Changes, Run
 from spanwise.node.access.accounts import hash_token
 from spanwise.node.store.database import Connection
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.pages import history
 from spanwise_cloud.pages.history import tones
+from spanwise_cloud.trends import store
 
-PATHS = ("/", "/structures/span-0", "/trends?period=five-years", "/incidents", "/nodes", "/metrics")
+YEAR = "/structures/span-0?channel=crack&last=year"
+PATHS = ("/", YEAR, "/trends?period=five-years", "/incidents", "/nodes", "/metrics")
 INCIDENTS_EACH, CHANGES_EACH, SENSORS_EACH, REPEATS = 20, 60, 8, 3
 
 
@@ -50,11 +53,20 @@ def fill(db: Connection, structures: int, now: float) -> None:
         db.execute(tones.insert(), [row | {"day": day} for day in days])
 
 
+def add_a_year(db: Connection, now: float) -> None:
+    """Give the first structure a year of a gauge's hourly minimum, mean and maximum."""
+    hours = range(int(now // 3600) - 366 * 24, int(now // 3600), 24)
+    day = [(1 + hour / 99, 1.1 + hour / 99, 1.2 + hour / 99, 60) for hour in range(24)]
+    runs = [Run(channel="crack", unit="mm", hour=hour, values=day) for hour in hours]
+    store.apply(db, "gateway-0", "span-0", Changes(runs=runs))
+
+
 def measure(structures: int, folder: Path) -> None:
     reader = {"name": "reader", "role": "reader", "token_sha256": hash_token("reader")}
     with service.running(CloudConfig(data_dir=folder, credentials=[reader])) as app:
         with app.state.database.write() as db:
             fill(db, structures, time.time())
+            add_a_year(db, time.time())
             began = time.process_time()
             history.note(db, time.time())
             print(f"{structures} structures: history {1e3 * (time.process_time() - began):.0f} ms")
@@ -66,7 +78,7 @@ def measure(structures: int, folder: Path) -> None:
             for _ in range(REPEATS):
                 http.get(path)
             cpu_ms = 1e3 * (time.process_time() - began) / REPEATS
-            print(f"  {path:28}{cpu_ms:6.0f} ms{size / 1e3:7.0f} kB")
+            print(f"  {path:44}{cpu_ms:6.0f} ms{size / 1e3:7.0f} kB")
 
 
 if __name__ == "__main__":

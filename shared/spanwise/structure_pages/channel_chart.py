@@ -106,7 +106,7 @@ def channel_chart(
 def _with_gaps(t: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
     """Put NaN into each gap, so that no line is drawn where nothing was measured."""
     steps = np.diff(t)
-    gaps = np.flatnonzero(steps > _GAP_STEPS * np.median(steps)) + 1 if len(steps) else []
+    gaps = np.flatnonzero(steps > _GAP_STEPS * (np.median(steps) if len(steps) else 0)) + 1
     return [np.insert(np.asarray(each, float), gaps, np.nan) for each in (t, *values)]
 
 

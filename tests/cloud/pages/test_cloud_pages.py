@@ -166,6 +166,7 @@ def test_a_rollback_sent_twice_rolls_back_once_and_promote_lifts_no_pin_unasked(
     assert submit(http, f"{version(2)}/promote").status_code == 409
     submit(http, f"{version(2)}/promote", pin="move")
     assert "Version 2 is pinned" in http.get(version(1)).text
+    assert "version 3 restores version 1" in http.get("/tasks/裂缝").text
 
 
 def test_two_gateways_structures_of_one_name_have_a_page_each_and_a_retired_one_says_so(app):

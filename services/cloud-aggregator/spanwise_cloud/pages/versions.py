@@ -54,7 +54,7 @@ def add_pages(site: PageSet, cloud: Cloud) -> None:
             found = describe(db, task_store.get(db, name))
             rows = status.version_history(db, name, cloud.name, _CHARTED, before)
             own = audit.select().where(audit.c.subject == name, audit.c.action.in_(_ACTS))
-            acts = db.execute(own.order_by(audit.c.id.desc()).limit(_MOST_ACTS)).all()
+            acts = db.execute(own.order_by(audit.c.id.desc()).limit(_MOST_ACTS)).mappings().all()
         return site.page(
             request, "task.html", task=found, rows=rows[::-1], chart=_accuracy(rows), acts=acts
         )

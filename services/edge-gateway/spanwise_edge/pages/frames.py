@@ -122,4 +122,4 @@ def _authors(db: Connection, label_ids: list[int]) -> dict[str, Any]:
     """Return the audit entries of those labels that were given on these pages, by id."""
     query = audit.audit.select().filter_by(action=_GIVE).order_by("id")
     rows = db.execute(query.where(audit.audit.c.subject.in_(list(map(str, label_ids)))))
-    return {row.subject: row for row in rows}
+    return {row["subject"]: row for row in rows.mappings()}
