@@ -167,6 +167,17 @@ def test_a_bad_line_is_set_aside_and_the_rows_after_it_arrive(site):
     assert "'9.x' is not a number" in site.archive.rejects()[0].reason
 
 
+@pytest.mark.parametrize("titles", ["time,air (degC)\n", "time,crack (in)\n"])
+def test_rows_under_other_titles_are_not_stored_as_the_first_ones(site, titles):
+    site.append(CSV + rows(range(5)) + CSV + "logger restarted, ok\n" + rows(range(5, 9)))
+    site.look()
+    site.append(titles + rows(range(9, 12)))
+    site.look(11)
+    assert site.holds(range(9))
+    assert site.incidents.raised("bridge") == {"logger-file"}
+    assert "columns change" in site.ingest.refusals.listed("bridge")[0].reason
+
+
 def test_vibration_in_a_growing_file_joins_into_one_record(site):
     site.append("time,z (m/s2)\n")
     for first in range(0, 900, 300):

@@ -127,6 +127,8 @@ class GrowingFile:
                 yield from self._whole_lines(cursor, end)
             elif head:
                 line = lines.splitlines(keepends=True)[0]
+                if _is_other_titles(line, head):  # the rows below would be stored under wrong names
+                    raise BadInput("its columns change: have the logger start a new file") from None
                 cursor = replace(cursor, head_bytes=len(head))
                 yield Piece(self._advanced(cursor, start + len(line), []), [], line, str(error))
             elif not _is_header_alone(lines, error):
@@ -212,6 +214,15 @@ def _is_header_alone(lines: bytes, error: BadInput) -> bool:
     """Whether a logger has written its row of names, and no values yet."""
     has_columns = re.search(rb"[,;\t]", lines.splitlines()[-1])
     return "no rows" in str(error) and len(lines) < _HEAD_BYTES and bool(has_columns)
+
+
+def _is_other_titles(line: bytes, head: bytes) -> bool:
+    """Whether a line that cannot be read holds only words, and some of them are in the header."""
+    cells, known = (
+        {cell.strip(b'" ') for cell in re.split(rb"[,;\t\r\n]", text)} - {b""}
+        for text in (line, head)
+    )
+    return bool(cells & known) and not any(re.match(rb"[-+.]?\d", cell) for cell in cells)
 
 
 def _row_counts(blocks: Iterable[Block]) -> Counter[str]:

@@ -94,10 +94,20 @@ def find_layout(rows: Rows, source: Source) -> TableLayout:
         raise source.error("it has no rows of numbers")
     first = _with_flawed_rows(rows, first, width)
     above = [rows[index] for index in filled if index < first]
+    _refuse_another_table(above, first, source)
     names, units = _titles(above, kinds)
     doubt = _doubt(above, names, rows[first:], kinds)
     kinds = column_kinds(rows[first : first + max(20, 4000 // width)], len(names))
     return TableLayout(first, names, units, kinds, above, doubt=doubt)
+
+
+def _refuse_another_table(above: Rows, first: int, source: Source) -> None:
+    """Dated rows of numbers are no header: a logger wrote them before its columns changed."""
+    dated = (row for row in above if kind_of(row[0]) == "stamp")
+    if sum("number" in map(kind_of, row) for row in dated) > 1:
+        raise source.error(
+            f"its columns change at line {first + 1}: save each table as a file of its own"
+        )
 
 
 def _doubt(above: Rows, names: list[str], body: Rows, kinds: list[Kind]) -> str:

@@ -14,7 +14,7 @@ _KEYS = {
     "rate": r"(?:sampl(?:e|ing)|scan|data) ?(?:rate|freq(?:uency|\.)?)|fs|abtastrate|messrate|rate",
     "step": r"(?:sampl(?:e|ing)|scan|log(?:ging)?) ?(?:interval|period)|time ?step|dt|delta ?t",
     "start": r"start ?(?:date)? ?(?:time)?|startzeit",
-    "missing": r"(?:missing|no ?data|fill|nan) ?value",
+    "missing": r"(?:missing(?: ?data)?|no ?data|fill|nan|null) ?(?:value|code|flag)|no ?data",
 }
 _KEY = "|".join(f"(?P<{key}>{names})" for key, names in _KEYS.items()).replace(" ?", "[ _]?")
 _STATEMENT = re.compile(
@@ -24,6 +24,7 @@ _STATEMENT = re.compile(
 _QUANTITY = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)[\s,;(\[]*([^\s,;)\]]*)\W*", re.IGNORECASE)
 _HERTZ = {"hz": 1.0, "sps": 1.0, "s/s": 1.0, "samples/s": 1.0, "khz": 1e3, "ks/s": 1e3}
 _OFFSET = re.compile(r"(?:\b(?:UTC|GMT) ?|^)([-+])(?!\d{3}\b)(0?\d|1[0-4])(?::?([0-5]\d))?\b")
+_ABBREVIATED_ZONE = re.compile(r"[A-Z]{2,4}T|MES?Z")
 
 
 def read_preamble(layout: TableLayout) -> Stated:
@@ -42,6 +43,8 @@ def read_preamble(layout: TableLayout) -> Stated:
             zone = re.search(r"\b(UTC|GMT)\b.*|\b[A-Z][a-z]{3,}/[A-Z]\w+", f"{name} {unit}")
             if zone and not stated.time_zone and not zone[0].startswith(("Date/", "Datum/")):
                 stated = replace(stated, time_zone=_zone(zone[0]))
+            elif _ABBREVIATED_ZONE.fullmatch(unit):
+                stated = replace(stated, time_zone=stated.time_zone or unit)
             stated = replace(stated, date_order=stated.date_order or _order(f"{name} {unit}"))
     return stated
 

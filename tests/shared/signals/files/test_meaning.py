@@ -154,6 +154,27 @@ def test_a_stated_zone_that_is_unknown_needs_the_option(read, zone):
         read(f"Time zone,{zone}\ntime,z", lambda i: f"{stamp(i)},0.5")
 
 
+def test_a_zone_that_a_title_abbreviates_is_not_taken_for_utc(read):
+    table = ("Timestamp (AEST),z", lambda i: f"{stamp(i)},0.5")
+    with pytest.raises(BadInput, match=r"'AEST'.*--time-zone"):
+        read(*table)
+    assert read(*table, time_zone="Australia/Brisbane")["z"].t[0] == T0 - 10 * 3600
+
+
+@pytest.mark.parametrize("line", ["# NoData = -7777", "Missing data code,-7777"])
+def test_a_stated_mark_is_no_value(read, line):
+    block = read(f"{line}\ntime,z", lambda i: f"{stamp(i)},{-7777 if i == 4 else 0.5}")["z"]
+    assert np.flatnonzero(np.isnan(block.samples)).tolist() == [4]
+
+
+def test_rows_from_before_a_column_was_added_are_not_dropped(read):
+    def row(i):
+        return f"{stamp(i)},0.5" if i < 10 else "time,b,a" if i == 10 else f"{stamp(i)},7,0.5"
+
+    with pytest.raises(BadInput, match="columns change at line 13"):
+        read("time,a", row)
+
+
 @pytest.mark.parametrize(
     ("header", "date", "day"),
     [
