@@ -15,7 +15,6 @@ NOT_FOR_AGGREGATORS = {
     "lvm-read": "lvm_read",
     "matplotlib": "matplotlib",
     "protobuf": "google",
-    "pyarrow": "pyarrow",
     "python-calamine": "python_calamine",
     "pyuff": "pyuff",
 }
