@@ -64,6 +64,11 @@ class Client:
         """Return the waveform, as CSV, or the frame, as JPEG, that an order has brought."""
         return self._caller.call("GET", path("/v1/orders/{}/record", order_id)).content
 
+    def owner_report(self, asked: dict[str, str | None]) -> bytes:
+        """Return the owner's report as HTML. `asked` is the query of `GET /v1/report`."""
+        given = {key: value for key, value in asked.items() if value is not None}
+        return self._caller.call("GET", "/v1/report", params=given, timeout=600).content
+
     def tasks(self) -> list[Json]:
         return self.request("GET", "/v1/tasks")["tasks"]
 

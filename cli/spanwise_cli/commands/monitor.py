@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -52,6 +52,11 @@ def monitor(
             "mode, gauge, temperature, load or other. CHANNEL may hold * and ?. Repeat for more.",
         ),
     ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the owner's report, as HTML.", dir_okay=False),
+    ] = None,
+    language: Annotated[Literal["en", "zh"], typer.Option(help="Of the report.")] = "en",
     as_json: AsJson = False,
 ) -> None:
     """Learn a structure from the first part of its history, and list the incidents in the rest.
@@ -67,14 +72,23 @@ def monitor(
     from spanwise_edge.analysis.events.history import find_events
     from spanwise_edge.monitoring.replay import replay
 
-    values = read_toml(config).get("monitoring", {}) if config else {}
+    tables = read_toml(config) if config else {}
+    values = tables.get("monitoring", {})
     settings = parse(MonitorSettings, values, str(config))
     if record_s is not None:
         settings = parse(MonitorSettings, values | {"record_s": record_s}, "--record-s")
     roles = dict(map(_role, role or ()))
     settings, events = with_roles(settings, roles), []
 
+    writer = None
+    if report:
+        from spanwise_edge.file_report import FileReport
+
+        writer = FileReport(report, files, options, structure, tables)
+
     def extreme_events(archive: "Archive") -> "list[Change]":
+        if writer:
+            writer.read(archive)
         events.extend(find_events(archive.database, settings))
         return [finding(event) for event in events if event.extreme]
 
@@ -99,6 +113,10 @@ def monitor(
             for each in replayed.channels
         ],
     }
+    if writer:
+        writer.write(replayed, events, settings, language)
+        progress(f"wrote {report}")
+        result["report"] = str(report)
     emit(result, as_json, _text(result, replayed.start if replayed.dated else None))
 
 

@@ -8,6 +8,7 @@ from spanwise.federation.secure.holder import Holders
 from spanwise.federation.tasks.task import Task
 from spanwise.node.config import NodeConfig
 from spanwise.notifications.settings import NotificationSettings
+from spanwise.owner_reports.settings import MonthlyReports
 from spanwise.settings import Secret
 
 
@@ -21,6 +22,7 @@ class CloudConfig(NodeConfig):
     """Of each task's newest versions. Older records are thinned to about one a day."""
     secure: Holders = Holders()
     incidents: NotificationSettings = NotificationSettings()
+    reports: MonthlyReports = ()
     tasks: tuple[Task, ...] = ()
     """Created at start if they do not exist."""
     HAS_REPLICAS = True

@@ -18,6 +18,8 @@ from spanwise.node.loops import Loop
 from spanwise.node.store.database import Database
 from spanwise.node.web.server import create_app
 from spanwise.notifications import routes as notification_routes
+from spanwise.owner_reports import routes as report_routes
+from spanwise.owner_reports.schedule import monthly
 from spanwise_cloud import (
     alerts,
     climate,
@@ -34,6 +36,7 @@ from spanwise_cloud.metrics import FleetCollector
 from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history
 from spanwise_cloud.pages import routes as page_routes
+from spanwise_cloud.pages.source import Fleet
 from spanwise_cloud.trends import routes as trend_routes
 from spanwise_cloud.trends import store as trend_store
 
@@ -66,7 +69,11 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         notifications = stack.enter_context(alerts.alerting(config, database, time.time))
         orders = stack.enter_context(Orders(database, time.time))
         pages = page_routes.pages(cloud, notifications, orders)
+        reports = report_routes.Reports(Fleet(orders).every, time.time)
+        report_routes.add_pages(pages, reports)
+        stack.enter_context(monthly(reports, config.reports, database, config.data_dir / "reports"))
         routers = [
+            report_routes.router(reports),
             child_routes.router(cloud, merging.notifier, orders.notifier),
             user_routes.router(cloud, files),
             routes.router(cloud),

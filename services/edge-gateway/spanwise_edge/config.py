@@ -10,6 +10,7 @@ from spanwise.federation.orders.site import StructureSettings
 from spanwise.federation.uplink.link import ParentSettings
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.config import NodeConfig
+from spanwise.owner_reports.settings import MonthlyReports
 from spanwise.settings import Name
 from spanwise_edge.cameras.settings import CameraList, UnusualSettings
 from spanwise_edge.incidents.notifier import IncidentSettings
@@ -24,6 +25,7 @@ class GatewayConfig(NodeConfig):
     ingest: IngestSettings = IngestSettings()
     monitoring: MonitorSettings = MonitorSettings()
     incidents: IncidentSettings = IncidentSettings()
+    reports: MonthlyReports = ()
     cameras: CameraList = ()
     unusual_frames: UnusualSettings = UnusualSettings()
     structures: dict[Name, StructureSettings] = {}

@@ -18,6 +18,8 @@ from spanwise.node.store.repage import repage
 from spanwise.node.web.auth import Reader
 from spanwise.node.web.server import create_app
 from spanwise.notifications.routes import FailureCollector
+from spanwise.owner_reports import routes as report_routes
+from spanwise.owner_reports.schedule import monthly
 from spanwise_edge.analysis import routes as analysis_routes
 from spanwise_edge.analysis.service import Analyses, with_source_roles
 from spanwise_edge.archive import Archive
@@ -104,7 +106,11 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             stack.enter_context(trends.sending(monitor, link))
         shown = Gateway(monitor, ingest, site, analyses)
         pages = page_routes.pages(shown, cameras, link)
+        reports = report_routes.Reports(shown.every, archive.clock)
+        report_routes.add_pages(pages, reports)
+        stack.enter_context(monthly(reports, config.reports, database, config.data_dir / "reports"))
         routers = [
+            report_routes.router(reports),
             _status_router(config, archive, link, cameras),
             ingest_routes.router(archive, ingest),
             archive_routes.router(archive),

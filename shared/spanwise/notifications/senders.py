@@ -78,17 +78,24 @@ def to_people(route: Route, grades: Grades, clock: Clock) -> Send:
         if lead.event in (*ALERTS, REMINDER):
             is_worst = lead.incident["level"] not in grades.levels[:-1]
             tone = apprise.NotifyType.FAILURE if is_worst else apprise.NotifyType.WARNING
-        # With no images, a message makes its reader's client fetch nothing from elsewhere.
-        asset = apprise.AppriseAsset(
-            app_id="Spanwise", app_desc="Spanwise", image_url_mask="", image_url_logo=""
-        )
-        result = apprise.Apprise(route.url.get_secret_value(), asset=asset).notify(
-            message.body, message.title, tone, apprise.NotifyFormat.TEXT, timeout=DEADLINE_S
-        )
-        if result.timeout_count:
-            raise Unavailable(f"no answer within {DEADLINE_S:g} s")
-        if not result:
-            said = " ".join(entry.message for entry in result.logs())[:300]
-            raise Unavailable(said or "the service did not take the message")
+        tell(route.url.get_secret_value(), message.title, message.body, tone)
 
     return send
+
+
+def tell(url: str, title: str, body: str, tone: str = "info", attach: str | None = None) -> None:
+    """Send one message, and the file at `attach`, through the service that an Apprise URL names."""
+    import apprise
+
+    # With no images, a message makes its reader's client fetch nothing from elsewhere.
+    asset = apprise.AppriseAsset(
+        app_id="Spanwise", app_desc="Spanwise", image_url_mask="", image_url_logo=""
+    )
+    result = apprise.Apprise(url, asset=asset).notify(
+        body, title, tone, apprise.NotifyFormat.TEXT, attach=attach, timeout=DEADLINE_S
+    )
+    if result.timeout_count:
+        raise Unavailable(f"no answer within {DEADLINE_S:g} s")
+    if not result:
+        said = " ".join(entry.message for entry in result.logs())[:300]
+        raise Unavailable(said or "the service did not take the message")

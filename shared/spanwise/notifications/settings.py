@@ -3,7 +3,15 @@
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, Field, HttpUrl, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    HttpUrl,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from spanwise.monitoring.findings import IncidentKind
 from spanwise.node.pages.language import Language
@@ -14,6 +22,20 @@ EventName = Literal[
     "opened", "worsened", "recurred", "cleared", "acknowledged", "closed", "withdrawn"
 ]
 Names = Annotated[tuple[Text, ...], Field(min_length=1)]
+
+
+def _names_a_service(url: SecretStr) -> SecretStr:
+    import apprise  # slow to load, and most commands never need it
+
+    if not apprise.Apprise().add(url.get_secret_value()):
+        raise ValueError(
+            "Apprise cannot use this `url`: write one such as mailtos://USER:PASSWORD@HOST?"
+            "to=ADDRESS, and put a plain https:// receiver under `webhooks`"
+        )
+    return url
+
+
+AppriseUrl = Annotated[Secret, AfterValidator(_names_a_service)]
 
 
 class Selection(Settings):
@@ -59,24 +81,13 @@ class Route(Selection):
     """People who receive messages, through the service that an Apprise URL names."""
 
     name: Name = "default"
-    url: Secret
+    url: AppriseUrl
     events: tuple[EventName, ...] = Field(("opened", "worsened", "recurred"), min_length=1)
     after_s: float = Field(0, ge=0)
     """Tell them only of an incident that has been unacknowledged for this long."""
     repeat_s: float | None = Field(None, ge=1)
     """Tell them again this often, until someone acknowledges."""
     language: Language = "en"
-
-    @model_validator(mode="after")
-    def _names_a_service(self) -> Self:
-        import apprise  # slow to load, and most commands never need it
-
-        if not apprise.Apprise().add(self.url.get_secret_value()):
-            raise ValueError(
-                "Apprise cannot use this `url`: write one such as mailtos://USER:PASSWORD@HOST?"
-                "to=ADDRESS, and put a plain https:// receiver under `webhooks`"
-            )
-        return self
 
 
 class Maintenance(Selection):

@@ -55,6 +55,10 @@ class Source(ABC):
     @abstractmethod
     def channels(self) -> list[Channel]: ...
 
+    def modes(self) -> list[str]:
+        """Return the names of its tracked frequencies, which have histories as channels do."""
+        return []
+
     @abstractmethod
     def history(self, channel: str, start: float, end: float, most: int) -> History:
         """Return at most `most` steps, or raise NotFound if the channel has no history."""
@@ -68,7 +72,7 @@ class Source(ABC):
         """Return its incidents, newest first, with the fields of an IncidentReport."""
 
     @abstractmethod
-    def events(self) -> Sequence[Any]:
+    def events(self, limit: int | None = 100) -> Sequence[Any]:
         """Return its latest events, newest first, with the fields of an EventReport."""
 
     @abstractmethod

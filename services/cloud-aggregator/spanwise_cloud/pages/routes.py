@@ -23,7 +23,7 @@ from spanwise_cloud.pages import history, incidents, versions
 from spanwise_cloud.pages.source import Fleet, places
 from spanwise_cloud.reported import ReportedStructure
 
-_TEMPLATES = ("spanwise_cloud.pages", "spanwise.structure_pages")
+_TEMPLATES = ("spanwise_cloud.pages", "spanwise.structure_pages", "spanwise.owner_reports")
 _NEWEST, _CARDS = 3, 12
 Shown = Literal["all", "attention", "unknown", "good"]
 
@@ -33,6 +33,7 @@ def _menu() -> dict[str, str]:
         "/": _("Fleet"),
         "/trends": _("Trends"),
         "/incidents": _("Incidents"),
+        "/reports": _("Reports"),
         "/tasks": _("Versions"),
         "/nodes": _("Nodes"),
         "/notifications": _("Notifications"),

@@ -15,7 +15,7 @@ from spanwise.federation.orders.site import (
     SiteReport,
     SiteRollback,
 )
-from spanwise.federation.report_types import StructureReport
+from spanwise.federation.report_types import StructureReport, SummaryReport
 from spanwise.monitoring.settings import Limit
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
@@ -29,7 +29,7 @@ from spanwise_cloud.reported import ReportedIncident, ReportedStructure
 from spanwise_cloud.trends import series
 
 _RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
-_EVENTS, _ORDERS = 100, 10
+_ORDERS = 10
 
 
 def places(db: Connection) -> Callable[[Any], PlaceReport]:
@@ -43,6 +43,12 @@ class Fleet:
     """The cloud's copies, and its way to give orders."""
 
     queue: Orders
+
+    def every(self, who: Account) -> list[Source]:
+        with self.queue.database.read() as db:
+            found = reported.structures(db, self.queue.clock(), accounts.visible_to(db, who))
+            place_of = places(db)
+        return [CopiedSource(self.queue, who, each, place_of(each)) for each in found]
 
     def find(self, who: Account, name: str, gateway: str | None = None) -> list[Source]:
         """Return the structures of a name, or if there are none, those that were retired."""
@@ -89,6 +95,13 @@ class CopiedSource(Source):
             found.setdefault(name, Channel(name, "history only"))
         return list(found.values())
 
+    def modes(self) -> list[str]:
+        with self._read() as db:
+            summary = SummaryReport.read(
+                reports.body_of(db, SummaryReport.KIND, self.gateway, self.name)
+            )
+        return list(summary.modes_hz) if summary else []
+
     def history(self, channel: str, start: float, end: float, most: int) -> History:
         with self._read() as db:
             return series.read(db, self.gateway, self.name, channel, start, end, most)
@@ -98,12 +111,12 @@ class CopiedSource(Source):
             found = reported.incidents(db, self.gateway.__eq__, structure=self.name)
         return found[offset:][:limit]
 
-    def events(self) -> Sequence[EventReport]:
+    def events(self, limit: int | None = 100) -> Sequence[EventReport]:
         with self._read() as db:
             own = reports.latest(db, EventReport.KIND)
         parsed = (EventReport.read(each.body) for each in own if each.origin == self.gateway)
         found = [event for event in parsed if event and event.structure == self.name]
-        return sorted(found, key=lambda event: -event.start)[:_EVENTS]
+        return sorted(found, key=lambda event: -event.start)[:limit]
 
     def site(self) -> SiteReport:
         with self._read() as db:

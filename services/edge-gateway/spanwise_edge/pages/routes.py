@@ -16,13 +16,14 @@ from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.pages import frames, incidents, plots
 from spanwise_edge.pages.source import Gateway
 
-_TEMPLATES = ("spanwise_edge.pages", "spanwise.structure_pages")
+_TEMPLATES = ("spanwise_edge.pages", "spanwise.structure_pages", "spanwise.owner_reports")
 
 
 def _menu() -> dict[str, str]:
     return {
         "/": _("Structures"),
         "/incidents": _("Incidents"),
+        "/reports": _("Reports"),
         "/frames": _("Frames to label"),
         "/notifications": _("Notifications"),
     }

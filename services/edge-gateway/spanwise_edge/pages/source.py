@@ -1,6 +1,7 @@
 """A gateway's structures as the shared pages see them, read from its archive and its monitor."""
 
 import math
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,13 +19,14 @@ from spanwise.federation.orders.site import (
     SiteRollback,
 )
 from spanwise.federation.report_types import StructureReport
-from spanwise.monitoring.channels import MODES
+from spanwise.monitoring.channels import MODES, member_group
 from spanwise.monitoring.settings import Limit
 from spanwise.node.access.accounts import Account
 from spanwise.signals import units
 from spanwise.structure_pages.channel_chart import Band, History
 from spanwise.structure_pages.source import Channel, Source, Trial, Values
 from spanwise_edge.analysis import modes
+from spanwise_edge.analysis.events.store import ChannelPeaks
 from spanwise_edge.analysis.service import Analyses
 from spanwise_edge.archive import series
 from spanwise_edge.incidents.incident import Incident
@@ -35,7 +37,7 @@ from spanwise_edge.office.preview import preview
 from spanwise_edge.office.site_settings import Site
 from spanwise_edge.pages import plots
 
-_EVENTS, _VERSIONS = 100, 20
+_VERSIONS = 20
 _RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
 
 
@@ -53,6 +55,9 @@ class Gateway:
             return [LocalSource(self, who, name)]
         raise NotFound(f"no data of a structure {name[:200]!r} is stored")
 
+    def every(self, who: Account) -> list[Source]:
+        return [LocalSource(self, who, name) for name in self.monitor.structures()]
+
     def place(self, structure: str) -> PlaceReport:
         given = self.site.configured.structures.get(structure)
         return PlaceReport(**dict(given or {}))
@@ -64,6 +69,12 @@ class Gateway:
     def problem(self) -> str | None:
         """Why no sensor's data can arrive, if none can."""
         return None if self.ingest.ready else self.ingest.problem or "it is not connected yet"
+
+
+class LocalEvent(EventReport):
+    """An event with each channel's peaks, which stay at the gateway."""
+
+    channels: list[ChannelPeaks] = []
 
 
 class LocalSource(Source):
@@ -84,15 +95,24 @@ class LocalSource(Source):
             found.setdefault(name, Channel(name, "history only"))
         return list(found.values())
 
+    def modes(self) -> list[str]:
+        return list(self._monitor.summary(self.name)["modes_hz"]) if self._is_live else []
+
     def history(self, channel: str, start: float, end: float, most: int) -> History:
         try:
             return series.read(self._archive, self.name, channel, start, end, most)
         except NotFound:
-            if self._is_live:
-                for mode in tracked(self._monitor, self.name, MODES, start, end, most):
+            for group in self._modal_groups():
+                for mode in tracked(self._monitor, self.name, group, start, end, most):
                     if mode["name"] == channel:
                         return Values(mode["unit"], np.array(mode["t"]), np.array(mode["value"]))
             raise
+
+    def _modal_groups(self) -> list[str]:
+        if not self._is_live:
+            return []
+        members = (each for each in self._monitor.channels(self.name) if each.role == "member")
+        return [MODES, *(member_group(each.name) for each in members)]
 
     def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]:
         """The band covers the time from the start of the gauge's baseline to its last judgement."""
@@ -114,9 +134,9 @@ class LocalSource(Source):
     def incidents(self, limit: int | None = None, offset: int = 0) -> Sequence[Incident]:
         return self._monitor.incidents.listed(limit, offset, structure=self.name)
 
-    def events(self) -> Sequence[EventReport]:
-        found = self._parts.analyses.events.listed(self.name, None, _EVENTS)
-        return [EventReport.model_validate(each.to_json()) for each in found]
+    def events(self, limit: int | None = 100) -> Sequence[EventReport]:
+        found = self._parts.analyses.events.listed(self.name, None, limit or sys.maxsize)
+        return [LocalEvent.model_validate(each.to_json()) for each in found]
 
     def site(self) -> SiteReport:
         versions = self._parts.site.versions(_VERSIONS)

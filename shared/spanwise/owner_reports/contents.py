@@ -1,0 +1,183 @@
+"""Gathers what a report says of one structure over one period."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from spanwise.errors import BadInput, Conflict, NotFound
+from spanwise.federation.orders.site import PlaceReport, SiteReport, SiteSettings
+from spanwise.monitoring.channels import JUDGED_ROLES, sensor_of
+from spanwise.monitoring.settings import Limit
+from spanwise.node.pages.charts import Chart, Mark
+from spanwise.node.pages.formatting import local, to_the_second
+from spanwise.node.pages.language import _
+from spanwise.owner_reports import figures
+from spanwise.settings import parse
+from spanwise.structure_pages.channel_chart import (
+    Band,
+    History,
+    channel_chart,
+    limits_on,
+)
+from spanwise.structure_pages.source import Channel, Values
+
+T = TypeVar("T")
+_ROLE_ORDER = ("gauge", "member", "vibration", "mode", "temperature", "load")
+
+
+class Subject(Protocol):
+    """A structure, as far as a report reads it. A page's `Source` is one."""
+
+    name: str
+    gateway: str | None
+    place: PlaceReport
+    status: Any
+
+    def channels(self) -> list[Channel]: ...
+    def modes(self) -> list[str]: ...
+    def history(self, channel: str, start: float, end: float, most: int) -> History: ...
+    def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]: ...
+    def incidents(self) -> Sequence[Any]: ...
+    def events(self, limit: int | None) -> Sequence[Any]: ...
+    def site(self) -> SiteReport: ...
+
+
+@dataclass(eq=False)
+class ChannelRow:
+    """One channel over the period. `history` is None if it has no value there."""
+
+    channel: Channel
+    history: History | None = None
+    gaps: list[tuple[float, float]] = field(default_factory=list)
+    availability: float | None = None
+    """The share of the period outside its gaps, or None if its history cannot be read here."""
+    trend: figures.Trend | None = None
+    limits: list[tuple[Limit, float | None]] = field(default_factory=list)
+    """Each of its limits, with the margin that was left."""
+
+
+class Section:
+    """All that a report says of one structure between two times."""
+
+    def __init__(self, subject: Subject, start: float, end: float) -> None:
+        self.subject, self.start, self.end = subject, start, end
+        self.title = subject.place.title or subject.name
+        self.withheld: dict[str, list[str]] = {}
+        """What cannot be read here, under each reason."""
+        self.incidents = sorted(filter(self._concerns, subject.incidents()), key=lambda i: i.opened)
+        self.settings = self._read(_("limits"), self._site_settings)
+        self.events = [e for e in subject.events(None) if e.start <= end and e.end >= start]
+        tracked = {name: Channel(name, "mode", "Hz", judged=True) for name in subject.modes()}
+        named = {each.name: each for each in subject.channels()}
+        tracked = {
+            n: each for n, each in tracked.items() if n not in named or named[n].role != "mode"
+        }
+        ranked = sorted((named | tracked).values(), key=_rank)
+        self.cameras = [each for each in ranked if each.role == "camera"]
+        rows = [self._row(each) for each in ranked if each.role != "camera"]
+        thermometers = (row.history for row in rows if row.channel.role == "temperature")
+        temperature = next(filter(None, thermometers), None)
+        for row in rows:
+            if row.history and row.channel.role != "vibration":
+                is_explained = row.channel.role in JUDGED_ROLES
+                row.trend = figures.trend(row.history, temperature if is_explained else None)
+        analysis = self.settings and self.settings.analysis.get(subject.name)
+        details = analysis.fatigue if analysis else {}
+        self.rows = rows
+        self.fatigue = [row for row in rows if row.channel.name in details]
+        self.modes = [row for row in rows if row.channel.role == "mode"]
+        self.channels = [
+            row for row in rows if row.channel.role != "mode" and row.channel.name not in details
+        ]
+
+    @property
+    def availability(self) -> float | None:
+        """That of the least available sensor's channel, of those that must be judged."""
+        measured = [row for row in self.channels if row.channel.role in JUDGED_ROLES] or self.modes
+        shares = [row.availability for row in measured if row.availability is not None]
+        return min(shares) if shares and len(shares) == len(measured) else None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its histories, and so its events, can be read here."""
+        return all(row.availability is not None for row in self.rows)
+
+    @property
+    def unjudged(self) -> list[Channel]:
+        """The channels that should be judged and are not, and those that nothing checks."""
+        return [each for each in self.cameras if not each.judged] + [
+            row.channel
+            for row in self.rows
+            if (row.channel.role in JUDGED_ROLES and not row.channel.judged)
+            or (row.channel.role == "other" and not row.limits and row in self.channels)
+        ]
+
+    @property
+    def learned_until(self) -> float | None:
+        """The end of the baseline, if there is one."""
+        end = (self.subject.status.baseline or {}).get("to")
+        return end if isinstance(end, int | float) else None
+
+    def charts(self) -> Iterator[Chart]:
+        for row in self.rows:
+            if row.history and row not in self.fatigue:
+                name, limits = row.channel.name, [limit for limit, _ in row.limits]
+                band = self.subject.outlook(name, row.history)[0]
+                marks = list(self._marks(name))
+                span = self.start, self.end
+                if chart := channel_chart(name, row.history, *span, limits, band, marks):
+                    yield chart
+
+    def _concerns(self, incident: Any) -> bool:
+        """An incident counts if it began in time, and its cause or its verdict was not yet over."""
+        is_current = incident.active or incident.status != "closed"
+        began, latest = incident.since or incident.opened, incident.latest or incident.opened
+        return began <= self.end and (is_current or max(latest, incident.opened) >= self.start)
+
+    def _site_settings(self) -> SiteSettings:
+        shared = self.subject.site().settings
+        sections = {key: shared[key] for key in ("limits", "analysis") if key in shared}
+        return parse(SiteSettings, sections, "site settings")
+
+    def _read(self, what: str, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except (Conflict, BadInput) as error:
+            self.withheld.setdefault(str(error), []).append(what)
+            return None
+
+    def _row(self, channel: Channel) -> ChannelRow:
+        span, row = (self.start, self.end), ChannelRow(channel)
+        read = partial(self.subject.history, channel.name, *span, figures.steps(*span))
+        try:
+            history = self._read(channel.name, read)
+        except NotFound:
+            history = Values(channel.unit, np.empty(0), np.empty(0))
+        if history is not None:
+            row.history = history if len(history.t) else None
+            row.gaps = figures.gaps(history.t, *span)
+            row.availability = 1 - sum(b - a for a, b in row.gaps) / (self.end - self.start)
+        unit = history.unit if history else channel.unit
+        limits = self.settings.limits if self.settings else ()
+        row.limits = [
+            (limit, figures.margin(row.history, limit) if row.history else None)
+            for limit in limits_on(limits, self.subject.name, channel.name, unit)
+        ]
+        return row
+
+    def _marks(self, channel: str) -> Iterator[Mark]:
+        for event in self.events:
+            if event.extreme:
+                yield Mark(event.start, event.end, to_the_second(event.start), "c1")
+        for each in self.incidents:
+            if {channel, sensor_of(channel)} & set(each.channels):
+                span = each.since or each.opened, each.latest or each.opened
+                colour = "alarm" if each.kind == "structure" else "warning"
+                yield Mark(*span, local(each.summary), colour)
+
+
+def _rank(channel: Channel) -> tuple[int, str]:
+    return (*_ROLE_ORDER, channel.role).index(channel.role), channel.name

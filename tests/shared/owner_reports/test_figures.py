@@ -1,0 +1,57 @@
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from spanwise.errors import BadInput
+from spanwise.monitoring.settings import Limit
+from spanwise.owner_reports import figures
+from spanwise.owner_reports.request import ReportRequest
+from spanwise.structure_pages.source import Values
+
+DAY = 86_400
+HOURS = np.arange(0, 30 * DAY, 3600.0)
+
+
+def test_a_gap_runs_from_the_first_missed_reading_to_the_next_one():
+    t = HOURS[(HOURS < 10 * DAY) | (HOURS >= 13 * DAY)]
+    assert figures.gaps(t, 0, 30 * DAY) == [(10 * DAY, 13 * DAY)]
+    assert figures.gaps(t, -DAY, 32 * DAY) == [
+        (-DAY, 0),
+        (10 * DAY, 13 * DAY),
+        (30 * DAY, 32 * DAY),
+    ]
+    assert figures.gaps(np.empty(0), 0, 30 * DAY) == [(0, 30 * DAY)]
+
+
+def test_two_readings_do_not_stand_for_a_month():
+    found = figures.gaps(np.array([0.0, 20 * DAY]), 0, 30 * DAY)
+    assert found == [(DAY, 20 * DAY), (21 * DAY, 30 * DAY)]
+
+
+def test_a_warm_spell_is_no_trend_if_a_thermometer_saw_it():
+    degrees = 10 + 8.0 * (HOURS > 24 * DAY)
+    crack = Values("mm", HOURS, 1 - 0.05 * degrees + 0.1 * HOURS / HOURS[-1])
+    found = figures.trend(crack, Values("degC", HOURS, degrees))
+    assert (found.change, found.allows_for_temperature) == (pytest.approx(0.1), True)
+    broken = figures.trend(crack, Values("degC", HOURS[:300], np.sin(HOURS[:300])))
+    assert broken.change < 0 and not broken.allows_for_temperature
+
+
+@pytest.mark.parametrize(
+    ("rules", "mm"),
+    [({"above": 0.005}, 2), ({"above": 0.005, "below": 0.0015}, -0.5), ({"above": 0.003}, 0)],
+)
+def test_a_margin_is_in_the_channels_unit(rules, mm):
+    crack = Values("mm", np.arange(3.0), np.array([1.0, 3, 2]))
+    assert figures.margin(crack, Limit(unit="m", **rules)) == pytest.approx(mm)
+    assert figures.margin(crack, Limit(unit="m", change=1)) is None
+
+
+def test_a_month_is_the_structures_own_and_never_reaches_past_the_present():
+    march, berlin = ReportRequest(month="2026-03"), ZoneInfo("Europe/Berlin")
+    start, end = march.period(berlin, 2e9)
+    assert (start, end - start) == (1_772_319_600, 31 * DAY - 3600)  # summer time begins
+    assert march.period(berlin, start + 5) == (start, start + 5)
+    with pytest.raises(BadInput, match="in the past"):
+        march.period(berlin, start - 5)
