@@ -150,3 +150,48 @@ def test_a_rejected_sensor_and_a_new_frame_appear_with_no_reload_or_loss_of_focu
 
         eventually(redrawn)
         assert page.evaluate("document.activeElement.textContent") == "air"
+
+
+def test_each_form_of_the_settings_page_makes_one_version_and_a_stale_one_none(tiers):
+    def site():
+        return tiers.local.request("GET", "/v1/site")
+
+    with tiers.served["gw"].http(None) as http:
+
+        def send(form, **fields):
+            fields.setdefault("base", site()["version"])
+            return submit(http, f"/settings/{form}?structure=bridge", **fields)
+
+        sign_in(http, "eve")
+        before = site()
+        assert (
+            "measures anything in deg" in send("limit", channel="crack", unit="deg", above=1).text
+        )
+        assert (
+            ">1</span>"
+            in http.get(send("try", channel="crack", above=2.7).headers["location"]).text
+        )
+        send("role", channel="air", role="load")
+        send("place", title="Old bridge")
+        send("remove-limit", index=0)
+        assert send("remove-limit", index=0, base=before["version"]).status_code == 409
+        now = site()["settings"]
+        assert now["limits"] == before["settings"]["limits"][1:]
+        assert (now["roles"][0]["role"], now["structures"]) == (
+            "load",
+            {"bridge": {"title": "Old bridge"}},
+        )
+        submit(http, "/settings/rollback?structure=bridge", version=before["version"])
+        assert (site()["version"], site()["settings"]) == (
+            before["version"] + 4,
+            before["settings"],
+        )
+
+
+def test_the_office_fetches_the_samples_of_an_incident(tiers):
+    path = f"/incidents/{limit_incidents(tiers)[0]['id']}"
+    with tiers.served["cloud"].http(None) as http:
+        eventually(lambda: sign_in(http, "eve").get(path).is_success)
+        assert submit(http, f"{path}/record").status_code == 303
+        link = eventually(lambda: re.search(r"/records/\w+", http.get(path).text))
+        assert http.get(link[0]).text.count("\n") > 1

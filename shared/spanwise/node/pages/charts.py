@@ -17,7 +17,7 @@ _MOST_STEPS = 5
 _LATEST_S = 2.5e11
 """Near the year 9999, where calendars end."""
 _TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
-_DAY_STEPS = (1, 2, 7, 14, 28)
+_DAY_STEPS = (1, 2, 3, 7, 14, 28)
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 SIZE = 1000
@@ -48,9 +48,10 @@ def linear(low: float, high: float, whole: bool = False) -> Axis:
         low, high = low - margin * (low != 0), high + margin
     rough = (high - low) / _MOST_STEPS
     decade = 10.0 ** math.floor(math.log10(rough))
-    step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= rough * 0.999)
+    factors = (1, 2, 5, 10) if whole else (1, 2, 2.5, 5, 10)
+    step = next(decade * factor for factor in factors if decade * factor >= rough * 0.999)
     step = max(step, 1) if whole else step
-    digits = max(1, math.ceil(math.log10(max(abs(low), abs(high), step) / step)) + 2)
+    digits = max(1, math.ceil(math.log10(max(abs(low), abs(high), step) / step)) + 3)
     ticks = {at: f"{at:.{max(digits, 5)}g}" for at in _multiples(low, high, step)}
     return Axis(low, high, {at: text.replace("-", "−") for at, text in ticks.items()})
 

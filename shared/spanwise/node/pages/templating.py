@@ -1,10 +1,11 @@
 """The Jinja environment of pages and reports, with its filters and translations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 from urllib.parse import quote, urlencode
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
 from markupsafe import Markup, escape
 
 from spanwise.node.pages import formatting, language
@@ -20,9 +21,15 @@ def environment(*packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters.update(formatting.FILTERS, headed=_headed)
+    filters = {name: _for_each_reader(each) for name, each in formatting.FILTERS.items()}
+    templates.filters.update(filters, headed=_headed)
     templates.globals.update(_=language._, language=language.current, url=url, tone=formatting.tone)
     return templates
+
+
+def _for_each_reader(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Jinja would apply a plain filter to a constant once, in its first reader's language."""
+    return pass_context(lambda context, *values, **named: function(*values, **named))
 
 
 def url(template: str, /, *names: object, **query: object) -> str:

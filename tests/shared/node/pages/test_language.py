@@ -9,6 +9,9 @@ from babel.messages.extract import extract_from_file
 from spanwise.monitoring.wording import Wording, ruled_out
 from spanwise.node.pages import charts, language
 from spanwise.node.pages.formatting import in_zone, local, when
+from spanwise.node.pages.templating import environment
+from spanwise.notifications import messages
+from spanwise.notifications.events import Event
 
 ROOT = Path(__file__).parents[4]
 OTHERS = [code for code in language.NAMES if code != "en"]
@@ -73,6 +76,25 @@ def test_a_stored_summary_keeps_its_names_and_figures_and_moves_its_time():
             "已扣除温度的影响"
         )
         assert local("a, b not judged: its sensor is silent") == "a, b 未评估：传感器无数据"
+
+
+def test_one_template_serves_each_reader_in_their_own_language():
+    template = environment().from_string('{{ "not judged" | local }}')
+    with language.using("zh"):
+        assert template.render() == "未评估"
+    assert template.render() == "not judged"
+
+
+def test_a_notification_is_in_its_routes_language_and_its_structures_time_zone():
+    incident = {"id": "i1", "structure": "桥", "level": "alarm", "opened": 0, "active": True}
+    incident["summary"] = "tilt broke its limit (above 2 mrad): 3 mrad"
+    event = Event(event="opened", at=0, gateway="gw", incident=incident, time_zone="Asia/Shanghai")
+    with language.using("zh"):
+        assert messages.single(event, 600) == (
+            "[报警] 桥：新告警",
+            "tilt 超限（高于 2 mrad）：3 mrad\n自 1970-01-01 08:00 UTC+8 起（10 分钟前）。\n"
+            "告警 i1，位于 gw。",
+        )
 
 
 def test_a_sentence_of_an_unknown_form_stays_whole():
