@@ -157,6 +157,21 @@ def test_a_thermometer_on_the_wrong_scale_is_a_sensor_incident_until_it_is_mende
     assert (cleared.cause, bridge.state) == ("sensor:air", "normal") and not found([cleared])
 
 
+@pytest.mark.parametrize("leap_c", [-12, 12])
+def test_a_leap_within_the_weather_seen_is_a_fault_only_if_the_structure_does_not_follow(leap_c):
+    def bridge():
+        return Bridge(frost=lambda _: 0, slope=-0.002).learn(8, 20 + leap_c, 20, swing_c=2)
+
+    assert bridge().live(4, 20 + leap_c, swing_c=2) == []
+    [finding] = bridge().live(4, 20, swing_c=2, thermometer=lambda c: c + leap_c)
+    assert (finding.kind, finding.channels) == ("sensor", ["air"])
+
+
+def test_a_thermometer_that_shrinks_without_a_leap_is_left_out_within_half_a_day():
+    bridge = Bridge(slope=-0.002).learn(14, -6, 3)
+    assert [each.kind for each in bridge.live(5, 3, 9, thermometer=lambda c: c / 10)] == ["sensor"]
+
+
 def test_a_thermometer_that_comes_back_into_range_on_the_wrong_scale_is_not_believed():
     bridge = Bridge(frost=lambda _: 0).learn(40, -8, 25)
     changes = bridge.live(20, 25, 2, swing_c=1, thermometer=lambda c: 10 * c)

@@ -29,11 +29,13 @@ _SEASON_C_PER_DAY = 0.3
 _NEAR_ZERO_C = 5.0
 """Any weather, scaled down tenfold, lies within this."""
 _STRIKES = 3
-_DAYS = 14
+_FEWEST_DAYS, _DAYS = 3, 14
 _WITNESSED_C = 8.0
 """After a leap of this size, the structure's readings must have followed."""
 _UNLIKE, _STILL_UNLIKE = 5, 3
 """A day's swing is unlike the others by this factor, or by the second once it is suspect."""
+_SHRUNK_S = 12 * HOUR_S
+"""Half a day holds half of the daily swing, so a shrunken one is suspect before the day ends."""
 _WILD_SWING_C = 15.0
 _USUAL_MARGIN = 1.5
 """A leap, or a run of one value, is suspect at this multiple of the largest so far."""
@@ -100,6 +102,10 @@ class Day(NamedTuple):
     def middle(self) -> float:
         return (self.low + self.high) / 2
 
+    def including(self, celsius: float, step: float = 0) -> "Day":
+        low, high = min(self.low, celsius), max(self.high, celsius)
+        return Day(self.start, low, high, max(self.step, step))
+
 
 class ThermometerCheck(BaseModel):
     """The check of one thermometer against its own last two weeks."""
@@ -118,6 +124,8 @@ class ThermometerCheck(BaseModel):
     """The time and size of a large leap that has not been undone, nor borne out."""
     refuted: bool = False
     """The structure did not follow that leap, so only a leap back restores belief."""
+    shrunk: Day | None = None
+    """The latest readings, for as long as they have looked like weather scaled down."""
 
     @classmethod
     def first(cls, t: float, celsius: float) -> Self:
@@ -125,7 +133,8 @@ class ThermometerCheck(BaseModel):
 
     @property
     def believed(self) -> bool:
-        return not (self.glitch or self.strikes)
+        shrunk = self.shrunk and self.t - self.shrunk.start >= _SHRUNK_S
+        return not (self.glitch or self.strikes or shrunk)
 
     def skip(self, t: float) -> None:
         """Pass over a plainly wrong reading, so that it does not count as a gap in time."""
@@ -151,9 +160,9 @@ class ThermometerCheck(BaseModel):
             self._end_day(followed)
             self._keep_today()
             self.today = Day(t, celsius, celsius)
-        start, low, high, most = self.today
-        self.today = Day(start, min(low, celsius), max(high, celsius), max(most, step))
-        self.celsius = celsius
+        self.today, self.celsius = self.today.including(celsius, step), celsius
+        spell = (self.shrunk or Day(t, celsius, celsius)).including(celsius)
+        self.shrunk = spell if self._is_shrunk(spell, _UNLIKE) else None
         if self.strikes and len(self.days) > 1 and self._beyond(celsius) > _BEYOND_C:
             self.strikes = max(self.strikes, _STRIKES)
         if self.strikes < _STRIKES:
@@ -184,12 +193,16 @@ class ThermometerCheck(BaseModel):
         season_c = _SEASON_C_PER_DAY * abs(self.t - last.start) / DAY_S
         return max(low - celsius, celsius - high) - season_c
 
+    def _is_shrunk(self, spell: Day, ratio: float) -> bool:
+        if len(self.days) < _FEWEST_DAYS or max(spell.high, -spell.low) >= _NEAR_ZERO_C:
+            return False
+        return spell.swing * ratio < median(day.swing for day in self.days) - 1
+
     def _today_is_typical(self) -> bool:
-        if len(self.days) < 3:
+        if len(self.days) < _FEWEST_DAYS:
             return True
         today, typical = self.today, median(day.swing for day in self.days)
         ratio = _STILL_UNLIKE if self.strikes else _UNLIKE
-        shrunk = today.swing * ratio < typical - 1 and max(today.high, -today.low) < _NEAR_ZERO_C
         grown = today.swing > max(ratio * typical, _WILD_SWING_C)
         moved = self.strikes and self._beyond(today.middle) > _BEYOND_C / 2
-        return not (shrunk or grown or moved)
+        return not (self._is_shrunk(today, ratio) or grown or moved)
