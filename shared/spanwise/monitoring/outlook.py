@@ -9,7 +9,7 @@ import numpy as np
 from spanwise.monitoring.baseline import Baseline
 from spanwise.monitoring.series import TEMPERATURE, Followed
 from spanwise.monitoring.settings import DAY_S
-from spanwise.monitoring.shifts import ShiftModel
+from spanwise.monitoring.shifts import LATELY, ShiftModel
 from spanwise.monitoring.wording import Wording, date
 
 _MOST_STEPS = 3
@@ -44,7 +44,9 @@ class Outlook:
         expected, rate = np.interp(times, series.t, history), model.rate(series) * DAY_S
         notes = list(_baseline_notes(followed, model, baseline, words))
         if not (drift_judged := model.drift(series) is not None):
-            notes.append(f"drift is judged after a year; it now moves {words.size(rate)} a day")
+            since = date(model.windows(series, model.scales[0].window_s, LATELY).t[0])
+            moved = f"since {since} it has typically moved {words.size(rate)} a day"
+            notes.append(f"drift is judged after a year; {moved}")
         lately = series.t >= series.t[-1] - DAY_S
         warmer = _PLOTTED_C - series.x[lately, 0].mean() if TEMPERATURE in followed.uses else 0
         curve = history[lately].mean() + followed.per_c * warmer + np.zeros_like(_PLOTTED_C)

@@ -69,8 +69,12 @@ class Followed:
         if self.rows.is_due(t):
             self.rows.add(t, (y, *(lagged_c or NO_TEMPERATURE)))
 
-    def measure(self, learned_until: float) -> Measured:
-        """Judge the reading that was added last. The model always has the baseline to go on."""
+    def measure(self, learned_until: float, calm: Sequence[float] = ()) -> Measured:
+        """Judge the reading that was added last. The model always has the baseline to go on.
+
+        `calm` is each scale's scatter before an open change. A gauge that keeps moving widens its
+        own scatter, which would hide that it speeds up.
+        """
         t, y, lagged_c = self._latest[-1]
         refit = not 0 <= t - self._fitted_t < min(_REFIT_SHARE * (t - self.rows.first), _REFIT_S)
         if refit:
@@ -88,7 +92,9 @@ class Followed:
                 windows = model.windows(tail, scale.window_s)
                 self._band = self._band if index else model.band(windows)
                 measured.shifts.extend(filter(None, [model.shift(scale, windows)]))
-                measured.speeds.extend(filter(None, [model.speed(scale, windows)]))
+                scatter = min([scale.scatter, *([] if self.lacks else calm[index : index + 1])])
+                speed = model.speed(scale._replace(scatter=scatter), windows)
+                measured.speeds.extend(filter(None, [speed]))
         if band := self._band:
             self.expected = band.level + float(x @ model.effects)
             if measured.looked or abs(y - self.expected) > model.jump_limit:

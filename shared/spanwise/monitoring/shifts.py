@@ -48,7 +48,7 @@ _LEAST_SWING_C = 2.0
 """A thermometer that has hardly moved says nothing of the effect of a degree."""
 _TREND_WINDOWS = 60
 """From this many windows on, a series' usual rate is expected of it."""
-_LATELY = 30
+LATELY = 30
 """Scatter changes with the season, so that of this many last windows counts if it is larger."""
 _PAIR_LAGS = (0.5, 1, 2, 4)
 """The regression sees differences over so many windows."""
@@ -243,10 +243,13 @@ class ShiftModel:
         return expected
 
     def rate(self, series: Series) -> float:
-        """Return the rate a second, with weather and loads removed, by Theil and Sen's median."""
-        t, y, _ = self.windows(series, self.scales[0].window_s, _LATELY)
+        """Return the rate a second, with weather and loads removed, by Theil and Sen's median.
+
+        Only windows near each other are paired, so that few pairs straddle a step.
+        """
+        t, y, _ = self.windows(series, self.scales[0].window_s, LATELY)
         later, earlier = np.tril_indices(t.size, -1)
-        rates = (y[later] - y[earlier]) / (t[later] - t[earlier])
+        rates = ((y[later] - y[earlier]) / (t[later] - t[earlier]))[later - earlier <= WINDOWS]
         return float(np.median(rates)) if rates.size else 0.0
 
     def drift(self, series: Series) -> Shift | None:
@@ -358,5 +361,5 @@ def _calibrate(
         (float(t[first + a]), float(y[min(first + b, y.size - 1)] - y[first + a - 2]))
         for a, b in edges
     ]
-    usual = max(scatter(moved[~left_out]), scatter(moved[~left_out][-_LATELY:]), floor)
+    usual = max(scatter(moved[~left_out]), scatter(moved[~left_out][-LATELY:]), floor)
     return Scale(window_s, usual_lead_s, rate, usual, float(multiple)), changes

@@ -54,6 +54,29 @@ def test_a_gauge_that_speeds_up_says_when_it_would_reach_its_limit():
     assert speeding.t < 35 * DAY_S and "reaches 5 mm in 3" in speeding.summary  # 3.6 mm at 0.1
 
 
+def test_a_gauge_that_gathers_speed_slowly_does_not_hide_in_its_own_scatter():
+    day, mm, air = crack(48)
+    wander = 0.01 * np.sin(day / 1.3)
+    _, changes = watched(day, mm + wander + 0.002 * np.maximum(day - 25, 0) ** 2, air)
+    assert [each.first.cause for each in episodes(changes)] == ["change:crack", "speeding:crack"]
+
+
+def test_a_step_is_not_told_as_a_rate():
+    day, mm, air = crack(45)
+    monitor, _ = watched(day, mm + 1.0 * (day >= 30), air)
+    assert abs(monitor.outlook("crack").rate_per_day) < 1e-6  # under 0.001 mm
+
+
+def test_a_loggers_mark_is_a_sensor_fault_after_a_gateway_has_converted_it():
+    day, mm, air = crack(16)
+    t, rows, first = day * DAY_S, np.array([np.where(day < 15, mm, -9999) / 1000, air]), day < 14
+    monitor, layout = Monitor(), {"channels": NAMES, "unit": ["m", "degC"]}
+    monitor.sent_units = {"crack": "mm"}
+    monitor.fit(rows[:, first], t=t[first], **layout)
+    [finding] = monitor.update(rows[:, ~first], t=t[~first], **layout)
+    assert (finding.kind, finding.summary) == ("sensor", "crack: out of range")
+
+
 def test_a_crack_that_grew_through_its_baseline_year_says_so():
     day, mm, air = crack(372, each_day=1)
     monitor, changes = watched(day, mm + 0.004 * day, air, learn=365)

@@ -54,6 +54,8 @@ class Open(BaseModel):
     """The part of `size` that came before `reference`."""
     told: float = 0
     """Its size when last reported, or zero if it is yet to be."""
+    scatters: list[float] = []
+    """That of each length of window, when it was raised."""
 
 
 class Moves(BaseModel):
@@ -233,7 +235,8 @@ class MovementDetector(Detector):
     def _judge(self, group: Group, seen: Observation) -> list[Change]:
         followed, moves, t = group.followed, group.moves, seen.t
         recent, modal = self._recent[group.name], is_modal(group.name)
-        measured, moves.judged_t = followed.measure(group.baseline.end), t
+        calm = moves.open["change"].scatters if "change" in moves.open else []
+        measured, moves.judged_t = followed.measure(group.baseline.end, calm), t
         model = followed.model
         if not modal:
             # One thermometer among several is not missed.
@@ -251,6 +254,7 @@ class MovementDetector(Detector):
         structure = self.context.structure
         changes: list[Change] = [Cleared(structure, Cause(kind, group.name), t) for kind in gone]
         for kind, each in moves.open.items():
+            each.scatters = each.scatters or [scale.scatter for scale in model.scales]
             if abs(each.size) > _GROWN * each.told:
                 each.told = abs(each.size)
                 changes.append(self._finding(group, model, kind, each, seen, measured))
@@ -346,7 +350,7 @@ class MovementDetector(Detector):
                 sentences.append(words.forecast(speed, seen.values[name], self._bounds(group)))
         else:
             verb = "drifted" if kind == "drift" else "moved"
-            sentences = [words.moved(verb, found.size, found.since, found.limit, scale.scatter)]
+            sentences = [words.moved(verb, found.size, found.since, found.limit, found.scatters[0])]
         loads = [each for each in followed.uses if self.context.role(each) == "load"]
         sentences.append(ruled_out(["temperature"] * (len(followed.uses) > len(loads)) + loads))
         moved = found.size * (seen.t - found.since) if kind == "speeding" else found.size
