@@ -100,6 +100,13 @@ def test_a_failed_thermometer_is_a_sensor_incident_and_the_state_is_not_normal()
     assert bridge.state == "outside learned conditions"
 
 
+def test_a_frost_that_comes_while_the_thermometer_is_broken_opens_no_structural_incident():
+    bridge = Bridge().learn(14, 12)
+    changes = bridge.live(8, 12, -12, thermometer=lambda _: -127)
+    assert [each.kind for each in changes] == ["sensor"]
+    assert bridge.state == "outside learned conditions"
+
+
 def test_the_baseline_is_frozen_so_a_slow_decline_is_not_learned():
     bridge = Bridge().learn(14, 20)
     changes = [c for day in range(40) for c in bridge.live(1, 20, factor=1 - 0.0005 * day)]

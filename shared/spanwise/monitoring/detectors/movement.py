@@ -101,6 +101,8 @@ class Group:
             return seen.values[self.name]
         if seen.lagged_c and seen.lagged_c[0] < FROST_C:
             self.frost_t = seen.t
+        if not seen.lagged_c and any(m.lag is not None for m in self.baseline.series.values()):
+            return None  # the thermometer has failed, so frost would go unseen
         modes = [(self.baseline.series.get(name), hz) for name, hz in seen.values.items()]
         terms = [(m.scatter[0] ** -2, math.log(hz) - m.thermal.centre) for m, hz in modes if m]
         weight = sum(weight for weight, _ in terms)
