@@ -25,7 +25,7 @@ MAX_VALUES = 1 << 27
 _USUAL_VALUES = 1 << 24
 """The size beyond which slower sensors are not raised to the rate of a very fast one."""
 _MOST_VALUES_A_SAMPLE = 1000
-"""Beyond the usual size, a grid is never emptier than this, whatever rate the sensors state."""
+"""Beyond the usual size, a grid emptier than this is refused. An absurd rate gives one."""
 _LEAST_SHARE = 0.05
 _MAX_DRIFT = 0.03
 _TIMESTAMP_STEP_S = 1e-3
@@ -98,9 +98,10 @@ def record(
         width = sum(len(own[0].samples) for own in blocks.values())
         first = max(start, min(own[0].start for own in joined.values()))
         affordable_hz = _USUAL_VALUES / width / max(end - first, _ROUNDING_S)
+        rate_hz = min(rates[fastest], max(affordable_hz, min(rates.values())))
         stored = sum(run.samples.size for own in joined.values() for run in own)
-        filled_hz = _MOST_VALUES_A_SAMPLE * stored / width / max(end - first, _ROUNDING_S)
-        rate_hz = min(rates[fastest], max(affordable_hz, min(*rates.values(), filled_hz)))
+        if rate_hz > affordable_hz * max(1, _MOST_VALUES_A_SAMPLE * stored / _USUAL_VALUES):
+            raise TooLarge("that record would be huge, and all but empty: ask for a shorter time")
     # The grid falls on the fastest sensor's own samples, so that those come back untouched.
     own = joined[fastest]
     origin = next((run for run in own if run.end > start + _ROUNDING_S), own[-1]).start

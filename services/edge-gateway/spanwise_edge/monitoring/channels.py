@@ -54,7 +54,7 @@ def mark_unmet_limits(
     limits = [limit for limit in settings.limits if limit.channel != "*"]
     for channel in channels:
         name, unmet = channel.name, None
-        is_unused = channel.role == "other" and sensor_of(name) in live
+        is_unused = channel.role == "other" and not channel.state and sensor_of(name) in live
         if is_unused and chosen_role(settings, structure, name) is None:
             unmet = next((e for e in limits if applies(e, structure, name, e.unit)), None)
         if unmet is None or any(
