@@ -16,6 +16,11 @@ from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
 from spanwise_cloud import evidence
 
+_OPERATOR = (
+    'an operator, since sites cannot vote under privacy.unit = "site": test a version with '
+    "`spanwise predict`, then run `spanwise model promote`"
+)
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -71,13 +76,15 @@ def advance(db: Connection, state: TaskState, now: float) -> None:
         progress.nominated, progress.nominated_at = state.head.number, now
         if _is_judged(state):
             progress.candidate = state.head
-        elif not progress.pinned:
+        elif not (progress.pinned or _needs_operator(state)):
             progress.stable = state.head
         task_store.advance_revision(db)
 
 
 def waiting_for(db: Connection, state: TaskState) -> str | None:
     """Return the evidence that the candidate lacks, or else that the last one lacked."""
+    if _needs_operator(state):
+        return _OPERATOR if state.progress.rounds and state.progress.stable != state.head else None
     if not _is_judged(state):
         return None
     if state.progress.candidate and (tally := _tally(db, state)).votes:
@@ -87,8 +94,12 @@ def waiting_for(db: Connection, state: TaskState) -> str | None:
 
 def _is_judged(state: TaskState) -> bool:
     task = state.task
-    vote_would_leak = task.privacy.epsilon and task.privacy.unit == "site"
-    return task.gate.enabled and task.model.trained_by_gateways and not vote_would_leak
+    return task.gate.enabled and task.model.trained_by_gateways and not _needs_operator(state)
+
+
+def _needs_operator(state: TaskState) -> bool:
+    """A vote would give away a site that is hidden whole, so only a person can test a version."""
+    return state.task.gate.enabled and state.task.privacy.unit == "site"
 
 
 def _has_nominee(state: TaskState) -> bool:

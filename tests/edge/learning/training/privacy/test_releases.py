@@ -167,7 +167,32 @@ def test_site_level_noise_at_the_gateway_covers_twice_the_clip(seeded_noise):
 def test_a_trusted_aggregator_adds_the_noise_once_for_all_of_its_sites(regions, seeded_noise):
     sites = trusting(regions)
     assert spread_of_first_step(sites) == pytest.approx(2 * 0.5 * 2 * GAUSSIAN_NOISE / 5, rel=0.05)
-    assert sites.fleet.state().progress.stable.number == 1
+    assert sites.fleet.state().head.number == 1
+
+
+def waiting_for(sites):
+    cloud, state = sites.fleet.cloud, sites.fleet.state()
+    with cloud.database.read() as db:
+        return cloud.waiting_for(db, state)
+
+
+def test_with_no_votes_to_show_that_it_works_only_an_operator_promotes_a_version():
+    sites = private(unit="site", files=20)
+    sites.play(2)
+    assert (sites.fleet.state().head.number, sites.fleet.state().progress.stable) == (2, None)
+    assert "spanwise model promote" in waiting_for(sites)
+    with sites.fleet.cloud.database.write() as db:
+        registry.promote(db, "t", "2", False, "test")
+    assert "promot" not in waiting_for(sites)
+    sites.play(2)
+    assert (sites.fleet.state().head.number, sites.fleet.state().progress.stable.number) == (3, 2)
+
+
+def test_with_the_gate_off_every_version_of_hidden_sites_becomes_stable():
+    task = linear_task(privacy={"epsilon": 1, "unit": "site"}, gate={"enabled": False})
+    sites = Sites(task, files=20)
+    sites.play(2)
+    assert sites.fleet.state().progress.stable.number == 2
 
 
 def trusting(regions):
