@@ -121,7 +121,7 @@ class Link:
                 return _IDLE_S if now < self._idle_at else _POLL_S
             self._watcher.wake()
             return _POLL_S
-        heard, self._exchanging = self._heard, True
+        heard, told_idle, self._exchanging = self._heard, uplink.told_idle, True
         is_current = uplink.pace.may_watch and not self._is_behind()
         try:
             if is_current and not uplink.has_task_news():
@@ -138,6 +138,8 @@ class Link:
                 self._heard = uplink.revision
         finally:
             self._exchanging, self._idle_at = False, time.monotonic() + _IDLE_S
+        if uplink.told_idle - told_idle:  # only a heartbeat says why a task has become idle
+            self._heartbeat_at = 0.0
         self._exchanged()
         return 0.0
 

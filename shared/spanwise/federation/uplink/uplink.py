@@ -42,12 +42,13 @@ class Uplink:
         self.revision = 0
         self.heartbeat: reports.Posted | None = None
         """The unsent status. It stays off the disk, which may be flash, or full."""
+        self.told_idle: set[str] = set()
+        """The tasks in which the parent knows that this node takes no part."""
         self.hurries_trends = True
         """Whether waiting trends are reason enough for a call. If not, they go with the next."""
         self._sending_trends = threading.Lock()
         self._adopted = adopted
         self._allowance_below = allowance_below
-        self._told_idle: set[str] = set()
         self._closed: set[str] = set()
         """Tasks that the parent has stopped or lost. Their updates wait."""
         self._put_off: dict[str, bool] = {}
@@ -105,7 +106,7 @@ class Uplink:
         with self.database.read() as db:
             states = task_store.every(db)
             has_vote = any(report.kind == reports.VOTE for report in reports.unsent(db))
-            if has_vote or {s.name for s in states if s.progress.idle} != self._told_idle:
+            if has_vote or {s.name for s in states if s.progress.idle} != self.told_idle:
                 return True
             return any(
                 self._is_due(Outbox(db, state), state.name)
@@ -169,7 +170,7 @@ class Uplink:
             if not reports_only:
                 self._check_for_restore(answer)
                 self._closed = following.closed(call, answer)
-                self._told_idle = {name for name, held in call.holdings.items() if held.idle}
+                self.told_idle = {name for name, held in call.holdings.items() if held.idle}
                 self._put_off = {}
             if self.heartbeat is heartbeat:
                 self.heartbeat = None

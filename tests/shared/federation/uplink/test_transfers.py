@@ -155,6 +155,22 @@ def test_under_a_small_budget_routine_calls_are_spaced_but_an_incident_goes_at_o
         eventually(lambda: pair.admin.request("GET", "/v1/incidents")["incidents"])
 
 
+def test_a_node_that_stops_training_says_why_without_waiting_for_its_next_heartbeat(joined):
+    status = {"tasks": {}}
+
+    def told():
+        return joined.admin.status()["nodes"][0]["status"]
+
+    with Link(joined.settings, joined.uplink, lambda: status, lambda: None):
+        eventually(told)
+        status = {"tasks": {"t": {"not_sharing": "its privacy budget is spent"}}}
+        with joined.database.write() as db:
+            state = task_store.lock(db, "t")
+            state.progress.idle = True
+            task_store.save(db, state)
+        eventually(lambda: "budget is spent" in joined.admin.task("t")["waiting_for"])
+
+
 def test_an_incident_overtakes_a_long_upload(joined):
     joined.proxy.bytes_per_s = 10_000
     joined.queue()
