@@ -107,6 +107,6 @@ def _has_learned(stack: Stack) -> bool:
     ready = {
         each["structure"]
         for each in reported
-        if each["baseline"] and each["state"] in ("normal", "changed")
+        if each["state"] in ("normal", "changed", "outside learned conditions")
     }
     return ready >= {each.name for each in FLEET}

@@ -114,7 +114,7 @@ class JudgedFiles:
         columns = [Channel(**each.to_json()) for each in self._replayed.channels]
         return columns + [Channel(name, "other") for name in self._analysis.fatigue]
 
-    def modes(self) -> list[str]:
+    def modes(self) -> dict[str, float]:
         return self._modes
 
     def history(self, channel: str, start: float, end: float, most: int) -> History:
@@ -139,14 +139,14 @@ class JudgedFiles:
         given = SiteSettings(limits=self._settings.limits, analysis={self.name: self._analysis})
         return SiteReport(version=1, settings=given.to_json())
 
-    def _add_modes(self) -> list[str]:
+    def _add_modes(self) -> dict[str, float]:
         monitor, found = self._replayed.monitor, defaultdict(list)
         for group in filter(is_modal, monitor.memory.recent):
             for row in monitor.history(group, -math.inf, math.inf):
                 for name in row.values.keys() - self._histories.keys():
                     found[name].append((row.t, row.values[name]))
         self._histories |= {name: Values("Hz", *np.transpose(rows)) for name, rows in found.items()}
-        return sorted(found)
+        return {name: rows[-1][1] for name, rows in found.items()}
 
     def _incident(self, episode: Episode) -> IncidentReport:
         first, worst = episode.first, episode.worst

@@ -37,7 +37,7 @@ class Subject(Protocol):
     status: Any
 
     def channels(self) -> list[Channel]: ...
-    def modes(self) -> list[str]: ...
+    def modes(self) -> dict[str, float]: ...
     def history(self, channel: str, start: float, end: float, most: int) -> History: ...
     def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]: ...
     def incidents(self) -> Sequence[Any]: ...
@@ -70,11 +70,13 @@ class Section:
         self.incidents = sorted(filter(self._concerns, subject.incidents()), key=lambda i: i.opened)
         self.settings = self._read(_("limits"), self._site_settings)
         self.events = [e for e in subject.events(None) if e.start <= end and e.end >= start]
-        tracked = {name: Channel(name, "mode", "Hz", judged=True) for name in subject.modes()}
         named = {each.name: each for each in subject.channels()}
         tracked = {
-            n: each for n, each in tracked.items() if n not in named or named[n].role != "mode"
+            name: Channel(name, "mode", "Hz", hz, judged=True)
+            for name, hz in subject.modes().items()
+            if name not in named or named[name].role != "mode"
         }
+        self._latest_only = set(tracked) if subject.gateway else set()
         ranked = sorted((named | tracked).values(), key=_rank)
         self.cameras = [each for each in ranked if each.role == "camera"]
         rows = [self._row(each) for each in ranked if each.role != "camera"]
@@ -103,7 +105,7 @@ class Section:
     @property
     def is_shared(self) -> bool:
         """Whether its histories, and so its events, can be read here."""
-        return all(row.availability is not None for row in self.rows)
+        return all(row.availability is not None for row in self.channels)
 
     @property
     def unjudged(self) -> list[Channel]:
@@ -155,6 +157,8 @@ class Section:
         try:
             history = self._read(channel.name, read)
         except NotFound:
+            if channel.name in self._latest_only:
+                return row
             history = Values(channel.unit, np.empty(0), np.empty(0))
         if history is not None:
             row.history = history if len(history.t) else None

@@ -55,9 +55,9 @@ class Source(ABC):
     @abstractmethod
     def channels(self) -> list[Channel]: ...
 
-    def modes(self) -> list[str]:
-        """Return the names of its tracked frequencies, which have histories as channels do."""
-        return []
+    def modes(self) -> dict[str, float]:
+        """Return each tracked frequency's latest value. At a gateway, each has a `history`."""
+        return {}
 
     @abstractmethod
     def history(self, channel: str, start: float, end: float, most: int) -> History:

@@ -113,3 +113,16 @@ def test_a_months_report_is_mailed_once_and_again_after_a_failure(tmp_path):
     assert (
         attached.get_payload(decode=True) == (tmp_path / "reports/city-2026-01.html").read_bytes()
     )
+
+
+def test_the_cloud_says_what_a_gateway_does_not_share_and_claims_no_figure(tmp_path):
+    with Mosquitto() as broker, Tiers(tmp_path, broker.port, office={}) as tiers:
+        tiers.start()
+        tiers.incident()
+        eventually(lambda: "tilt gauge" in words(tiers.office.owner_report({})))
+        text = words(tiers.office.owner_report({"structure": "bridge"}))
+    assert "Not shown here: limits." in text
+    assert "Not shown here: tilt." in text
+    assert "Availability –" in text
+    assert "No data from" not in text
+    assert "No channel has a limit" not in text

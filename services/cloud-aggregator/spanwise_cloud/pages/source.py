@@ -95,12 +95,12 @@ class CopiedSource(Source):
             found.setdefault(name, Channel(name, "history only"))
         return list(found.values())
 
-    def modes(self) -> list[str]:
+    def modes(self) -> dict[str, float]:
         with self._read() as db:
             summary = SummaryReport.read(
                 reports.body_of(db, SummaryReport.KIND, self.gateway, self.name)
             )
-        return list(summary.modes_hz) if summary else []
+        return summary.modes_hz if summary else {}
 
     def history(self, channel: str, start: float, end: float, most: int) -> History:
         with self._read() as db:

@@ -95,8 +95,8 @@ class LocalSource(Source):
             found.setdefault(name, Channel(name, "history only"))
         return list(found.values())
 
-    def modes(self) -> list[str]:
-        return list(self._monitor.summary(self.name)["modes_hz"]) if self._is_live else []
+    def modes(self) -> dict[str, float]:
+        return self._monitor.summary(self.name)["modes_hz"] if self._is_live else {}
 
     def history(self, channel: str, start: float, end: float, most: int) -> History:
         try:
