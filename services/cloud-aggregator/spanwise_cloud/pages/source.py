@@ -90,7 +90,7 @@ class CopiedSource(Source):
         with self._read() as db:
             rows = series.channels(db, self.gateway, self.name, self._queue.clock())
             stored = series.names(db, self.gateway, self.name)
-        found = {row["name"]: Channel(**row | {"unit": row["unit"] or ""}) for row in rows}
+        found = {row["name"]: Channel(unit=row.pop("unit") or "", **row) for row in rows}
         for name in stored:
             found.setdefault(name, Channel(name, "history only"))
         return list(found.values())
