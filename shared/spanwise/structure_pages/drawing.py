@@ -115,7 +115,7 @@ def around(source: Source, incident: Any, now: float) -> Iterator[Drawn]:
                 start, end = since - margin_s, max(min(latest + margin_s, now), latest + 1)
                 if len((trend := source.history(channel, start, end, STEPS)).t) >= _ENOUGH_STEPS:
                     break
-        except NotFound:
+        except (BadInput, NotFound):
             continue
         except Conflict as error:
             yield Drawn(channel, since, latest, problem=str(error))

@@ -1,6 +1,7 @@
 """The real gateway with simulated sensors, in Chromium."""
 
 import hashlib
+import re
 import socket
 import time
 from contextlib import contextmanager
@@ -9,16 +10,18 @@ from functools import partial
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
 from spanwise.federation.tasks.task import Task
 from spanwise.monitoring.findings import Finding
 from spanwise.mqtt import Broker, Publisher
+from spanwise.node.pages.templating import url
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement, Reading
 from spanwise_cloud import registry
 from spanwise_edge import service
 from spanwise_edge.archive import Archive
-from spanwise_edge.cameras.sightings import Sighting, Sightings, heat_png
+from spanwise_edge.cameras.sightings import UNUSUAL, Sighting, Sightings, heat_png
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.incidents.service import Incidents
 from support.pictures import photo
@@ -202,3 +205,42 @@ def test_a_verdict_on_a_cameras_alarm_labels_its_frame(browser, broker, tmp_path
         page.get_by_label("Training label").select_option(label=f"裂缝: {MARKUP}")
         follow(page, "Close with this verdict", "button")
         assert len(client.request("GET", "/v1/uncertain")["frames"]) == 1
+
+
+@pytest.fixture
+def with_no_broker(tmp_path):
+    """An admin's client of a gateway whose broker is down, and that gateway's archive."""
+    with socket.socket() as down:  # bound, but it never listens
+        down.bind(("127.0.0.1", 0))
+        ingest = {"broker": Broker(port=down.getsockname()[1])}
+        config = GatewayConfig(
+            name="gw", data_dir=tmp_path, credentials=credentials(), ingest=ingest
+        )
+        with unsure_of_two_frames(config) as app:
+            yield sign_in(TestClient(app), "admin"), Archive(app.state.database), config
+
+
+def test_a_structures_page_warns_of_a_broker_that_is_down_and_survives_retirement(with_no_broker):
+    http, page = with_no_broker[0], url("/structures/{}", BRIDGE)
+    assert "No sensor data can arrive" in http.get(page).text
+    retire = partial(http.post, f"/v1{page}/retire", headers={"Authorization": "Bearer admin"})
+    eventually(lambda: retire(json={"reason": "demolished"}).is_success)
+    assert "it was retired" in (text := http.get(page).text) and "a defect was seen" in text
+
+
+def test_alarm_frames_come_worst_first_and_an_unusual_one_can_be_labelled(with_no_broker):
+    http, archive, config = with_no_broker
+    book = Incidents("gw", config.incidents, archive)
+    frames = [Frame(START + seed, photo(seed, cracked=True)) for seed in (2, 3, 4)]
+    archive.add([Measurement(BRIDGE, "相机", frame) for frame in frames])
+    for frame, score in zip(frames, (0.7, 0.9, 0.8), strict=True):
+        alarm = Finding(BRIDGE, "other", "structure", frame.t, "cracks", severity=score)
+        book.raise_cause(replace(alarm, frame=frame.sha256))
+    [incident] = book.listed(cause="other")
+    shown = re.findall(r"(\w+)\?side_px=480", http.get(f"/incidents/{incident.id}").text)
+    assert shown == [frames[index].sha256 for index in (1, 2, 0)]
+
+    seen = (UNUSUAL, BRIDGE, "相机", frames[0].sha256, START, 0, "", {}, 9, 3, False, True)
+    Sightings(archive, None).add(Sighting(*seen), heat_png(np.eye(8)))
+    text = http.get("/frames").text
+    assert "unlike what this camera" in text and f"/frames/{frames[0].sha256}/label" in text
