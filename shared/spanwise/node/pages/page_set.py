@@ -114,7 +114,7 @@ class PageSet:
                 logins.visitor(request)
             raise NotFound("there is no such page")
 
-        return await self._answer(partial(run_in_threadpool, refuse), request)
+        return await self._answer(lambda asked: run_in_threadpool(refuse, asked), request)
 
     async def _answer(self, handler: Handler, request: Request) -> Response:
         chosen = request.cookies.get(_LANGUAGE_COOKIE) or request.headers.get("accept-language", "")
