@@ -125,3 +125,11 @@ def test_spikes_far_beyond_a_gauges_range_are_a_sensor_fault(peak_mm, kinds):
     mm[[300, 310, 311, 330]] = peak_mm
     changes = Monitor().update(mm, t=np.arange(400), channels=["laser"], unit="mm")
     assert [finding.kind for finding in found(changes)] == kinds
+
+
+@pytest.mark.parametrize(("wide_h", "back_h"), [(72, 0), (4, 6), (30, 30)])
+def test_a_crack_that_stays_open_after_a_wider_spell_stays_changed(wide_h, back_h):
+    mm = np.repeat([0.5, 7.9, 0.5, 2.0], [436, wide_h, back_h, 300])
+    mm = np.random.default_rng(0).normal(mm, 0.003)
+    monitor, changes = watched(np.arange(mm.size) / 24, mm, names=["crack"], units=["mm"])
+    assert monitor.state == "changed" and not isinstance(changes[-1], Cleared)

@@ -18,7 +18,7 @@ from spanwise.monitoring.influences import KEPT_S, Influence
 from spanwise.monitoring.outlook import Outlook
 from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Followed, Measured
 from spanwise.monitoring.settings import DAY_S, HOUR_S
-from spanwise.monitoring.shifts import Shift, ShiftModel, Speed
+from spanwise.monitoring.shifts import WINDOWS, Series, Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import FROST_C, THAW_S
 from spanwise.monitoring.wording import Wording, ruled_out
 from spanwise.signals import units
@@ -27,7 +27,10 @@ _EXPLAINING = ("temperature", "load")
 _MOST_INFLUENCES = 8
 """Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
 _RETURNED = 0.4
-"""A change has gone once less than this share of it, as first seen, is left."""
+"""A change has gone once less than this share of it, as first seen, is left, and less than
+its limit."""
+_BACK_AGAIN = 2.0
+"""A change that has lately gone is back once it passes so many of its limits."""
 _GROWN = 1.5
 """An open finding is reported again when it has grown by this factor."""
 _REFERENCE_WINDOWS = 10
@@ -66,6 +69,8 @@ class Moves(BaseModel):
     """By type of cause."""
     not_before: float = -1e18
     """When a finding last ended. The readings before this are no reference for a new one."""
+    ended: Open | None = None
+    """A gauge's change that has lately gone. Its reference serves until the windows are clear."""
 
 
 @dataclass
@@ -277,9 +282,12 @@ class MovementDetector(Detector):
         found = max(shifts, key=lambda each: each.severity, default=None)
         found = found if found and found.severity > 1 else None
         change = moves.open.get("change")
+        if moves.ended and t > moves.ended.good_until:
+            moves.ended = None
         if change is None:
-            if found:
-                moves.open["change"] = _opened(found, t)
+            again = _back_again(group, model, t) if measured.looked or found else None
+            if change := again or (_opened(found, t) if found else None):
+                moves.open["change"] = change
             return []
         if found and found.reference[0] > change.reference[1] + change.window_s * 2:
             if t > change.good_until:  # a further move, measured from where the last one ended
@@ -288,19 +296,19 @@ class MovementDetector(Detector):
             change.good_until = t + _REFERENCE_WINDOWS * found.window_s
         if t > change.good_until or not (measured.looked or found):
             return []
-        followed, window_s = group.followed, model.scales[0].window_s
-        before, tail = model.rest(followed.between(*change.reference)), followed.tail(window_s)
-        if not before.t.size or not tail.t.size:
+        if (now := _left(group, model, change)) is None:
             return []
-        now = model.windows(tail, window_s, 2)
-        left = change.earlier + now.y - np.median(before.y)
+        left, window_s = now.y, model.scales[0].window_s
         if now.t[0] - window_s / 2 < change.since and not found:
             return []  # these windows are mostly from before the change
         left = np.append(left, change.size) if now.t[0] - window_s / 2 < change.since else left
         change.size = float(max(left, key=abs))
-        if abs(change.size) >= _RETURNED * abs(change.first):
+        if abs(change.size) >= min(_RETURNED * abs(change.first), change.limit):
             return []
         del moves.open["change"]
+        if not is_modal(group.name):
+            moves.ended = moves.ended or change
+            moves.ended.good_until = t + WINDOWS * window_s
         moves.not_before = float(now.t[0])
         return ["change"]
 
@@ -396,6 +404,30 @@ class MovementDetector(Detector):
     def _sent(self, name: str) -> str | None:
         channel = self.context.channels.get(name)
         return channel.unit if channel else None
+
+
+def _left(group: Group, model: ShiftModel, change: Open) -> Series | None:
+    """Return what is left of a change in each of the last two windows."""
+    followed, window_s = group.followed, model.scales[0].window_s
+    before, tail = model.rest(followed.between(*change.reference)), followed.tail(window_s)
+    if not before.t.size or not tail.t.size:
+        return None
+    now = model.windows(tail, window_s, 2)
+    return now._replace(y=change.earlier + now.y - np.median(before.y))
+
+
+def _back_again(group: Group, model: ShiftModel, t: float) -> Open | None:
+    """Return a new change from the level before the last one, which still fills the windows."""
+    ended, window_s = group.moves.ended, model.scales[0].window_s
+    if ended is None or (now := _left(group, model, ended)) is None:
+        return None
+    size = float(min(now.y, key=abs))
+    if now.y.min() * now.y.max() <= 0 or abs(size) <= _BACK_AGAIN * ended.limit:
+        return None
+    since, good_until = float(now.t[0] - window_s / 2), t + _REFERENCE_WINDOWS * window_s
+    return ended.model_copy(
+        update={"size": size, "first": size, "since": since, "good_until": good_until, "told": 0}
+    )
 
 
 def _opened(found: Shift, t: float) -> Open:
