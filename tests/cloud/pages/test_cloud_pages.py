@@ -203,6 +203,16 @@ def test_a_large_fleet_is_searched_filtered_and_paged_and_silent_nodes_come_firs
     assert nodes.index("<td>west") < nodes.index(TUNNEL) < nodes.index("<td>east/甲")
 
 
+def test_a_structures_page_lists_its_own_events_in_its_time_zone(app):
+    event = {"id": "e", "structure": BRIDGE, "start": 0, "end": 9, "velocity_mm_s": 12.5}
+    with app.state.database.write() as db:
+        report(db, "east/甲", "place", BRIDGE, {"time_zone": "Asia/Shanghai"}, time.time())
+        report(db, "east/甲", "event", "e", event, time.time())
+        report(db, "west", "event", "e", event | {"velocity_mm_s": 77.5}, time.time())
+    text = sign_in(TestClient(app), "reader").get(f"/structures/{BRIDGE}").text
+    assert "1970-01-01 08:00:00 UTC+8" in text and "12.5 mm/s" in text and "77.5" not in text
+
+
 def test_a_gateway_in_quarantine_is_not_said_to_take_part(app):
     http = sign_in(TestClient(app), "reader")
     assert "takes part" in http.get("/nodes").text
