@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from spanwise.errors import BadInput
+from spanwise.federation.layout import Tensors
 from spanwise.federation.tasks.classifier import Classifier
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.examples import Case, Examples, Rows
@@ -120,6 +121,10 @@ class Classification(Kind):
         if len(firsts) < len(examples):
             probabilities = np.stack([self.pool(p) for p in np.split(probabilities, firsts[1:])])
         return probabilities, examples.targets.numpy()[firsts]
+
+    def alarms(self, probabilities: np.ndarray, served: Tensors, recall: float) -> np.ndarray:
+        """Return which cases would count towards an alarm, were these tensors served."""
+        return probabilities.argmax(axis=1) != self.labels.index(self.normal)
 
     def score(self, outputs: Tensor, examples: Examples) -> Score:
         """Score by the mean recall of the classes present, counted by case and not by row."""

@@ -99,12 +99,14 @@ def claimable(site_model: SiteModel, score: Score | None) -> float | None:
 def raises_false_alarms(
     site_model: SiteModel, new: Tensors, present: Tensors, recent: Examples
 ) -> bool:
-    """Return whether a model calls much of this recent data faulty, where the one in service does
-    not."""
+    """Return whether a model would raise alarms on much of this recent data, where the one in
+    service does not. Each is given as it is served, with its threshold."""
+    kind, recall = site_model.kind, site_model.task.alarms.recall
 
     def alarms(tensors: Tensors) -> bool:
-        said, normal = site_model.answers(tensors, recent)
-        return bool((said != normal).mean() > _MOST_ALARMS)
+        assert isinstance(kind, Classification)
+        probabilities, _ = kind.by_case(site_model.outputs(tensors, recent), recent)
+        return bool(kind.alarms(probabilities, tensors, recall).mean() > _MOST_ALARMS)
 
     if len(np.unique(recent.cases)) < _FEWEST_RECENT:
         return False
@@ -210,38 +212,39 @@ class Serving:
         done = _Considered(
             stable=progress.stable, revision=revision, orders=progress.orders, ordered=ordered
         )
-        if ordered != progress.stable:
+        with self._database.read() as db:
+            about = served.about(db, state.name)
+            present = served.tensors(db, state.name) if about else {}
+        if is_free := ordered != progress.stable:
             alone = partial(self._train_alone, state, site_model)
             chosen = best(site_model, chosen, progress.rounds, alone)
-            with self._database.read() as db:
-                about = served.about(db, state.name)
-                present = served.tensors(db, state.name) if about else {}
             if about and should_stay(site_model, present, chosen.tensors, chosen.score):
                 number = about.version
                 chosen = ServingChoice(
                     about.source, present, site_model.score(present), chosen.alone
                 )
-            is_new = about is None or about.version != number
-            if is_new and any(
-                raises_false_alarms(site_model, chosen.tensors, present, each) for each in recent()
-            ):
-                self._hold(state, done, number)
-                return
+        tensors = _with_private(site_model, chosen.tensors)
+        # New labels change the threshold, and any personal model, under the same version's number.
+        if is_free and any(
+            raises_false_alarms(site_model, tensors, present, each) for each in recent()
+        ):
+            self._hold(state, done, number, about is not None and about.version == number)
+            return
         about = served.Served(
             version=number,
             source=chosen.source,
             score=claimable(site_model, chosen.score),
             local_score=claimable(site_model, chosen.alone),
         )
-        tensors = _with_private(site_model, chosen.tensors)
         with self._database.write() as db:
             served.replace(db, state.name, about, tensors)
             notes.change(db, state.name, false_alarms=None)
             stored.put(db, f"considered/{state.name}", done.model_dump())
 
-    def _hold(self, state: TaskState, done: _Considered, number: int) -> None:
+    def _hold(self, state: TaskState, done: _Considered, number: int, is_served: bool) -> None:
+        what = "adapted to the newest labels, since it then" if is_served else "served, since it"
         reason = (
-            f"version {number} is not served, since it calls much of the recent data here faulty: "
+            f"version {number} is not {what} calls much of the recent data here faulty: "
             "inspect the structure and label that data, or promote the version by hand"
         )
         done.held_at = self._now

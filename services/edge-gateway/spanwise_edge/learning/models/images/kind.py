@@ -173,6 +173,10 @@ class ImageKind(Classification, settings=ImageModel):
         scores = 1 - probabilities[:, self._normal]
         return threshold.held_out(scores[truth != self._normal], scores[truth == self._normal])
 
+    def alarms(self, probabilities: np.ndarray, served: Tensors, recall: float) -> np.ndarray:
+        """A frame can reach the threshold even though normal is its likeliest label."""
+        return 1 - probabilities[:, self._normal] >= threshold.for_recall(served, recall).score
+
     def cases(self, archive: Archive, task: str) -> list[Case]:
         watched = streams.stored_regions(archive.database)
         return [
