@@ -92,7 +92,7 @@ services:
     networks: [backbone, store, metrics]
     ports: ['127.0.0.1:8000:8000']
     volumes: ['cloud-secrets:/etc/spanwise', 'cloud-tmp:/tmp']
-    labels: {spanwise.config: 9e73d0a8b113}
+    labels: {spanwise.config: 02ff308b6ccc}
   region-1:
     build: {context: ., target: region}
     restart: unless-stopped
