@@ -15,6 +15,7 @@ NOT_FOR_AGGREGATORS = {
     "lvm-read": "lvm_read",
     "matplotlib": "matplotlib",
     "protobuf": "google",
+    "pyarrow": "pyarrow",
     "python-calamine": "python_calamine",
     "pyuff": "pyuff",
 }

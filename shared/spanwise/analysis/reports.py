@@ -13,6 +13,7 @@ from spanwise.analysis.fatigue import Cycles, Detail, Rainflow, is_strain_or_str
 from spanwise.analysis.layouts import Layout
 from spanwise.analysis.trigger import LEAST_RATE_HZ, Trigger, can_trigger
 from spanwise.errors import BadInput
+from spanwise.signals.csv_titles import column_title, csv_header
 from spanwise.signals.files import Block, writing
 from spanwise.signals.inspection import vibration
 from spanwise.signals.modes import find_modes
@@ -125,9 +126,9 @@ def derived_csv(blocks: list[Block], derived: Derived) -> bytes:
         if calibration.zero_at and np.isnan(made[name][0]).all():
             raise BadInput(f"{name} has no reading from its `zero_at` on")
     channels |= made
-    titles = [writing.column_title(name, unit) for name, (_, unit) in channels.items()]
+    titles = [column_title(name, unit) for name, (_, unit) in channels.items()]
     time = np.rint(t * 1e6).astype(np.int64).astype("datetime64[us]") if dated else t.round(9)
-    header = writing.csv_header(["time" if dated else "time (s)", *titles])
+    header = csv_header(["time" if dated else "time (s)", *titles])
     return header + writing.csv_rows(time, (values for values, _ in channels.values()))
 
 

@@ -1,7 +1,7 @@
 """A structure's page, the part of it that is redrawn, and a channel's history as CSV."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -15,7 +15,7 @@ from spanwise.node.pages.formatting import in_zone
 from spanwise.node.pages.logins import Visitor
 from spanwise.node.pages.page_set import Offset, PageSet
 from spanwise.settings import Text
-from spanwise.signals.files.writing import column_title, csv_header, csv_rows
+from spanwise.signals.csv_titles import column_title, csv_header
 from spanwise.structure_pages import drawing, sketch
 from spanwise.structure_pages.channel_chart import limit_text, limits_on
 from spanwise.structure_pages.source import Channel, Find, Source
@@ -92,14 +92,21 @@ def add_pages(site: PageSet, find: Find) -> None:
             steps = {"min": history.min, "mean": history.mean, "max": history.max}
             columns = {f"{channel.name} {which}": values for which, values in steps.items()}
         header = csv_header(["time", *(column_title(each, history.unit) for each in columns)])
-        times = np.rint(history.t * 1e6).astype(np.int64).astype("datetime64[us]")
         file = quote(f"{name} {channel.name}.csv".replace("/", " "))
         return Response(
             # Without the byte order mark, Excel misreads names that are not in ASCII.
-            b"\xef\xbb\xbf" + header + csv_rows(times, columns.values()),
+            b"\xef\xbb\xbf" + header + _csv_rows(history.t, columns.values()),
             headers={"Content-Disposition": f"attachment; filename*=UTF-8''{file}"},
             media_type="text/csv",
         )
+
+
+def _csv_rows(t: np.ndarray, columns: Iterable[np.ndarray]) -> bytes:
+    """Return rows of a time in UTC and numbers, with no need of Arrow. NaN is an empty cell."""
+    times = np.rint(t * 1e6).astype(np.int64).astype("datetime64[us]")
+    cells = [np.where(np.isnan(values), "", values.astype(str)).tolist() for values in columns]
+    rows = zip(np.datetime_as_string(times, timezone="UTC").tolist(), *cells, strict=True)
+    return "".join(",".join(row) + "\n" for row in rows).encode()
 
 
 def _present(source: Source, asked: Asked) -> dict[str, Any]:

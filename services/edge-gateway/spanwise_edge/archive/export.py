@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from spanwise.errors import BadInput, NotFound
-from spanwise.signals.files.writing import csv_header, csv_rows
+from spanwise.signals.csv_titles import csv_header
+from spanwise.signals.files.writing import csv_rows
 from spanwise.signals.types import Frame
 from spanwise_edge.archive import align, queries, streams
 from spanwise_edge.archive.archive import Archive

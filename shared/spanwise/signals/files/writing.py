@@ -3,13 +3,13 @@
 Arrow is imported on first use, since most who import this package only read.
 """
 
-import csv
 import io
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from spanwise.signals.csv_titles import column_title, csv_header
 from spanwise.signals.types import Record
 
 UNIX_TIMES_FROM = 1e8  # a smaller start is a clock of the record's own
@@ -26,18 +26,6 @@ def write_csv(path: Path, record: Record) -> None:
     with path.open("wb") as file:
         file.write(csv_header(["time" if dated else "time (s)", *titles]))
         file.write(csv_rows(time, record.samples))
-
-
-def column_title(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit or name.endswith((")", "]")) else name
-
-
-def csv_header(titles: Iterable[str]) -> bytes:
-    """Return the header row, with an apostrophe before a title that would run as a formula."""
-    safe = (f"'{t}" if t.startswith(("=", "+", "-", "@", "\t", "\r")) else t for t in titles)
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(safe)
-    return header.getvalue().encode()
 
 
 def csv_rows(time: np.ndarray, columns: Iterable[np.ndarray]) -> bytes:
