@@ -72,7 +72,7 @@ def test_a_remainder_that_went_up_before_the_cut_does_not_go_again(monkeypatch):
     upload, allowances, meanwhile = link.upload, [200], []
 
     def recording(task, update_id, payload, offset):
-        arrived[update_id] = intake.unpack(link.connect(), "", payload, fleet.state().layout).vector
+        arrived[update_id] = intake.unpack(link.connect(), "", payload, fleet.state()).vector
         while meanwhile:
             queue(fleet, "a", meanwhile.pop())
         return upload(task, update_id, payload, offset)
