@@ -85,7 +85,7 @@ def test_a_remainder_that_went_up_before_the_cut_does_not_go_again(monkeypatch):
     node.uplink.exchange()
     queue(fleet, "a", 0)
     with monkeypatch.context() as patch:  # the head moves on while that update waits
-        patch.setattr(node.uplink.pace, "may_send", lambda task: False)
+        patch.setattr(node.uplink.pace, "may_send", lambda *_: False)
         play(fleet, {"b": (1, 1)})
         node.uplink.exchange()
     meanwhile.append(0)
