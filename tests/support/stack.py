@@ -20,6 +20,8 @@ def running_stack(folder, regions=0, gateways=0, broker_port=1, extra=None, star
     for node in nodes:
         eager = {"parent": {"every_s": 0, "max_retry_s": 0.5, "heartbeat_s": 2}}
         node.config = overlay(node.config, eager if node.parent else {})
+        if node.role == "gateway":  # or each would fetch and run a large network
+            node.config = overlay(node.config, {"unusual_frames": {"enabled": False}})
         node.config = overlay(node.config, (extra or {}).get(node.name, {}))
     provision.write_folder(folder, nodes)
     with Stack(folder, nodes) as stack:

@@ -139,6 +139,8 @@ def demo_stack(
     open_to_office(nodes)
     for node in nodes[1:]:
         node.config["parent"] = {"every_s": 0, "max_retry_s": 0.5}
+        if node.role == "gateway":  # the demo labels its frames, and downloads no network
+            node.config["unusual_frames"] = {"enabled": False}
         if configure and node.role == "gateway":
             configure(node.name, node.config)
         if node.name in relayed:

@@ -111,7 +111,7 @@ def test_a_dark_and_a_bright_site_give_a_finite_model_that_survives_saving(weigh
     )
     for gateway in fleet.gateways:
         name = gateway.name
-        shots = [Frame(0, photo(n, n % 2, lights[name])) for n in range(4)]
+        shots = [Frame(0, photo(n, n % 2, lights[name])) for n in range(8)]
         cases = [
             Case((name, n), LABELS[n % 2], str(n), name, lambda s=s: s) for n, s in enumerate(shots)
         ]
