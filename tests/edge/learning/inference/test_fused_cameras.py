@@ -30,7 +30,7 @@ def stack(tmp_path):
     safetensors.torch.save_file(PlainResNet().state_dict(), tmp_path / "model.safetensors")
     model = MODEL | {"labels": list(LINING), "vibration": None, "hold_s": 4}
     model |= {"images": {"weights": str(tmp_path), "size_px": 32}}
-    training = {"min_interval_s": 0, "epochs": 5}
+    training = {"min_interval_s": 0, "epochs": 5, "held_out": 0.25}
     folder = tmp_path / "stack"
     with Mosquitto() as broker, running_stack(folder, 0, 1, broker.port) as stack:
         stack.gateway = stack.client("gateway-1")
