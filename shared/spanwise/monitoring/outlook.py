@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from spanwise.monitoring.baseline import Baseline
+from spanwise.monitoring.baseline import FEWEST, Baseline
 from spanwise.monitoring.series import TEMPERATURE, Followed
 from spanwise.monitoring.settings import DAY_S
-from spanwise.monitoring.shifts import LATELY, ShiftModel
+from spanwise.monitoring.shifts import LATELY, WINDOWS, ShiftModel
 from spanwise.monitoring.wording import Wording, date
 
 _MOST_STEPS = 3
@@ -64,12 +64,15 @@ def _baseline_notes(
     followed: Followed, model: ShiftModel, baseline: Baseline, words: Wording
 ) -> Iterator[str]:
     """The baseline's largest steps, and a trend that makes up most of its range."""
+    learned = followed.between(baseline.start, baseline.end + 1)
+    if learned.t.size >= FEWEST and np.ptp(learned.t) < WINDOWS * model.scales[0].window_s:
+        model = followed.model_of(learned)  # the history's windows have outgrown the baseline
     scale = model.scales[0]
     limit = scale.multiple * scale.scatter
-    steps = [(at, size) for at, size in model.steps if at <= baseline.end and abs(size) > limit]
+    least = min(limit, model.jump_limit)
+    steps = [(at, size) for at, size in model.steps if at <= baseline.end and abs(size) > least]
     for at, size in sorted(steps, key=lambda step: -abs(step[1]))[:_MOST_STEPS]:
         yield f"the baseline holds a step of {words.size(size)} at about {date(at)}"
-    learned = followed.between(baseline.start, baseline.end + 1)
     if learned.t.size:
         t, y, _ = model.windows(learned, scale.window_s, learned.t.size)
         trend = y[-1] - y[0] - sum(size for _, size in steps)

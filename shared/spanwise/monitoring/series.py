@@ -114,6 +114,10 @@ class Followed:
     def tail(self, window_s: float, count: int = WINDOWS) -> Series:
         return self.series(self._tail_rows(window_s, count))
 
+    def model_of(self, series: Series) -> ShiftModel:
+        """Return the model that these rows alone give."""
+        return ShiftModel.fit(series, self._celsius(), self._sigmas)
+
     def _tail_rows(self, window_s: float, count: int) -> slice:
         """The rows of the last `count` windows. A gap holds no window."""
         t = self.rows.t
@@ -178,13 +182,17 @@ class Followed:
         series = series.rows(settled | (series.t <= learned_until))
         if series.t.size < FEWEST:
             return None
+        model, celsius = self.model_of(series), self._celsius()
+        self.per_c = float(model.effects[celsius].sum()) if celsius.any() else self.per_c
+        return model
+
+    def _celsius(self) -> np.ndarray:
+        """Which of the columns in use are temperatures."""
         celsius: list[bool] = []
         for name in self.uses:
             each = self._influences.get(name)
             celsius += [each.role == "temperature"] * each.width if each else [True] * len(LAGS_S)
-        model = ShiftModel.fit(series, np.array(celsius, bool), self._sigmas)
-        self.per_c = float(model.effects[celsius].sum()) if any(celsius) else self.per_c
-        return model
+        return np.array(celsius, bool)
 
     def _jump(self, model: ShiftModel, band: Band) -> list[Shift]:
         """The least departure of the last few readings, if all are on one side of the band."""

@@ -26,6 +26,8 @@ _FEWEST_WINDOWS = (5, 14, 14)
 """The history that each scale needs."""
 _SHORT_HISTORY = 7
 """A history of under this many days is cut into this many windows."""
+_PARTS = 4
+"""A short history is searched for steps in so many parts of each window."""
 _RECENT, _REFERENCE = 2, 3
 """The newest windows, which must all have moved, and those whose median they are compared with."""
 _RUNS = ((_RECENT, 1.0), (_RECENT + 1, 0.7))
@@ -119,6 +121,15 @@ class Speed(NamedTuple):
     window_s: float
 
 
+class _Span(NamedTuple):
+    """A step fills the rows from `start` to `end`. Its two sides reach to `first` and `last`."""
+
+    first: int
+    start: int
+    end: int
+    last: int
+
+
 @dataclass(frozen=True)
 class ShiftModel:
     """What a series' history says: the effects of its explanatory variables, and its scatter."""
@@ -141,8 +152,9 @@ class ShiftModel:
         interval_s = float(np.median(np.diff(t)))
         window_s = max(min(DAY_S, (t[-1] - t[0]) / _SHORT_HISTORY), interval_s)
         floor = _resolution(y) / 2
-        effects, covariance, unsteady = _regress(series, window_s, celsius, floor)
-        rest = series._replace(y=y - series.x @ effects)
+        spans = _step_spans(series, window_s, interval_s, floor, sigmas)
+        effects, covariance, unsteady = _regress(series, window_s, celsius, floor, spans)
+        rest, removed = _levelled(series._replace(y=y - series.x @ effects), spans)
         scales: list[Scale] = []
         steps: list[tuple[float, float]] = []
         for factor, fewest in zip(_SCALES, _FEWEST_WINDOWS, strict=True):
@@ -159,7 +171,7 @@ class ShiftModel:
         departures = departures[calm] if calm.sum() >= calm.size / 4 else departures
         usual = max(scatter(departures), floor)
         limit = max(_JUMP_MARGIN * float(np.quantile(np.abs(departures), 0.99)), sigmas * usual)
-        return cls(effects, covariance, unsteady, interval_s, scales, limit, usual, steps)
+        return cls(effects, covariance, unsteady, interval_s, scales, limit, usual, removed + steps)
 
     def rest(self, series: Series) -> Series:
         """Return a series with the effect of weather and loads removed."""
@@ -296,8 +308,46 @@ def _resolution(y: np.ndarray) -> float:
     return float(steps.min()) if steps.size else 1e-3 * abs(float(y[0])) or 1e-9
 
 
+def _step_spans(
+    series: Series, window_s: float, interval_s: float, floor: float, sigmas: float
+) -> list[_Span]:
+    """Return where the steps of a short history lie.
+
+    One step is in most of the comparisons of a few windows, so it would pass for their scatter,
+    or for the effect of the weather. A step is a run of unusual moves, which no temperature or
+    load shares, which mostly stays, and which is twice the series' range on either side of it.
+    """
+    if cut(series, window_s, interval_s)[0].t.size >= _FEWEST_WINDOWS[1]:
+        return []
+    (t, y, x), index = cut(series, window_s / _PARTS, interval_s)
+    moved, rates = np.abs(np.diff(y)), np.abs(np.diff(x, axis=0)) / np.diff(t)[:, None]
+    steep = np.flatnonzero(moved > sigmas * max(_MAD * float(np.median(moved)), floor))
+    shared = rates > sigmas * _MAD * np.median(rates, axis=0)
+    spans, side = [], _RECENT * _PARTS
+    for run in np.split(steep, np.flatnonzero(np.diff(steep) >= _PARTS) + 1) if steep.size else []:
+        a, b = run[0], run[-1] + 1
+        before, after = y[max(a - side, 0) : a + 1], y[b : b + side + 1]
+        size = abs(np.median(after) - np.median(before))
+        least = max(2 * np.ptp(before), 2 * np.ptp(after), np.ptp(y[a : b + 1]) / 2)
+        if size > least and not shared[run[moved[run].argmax()]].any():
+            rows = index.searchsorted([a - side, a, b + 1, b + side + 1])
+            spans.append(_Span(rows[0], max(rows[1], 1), min(rows[2], index.size - 1), rows[3]))
+    return spans
+
+
+def _levelled(rest: Series, spans: list[_Span]) -> tuple[Series, list[tuple[float, float]]]:
+    """Return a series as if its steps had not happened, and the time and size of each."""
+    y, steps = rest.y.copy(), []
+    for first, start, end, last in spans:
+        level = np.median(y[first:start])
+        size = float(np.median(y[end:last]) - level)
+        y[start:end], y[end:] = level, y[end:] - size
+        steps.append((float(rest.t[start]), size))
+    return rest._replace(y=y), steps
+
+
 def _regress(
-    series: Series, window_s: float, celsius: np.ndarray, floor: float
+    series: Series, window_s: float, celsius: np.ndarray, floor: float, spans: list[_Span]
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the effects, their covariance and unsteadiness, by a regression on differences.
 
@@ -313,6 +363,9 @@ def _regress(
         earlier = t.searchsorted(t[later] - lag_s, "right") - 1
         pairs.append(np.stack([earlier, later])[:, earlier >= 0])
     earlier, later = np.hstack(pairs)
+    for span in spans:
+        clear = (later < span.start) | (earlier >= span.end)
+        earlier, later = (earlier[clear], later[clear]) if clear.any() else (earlier, later)
     dy, dx = y[later] - y[earlier], x[later].astype(float) - x[earlier]
     dx = np.column_stack([dx, t[later] - t[earlier]])  # a steady rate must not pass for an effect
     swing = np.sqrt(np.mean(dx**2, axis=0))

@@ -92,6 +92,32 @@ def test_a_step_in_the_baseline_is_noted_and_hides_no_smaller_one():
     assert "holds a step of +" in monitor.outlook("crack").notes[0]
 
 
+@pytest.mark.parametrize("learn", [0.05, 1, 5, 10])
+@pytest.mark.parametrize("ramp", [0.001, 0.15])
+def test_a_step_in_a_short_baseline_is_noted_and_hides_no_smaller_one(learn, ramp):
+    rng, share = np.random.default_rng(0), np.arange(240) / 60
+    air = 10 + 2 * np.sin(2 * np.pi * learn * share) + rng.normal(0, 0.05, share.size)
+    mm = rng.normal(2 - 0.01 * air, 0.005) + 3 * np.clip((share - 0.15) / ramp, 0, 1)
+    monitor, changes = watched(learn * share, mm + 1.0 * (share >= 1.5), air, learn=learn)
+    assert 1.5 <= changes[0].t / DAY_S / learn < 1.6 and monitor.state == "changed"
+    assert "holds a step of +" in monitor.outlook("crack").notes[0]
+
+
+def test_a_passing_load_in_a_short_baseline_is_no_step():
+    mm = np.random.default_rng(0).normal(np.tile([0, 0, 0, 0.1, 3, 6, 3, 0.1, 0, 0, 0, 0], 4), 0.01)
+    mm[7:] += 0.2
+    monitor, changes = watched(np.arange(48) / 24, mm, learn=0.5, names=["crack"], units=["mm"])
+    assert changes == [] and "step" not in monitor.outlook("crack").notes[0]
+
+
+def test_a_step_that_follows_a_load_in_a_short_baseline_is_learned_as_its_effect():
+    rng, day = np.random.default_rng(0), np.arange(240) / 24
+    level = rng.normal(5 + 3 * ((day >= 2) & (day < 7)), 0.01)
+    options = {"names": ["crack", "level"], "units": ["mm", "m"], "roles": {"level": "load"}}
+    monitor, changes = watched(day, rng.normal(0.2 * level, 0.005), level, learn=5, **options)
+    assert changes == [] and "step" not in monitor.outlook("crack").notes[0]
+
+
 def test_the_band_holds_the_readings_of_an_unchanged_gauge():
     day, mm, air = crack(30)
     outlook = watched(day, mm, air)[0].outlook("crack", day * DAY_S)
