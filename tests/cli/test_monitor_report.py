@@ -31,7 +31,7 @@ def test_a_report_from_files_has_the_limit_the_fatigue_and_what_was_not_judged(t
     CliRunner().invoke(app, [*command, str(tmp_path / "quay.html")], catch_exceptions=False)
     report = (tmp_path / "quay.html").read_text(encoding="utf-8")
     assert "2026-01-01 05:30 UTC+5:30" in report
-    assert "passed by 0.5 mm" in report
+    assert "exceeded by 0.5 mm" in report
     assert ">0.0001</td>" in report  # 200 cycles, of the two million that its category bears
     assert "fan is not judged" in report
     assert 'badge good"' not in report

@@ -84,7 +84,8 @@ def channel_chart(
         outline = np.r_[band.t, band.t[::-1]], np.r_[band.low, band.high[::-1]]
         series.append(Series(_("expected"), *outline, "area", "band"))
     if np.any(history.min < history.max):
-        extremes = np.repeat(t, 2), np.column_stack([low, high]).ravel()
+        # Each step is a stroke of its own: joined, a sudden peak would look like a slow rise.
+        extremes = np.repeat(t, 3), np.column_stack([low, high, np.full(len(t), np.nan)]).ravel()
         series.append(Series(_("least to greatest"), *extremes, "line", "extremes"))
         series.append(Series(_("mean"), t, mean))
     else:
@@ -107,7 +108,8 @@ def _with_gaps(t: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
     """Put NaN into each gap, so that no line is drawn where nothing was measured."""
     steps = np.diff(t)
     gaps = np.flatnonzero(steps > _GAP_STEPS * (np.median(steps) if len(steps) else 0)) + 1
-    return [np.insert(np.asarray(each, float), gaps, np.nan) for each in (t, *values)]
+    broken = [np.insert(np.asarray(each, float), gaps, np.nan) for each in values]
+    return [np.insert(t, gaps, t[gaps]), *broken]
 
 
 def _limit_lines(

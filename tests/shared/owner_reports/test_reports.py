@@ -43,7 +43,7 @@ def tiers(tmp_path_factory):
             *(reading(JANUARY - T0 + 3600 * h, value, "tilt", "mrad") for h, value in mrad.items())
         )
         eventually(
-            lambda: "passed by" in words(tiers.office.owner_report({"month": "2026-01"})), 60
+            lambda: "exceeded by" in words(tiers.office.owner_report({"month": "2026-01"})), 60
         )
         yield tiers
 
@@ -54,7 +54,7 @@ def test_a_report_gives_the_range_the_limit_and_the_gap_in_the_structures_zone(t
     text = words(document)
     assert "2026-01-01 00:00 UTC+8 to 2026-02-01 00:00 UTC+8" in text
     assert "tilt gauge 90.3% 1 mrad 2.5 mrad" in text  # 672 of 744 hours
-    assert "above 2 mrad passed by 0.5 mrad" in text
+    assert "above 2 mrad exceeded by 0.5 mrad" in text
     assert "No data from tilt: 2026-01-11 00:00 UTC+8 to 2026-01-14 00:00 UTC+8" in text
     assert MARKUP in text
     assert not re.search(rb"<(img|script|link)|url\(|href=\"[^#]", document)
@@ -70,7 +70,7 @@ def test_a_verdict_is_reported_in_chinese(tiers):
 
 
 def test_an_owner_gets_no_report_on_anothers_structure(tiers):
-    assert "passed by" in words(tiers.office.owner_report({"month": "2026-01"}))
+    assert "exceeded by" in words(tiers.office.owner_report({"month": "2026-01"}))
     with tiers.served["cloud"].client("rail") as rail:
         assert "No structure is monitored" in words(rail.owner_report({"month": "2026-01"}))
         with pytest.raises(NotFound):
@@ -90,7 +90,7 @@ def test_the_pages_form_gives_the_report_with_its_blank_fields(tiers):
         sign_in(http, "eve")
         assert '<option value="bridge" selected>' in http.get("/reports?structure=bridge").text
         page = http.get("/reports/document", params=ASKED | {"from": "", "to": "", "gateway": ""})
-    assert "passed by" in page.text
+    assert "exceeded by" in page.text
     assert "style-src 'unsafe-inline'" in page.headers["content-security-policy"]
 
 
