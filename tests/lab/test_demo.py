@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -78,7 +79,7 @@ def test_on_measured_data_the_fleet_learns_what_no_gateway_can_and_serves_it(tmp
         stable = Client(result["cloud_url"], result["token"]).fetch(result["task"])
         assert Predictor(stable).predict(item.path).label == "pos4"
         gateway = connect(Path(result["dir"]), "gateway-1")
-        record = replace(dataset.read(item), start=1_800_000_000.0)
+        record = replace(dataset.read(item), start=time.time())
         with Publisher(
             load(GatewayConfig, Path(result["dir"], "gateway-1.toml")).ingest.broker
         ) as mqtt:

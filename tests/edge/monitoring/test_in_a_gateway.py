@@ -24,9 +24,15 @@ from support.sensors import T0, reading
 from support.servers import eventually, free_port
 from support.watching import ambient, receiver, record
 
-START = time.time() // 60 * 60 - 1800
+START = None
 ROLES = {"ann": "admin", "bob": "reader", "north": "gateway"}
 CREDENTIALS = [{"name": n, "role": r, "token_sha256": hash_token(n)} for n, r in ROLES.items()]
+
+
+@pytest.fixture(autouse=True)
+def recent(monkeypatch):
+    """Old data is never good, and a test may run long after it was collected."""
+    monkeypatch.setitem(globals(), "START", time.time() // 60 * 60 - 1800)
 
 
 @contextmanager
