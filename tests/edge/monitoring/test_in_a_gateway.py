@@ -24,7 +24,7 @@ from support.sensors import T0, reading
 from support.servers import eventually, free_port
 from support.watching import ambient, receiver, record
 
-START = None
+START = None  # set for each test
 ROLES = {"ann": "admin", "bob": "reader", "north": "gateway"}
 CREDENTIALS = [{"name": n, "role": r, "token_sha256": hash_token(n)} for n, r in ROLES.items()]
 

@@ -181,13 +181,13 @@ def test_orders_wait_through_restarts_and_restores_and_apply_once_in_order(tiers
 
 
 def test_by_default_nothing_more_leaves_and_the_gateway_itself_refuses_orders(tiers, heard):
+    tiers.configs["gw"]["office"] = {"orders": True}
     tiers.start()
     incident = tiers.incident()
     tiers.stop("gw")
     queued = tiers.office.request("POST", "/v1/incidents/{}/acknowledge", incident)
     del tiers.configs["gw"]["office"]
     eventually(lambda: heard["site"])
-    heard.pop("trend", None)  # sent while the switch was on
     tiers.start("gw")
     assert "set `orders = true`" in tiers.settled(queued)["detail"]
     assert tiers.local.request("GET", "/v1/incidents/{}", incident)["status"] == "open"
