@@ -30,10 +30,7 @@ def stack(tmp_path_factory):
     folder, packages = tmp_path_factory.mktemp("stack"), tmp_path_factory.mktemp("packages")
     install_bearing(packages)
     path = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
-    extra = {
-        "gateway-1": {"unusual_frames": {"enabled": True}},
-        "gateway-2": {"monitoring": MONITORING},
-    }
+    extra = {"gateway-2": {"monitoring": MONITORING, "unusual_frames": {"enabled": True}}}
     with (
         mock.patch.dict(os.environ, PYTHONPATH=path),
         Mosquitto() as broker,

@@ -13,6 +13,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from spanwise_cli.deploy.stack import free_ports
+
 
 def absent(reason):
     """Skip on a developer's machine. CI installs everything, so there it is a failure."""
@@ -26,8 +28,7 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def eventually(check, timeout_s=60):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -21,12 +22,26 @@ T = TypeVar("T")
 _POLL_S = 0.1
 _GRACE_S = 10
 _FOR_EVER_S = 10**9
+_PORTS_EACH = 200
+_FIRST_PORT = 10_000 + os.getpid() % 107 * _PORTS_EACH
+"""Each process has its own ports, below those that the system gives to outgoing connections."""
+_next_ports = cycle(range(_FIRST_PORT, _FIRST_PORT + _PORTS_EACH))
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    """Return ports on loopback that nothing listens on, and that stay free until they are used."""
+    ports = list(islice(filter(_is_free, islice(_next_ports, _PORTS_EACH)), count))
+    if len(ports) < count:
+        raise SpanwiseError(
+            f"there are not {count} free ports among {_PORTS_EACH} from {_FIRST_PORT}"
+        )
+    return ports
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server((LOOPBACK, port)):
+        return True
+    return False
 
 
 class Stack:
