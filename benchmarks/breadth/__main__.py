@@ -1,6 +1,6 @@
 """CPU time of each feature through each interface, at a usual size and at ten times that.
 
-python benchmarks/breadth [files] [learning] [gateway] [cloud]
+python benchmarks/breadth [files] [analysis] [learning] [gateway] [office] [cloud]
 """
 
 import logging
@@ -19,7 +19,7 @@ from stopwatch import SCALES, Stopwatch, spanwise, table
 logging.getLogger("spanwise_edge").setLevel(logging.ERROR)
 spanwise("--help")
 watches = [Stopwatch() for _ in SCALES]
-for part in sys.argv[1:] or ("files", "learning", "gateway", "cloud"):
+for part in sys.argv[1:] or ("files", "analysis", "learning", "gateway", "office", "cloud"):
     for scale, watch in zip(SCALES, watches, strict=True):
         with tempfile.TemporaryDirectory() as folder:
             import_module(f"of_{part}").measure(watch, Path(folder), scale)

@@ -1,8 +1,13 @@
 """A logger's file: looked at, monitored, stored, exported and backed up."""
 
+import gzip
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
+import soundfile
 from openpyxl import Workbook
 
 from spanwise.signals.files import read_record, write_csv
@@ -22,6 +27,13 @@ def measure(watch, folder, scale):
     watch.time("Python", "`read_record`", lambda: read_record(csv), 3)
     watch.time("Python", "`find_modes`", lambda: find_modes(record.samples, record.rate_hz), 3)
     watch.command("`inspect`, 20 minutes", "inspect", csv)
+    with gzip.open(folder / "deck.csv.gz", "wb", compresslevel=1) as packed:
+        packed.write(csv.read_bytes())
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(csv), folder / "deck.parquet")
+    soundfile.write(folder / "deck.wav", record.samples.T, round(record.rate_hz), "FLOAT")
+    for name, suffix in {"gzip": "csv.gz", "Parquet": "parquet", "WAV": "wav"}.items():
+        read = partial(read_record, folder / f"deck.{suffix}")
+        watch.time("Python", f"`read_record`, the same in {name}", read, 3)
     watch.command("`inspect --plot`", "inspect", csv, "--plot", folder / "deck.png")
     watch.command("`monitor`", "monitor", csv, "--baseline", 0.6)
     watch.command("`import`", "import", config, csv, "--structure", "bridge")

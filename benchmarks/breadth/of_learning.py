@@ -25,6 +25,9 @@ def measure(watch, folder, scale):
     watch.command("`generate spans`, 2 sites", "generate", "spans", spans, *sites)
     watch.time("Python", "`load_dataset`, 304 files", lambda: load_dataset(spans), 3)
     watch.command("`experiment` on them, 3 rounds", "experiment", spans, "--rounds", 3)
+    watch.command(
+        "`experiment --train solve`", "experiment", spans, "--train", "solve", "--rounds", 1
+    )
     generate("lining", photos, scale, seed=77)
     model.write_bytes(first_model(Task.model_validate(LINING)).to_bytes())
     watch.command("`predict`, 200 small photos", "predict", model, *photos.glob("*/"))
