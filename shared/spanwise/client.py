@@ -1,7 +1,7 @@
 """The Python client of a Spanwise service."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from spanwise.federation.model_file import ModelFile
 
 Json = dict[str, Any]
+_PAGE_ROWS = 1000
+
+
+def _given(**query: object) -> Json:
+    return {key: value for key, value in query.items() if value is not None}
 
 
 class Client:
@@ -57,8 +62,23 @@ class Client:
         except ValueError:
             raise Unavailable(f"{self.url} did not answer in JSON: is it Spanwise?") from None
 
-    def status(self) -> Json:
-        return self.request("GET", "/v1/status")
+    def status(
+        self, region: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> Json:
+        """Return the status. An aggregator lists all its nodes, unless it is asked for fewer."""
+        query = _given(region=region, limit=limit, after=after)
+        return self.request("GET", "/v1/status", params=query)
+
+    def nodes(self, region: str | None = None) -> Iterator[Json]:
+        """Yield the nodes below an aggregator, or below one region, fetching them by pages."""
+        return self._paged("nodes", "/v1/status", **_given(region=region))
+
+    def _paged(self, key: str, template: str, *names: object, **query: Any) -> Iterator[Json]:
+        query |= {"limit": _PAGE_ROWS, "after": ""}
+        while query["after"] is not None:
+            page = self.request("GET", template, *names, params=query)
+            yield from page.get(key, ())
+            query["after"] = page.get("next")
 
     def order_record(self, order_id: str) -> bytes:
         """Return the waveform, as CSV, or the frame, as JPEG, that an order has brought."""
@@ -66,8 +86,7 @@ class Client:
 
     def owner_report(self, asked: dict[str, str | None]) -> bytes:
         """Return the owner's report as HTML. `asked` is the query of `GET /v1/report`."""
-        given = {key: value for key, value in asked.items() if value is not None}
-        return self._caller.call("GET", "/v1/report", params=given, timeout=600).content
+        return self._caller.call("GET", "/v1/report", params=_given(**asked), timeout=600).content
 
     def tasks(self) -> list[Json]:
         return self.request("GET", "/v1/tasks")["tasks"]
@@ -92,8 +111,14 @@ class Client:
     def seed(self, task: str, first_model: bytes) -> None:
         self.request("PUT", "/v1/tasks/{}/models/0", task, content=first_model)
 
-    def versions(self, task: str, limit: int = 1000) -> list[Json]:
-        return self.request("GET", "/v1/tasks/{}/versions?limit={}", task, limit)["versions"]
+    def versions(self, task: str, limit: int = 1000, sites: int | None = None) -> list[Json]:
+        """Return the newest versions. With `sites`, each names only so many, the largest shares."""
+        query = _given(limit=limit, sites=sites)
+        return self.request("GET", "/v1/tasks/{}/versions", task, params=query)["versions"]
+
+    def version_sites(self, task: str, number: int) -> Iterator[Json]:
+        """Yield the `name`, `share` and `score` of a version's sites, fetching them by pages."""
+        return self._paged("sites", "/v1/tasks/{}/versions/{}/sites", task, number)
 
     def fetch(self, task: str, version: int | str = "stable") -> bytes:
         """Return the version's safetensors file, checked against its hash."""

@@ -22,14 +22,23 @@ group = typer.Typer(
 )
 app.add_typer(group, name="model")
 
+_SHARES_SHOWN = 4
 Version = Annotated[str, typer.Argument(help="A number, `latest` or `stable`.")]
 
 
 @group.command("list")
 @connected
-def list_versions(client: "Client", task: str, limit: int = 30, as_json: AsJson = False) -> None:
+def list_versions(
+    client: "Client",
+    task: str,
+    limit: int = 30,
+    sites: Annotated[
+        int | None, typer.Option(help="With --json, name only so many sites of each version.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """List a task's newest versions."""
-    versions = client.versions(task, limit)
+    versions = client.versions(task, limit, sites if as_json else _SHARES_SHOWN)
     header = ["version", "parent", "loss", "held-out", "gate", "largest shares"]
     emit({"versions": versions}, as_json, table(header, map(_row, versions)))
 
@@ -126,7 +135,7 @@ def prune(
 def _row(version: dict[str, Any]) -> list[object]:
     gate = version.get("gate", {})
     figures = [version["metrics"].get("loss"), gate.get("score")]
-    shares = sorted(version["shares"].items(), key=lambda share: -share[1])[:4]
+    shares = sorted(version["shares"].items(), key=lambda share: -share[1])[:_SHARES_SHOWN]
     return [
         f"{version['number']}{' stable' * version['stable']}{' pruned' * (not version['stored'])}",
         version["parent"],

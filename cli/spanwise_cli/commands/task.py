@@ -1,5 +1,6 @@
 """`spanwise task` and `spanwise status`."""
 
+import shlex
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,9 +31,15 @@ Recall = Annotated[
 
 @app.command()
 @connected
-def status(client: "Client", as_json: AsJson = False) -> None:
+def status(
+    client: "Client",
+    region: Annotated[str | None, typer.Option(help="List only this region's gateways.")] = None,
+    limit: Annotated[int | None, typer.Option(help="List at most so many nodes.")] = None,
+    after: Annotated[str | None, typer.Option(help="List the nodes after this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Show each task, what it is waiting for, and the nodes."""
-    now = client.status()
+    now = client.status(region, limit, after)
     if "nodes" in now:
         emit(now, as_json, _aggregator_status(now))
     else:
@@ -49,7 +56,13 @@ def task_table(tasks: list[dict[str, Any]]) -> str:
 
 def _aggregator_status(now: dict[str, Any]) -> str:
     rows = [[n["name"], n["role"], _heard(n), _problems(n["status"])] for n in now["nodes"]]
-    return f"{task_table(now['tasks'])}\n\n{table(['node', 'role', 'heard', ''], rows)}"
+    parts = [task_table(now["tasks"]), table(["node", "role", "heard", ""], rows)]
+    if now.get("next") and "regions" in now:
+        counts = [[name or now["name"], *own.values()] for name, own in now["regions"].items()]
+        parts.append(table(["below", "in contact", "out of contact", "overdue", "revoked"], counts))
+    if now.get("next"):
+        parts.append(f"There are more nodes: go on with --after {shlex.quote(now['next'])}")
+    return "\n\n".join(parts)
 
 
 def _gateway_status(now: dict[str, Any]) -> str:

@@ -107,7 +107,8 @@ class Cloud(Aggregator):
 
 def _not_sharing(db: Connection, task: str) -> str:
     """Return the commonest reason that sites give for sending nothing, with how many give it."""
-    statuses = (StatusReport.read(report.body) for report in reports.latest(db, reports.STATUS))
+    found = reports.stating(db, reports.STATUS, "not_sharing")
+    statuses = (StatusReport.read(report.body) for report in found)
     reasons = Counter(s.tasks[task].not_sharing for s in statuses if s and task in s.tasks)
     del reasons[None]
     for reason, count in reasons.most_common(1):

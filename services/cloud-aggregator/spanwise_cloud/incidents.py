@@ -39,6 +39,7 @@ def incidents(
     key: str | None = None,
     sees: Callable[[str], bool] = lambda origin: True,
     limit: int | None = None,
+    region: str | None = None,
     **where: Any,
 ) -> list[dict[str, Any]]:
     """Return the incidents of the gateways that `sees` allows, the most recently changed first."""
@@ -46,6 +47,8 @@ def incidents(
     query = query.filter_by(kind=reports.URGENT).order_by(stored.c.received.desc())
     if key is not None:
         query = query.filter_by(key=key)
+    if region is not None:
+        query = query.where(reports.in_region(stored.c.origin, region))
     # The database passes by those that are long over, or another structure's. It looks at the text
     # because Postgres's JSON operators would fail the whole query on one body with a NUL in it.
     text = sa.cast(stored.c.body, sa.Text)
@@ -61,10 +64,14 @@ def incidents(
         return list(islice(fitting, limit))
 
 
-def structures(db: Connection, now: float, name: str | None = None) -> list[dict[str, Any]]:
+def structures(
+    db: Connection, now: float, name: str | None = None, region: str | None = None
+) -> list[dict[str, Any]]:
     """Return the structures. One that is not heard from is never healthy, but keeps a bad grade."""
-    contacts, places, rows = Contacts(db, now), site_settings.places(db, name), []
-    for report in reports.latest(db, StructureReport.KIND, name):
+    found, rows = reports.latest(db, StructureReport.KIND, name, region), []
+    contacts = Contacts(db, now, {report.origin for report in found})
+    places = site_settings.places(db, name, region)
+    for report in found:
         if report.body.get("retired"):
             continue
         contact = contacts.of(report.origin, report.received)

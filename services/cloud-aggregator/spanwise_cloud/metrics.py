@@ -3,17 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+from prometheus_client.registry import Collector, CollectorRegistry
 
-from spanwise.federation import task_store
+from spanwise.errors import NotFound
+from spanwise.federation import reports, task_store
 from spanwise.federation.aggregator import status
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.report_types import StructureReport
 from spanwise.federation.task_store import TaskState
 from spanwise.monitoring.channels import JUDGED_ROLES
+from spanwise.node.access import accounts
 from spanwise.node.pages.formatting import TONES
 from spanwise.node.store.database import Connection
+from spanwise.node.web.auth import Reader
+from spanwise.settings import Name
 from spanwise_cloud import incidents, reported
 from spanwise_cloud.trends import store as trends
 
@@ -52,8 +58,10 @@ Sample = tuple[str, dict[str, str], float | None]
 class FleetCollector(Collector):
     """Gives Prometheus the figures of structures, nodes and tasks."""
 
-    def __init__(self, cloud: Aggregator) -> None:
+    def __init__(self, cloud: Aggregator, region: str | None = None) -> None:
+        """With `region`, it gives only the figures of the nodes that `reports.in_region` finds."""
         self._cloud = cloud
+        self._region = region
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
@@ -66,20 +74,53 @@ class FleetCollector(Collector):
         return iter(families.values())
 
     def _samples(self) -> Iterator[Sample]:
-        for node in reported.nodes(self._cloud, reported.everything):
+        region = self._region
+        for node in reported.nodes(self._cloud, reported.everything, region):
             if not node.revoked:
                 yield from _node(node)
         with self._cloud.database.read() as db:
-            yield from _structures(db, self._cloud.clock())
-            yield from _channels(db, self._cloud.clock())
+            yield from _structures(db, self._cloud.clock(), region)
+            yield from _channels(db, self._cloud.clock(), region)
             for state in task_store.every(db):
-                yield from _task(db, state, self._cloud.name)
+                for name, labels, value in _task(db, state, self._cloud.name):
+                    if region in (None, reports.region_of(labels.get("node", ""))):
+                        yield name, labels, value
 
 
-def _structures(db: Connection, now: float) -> Iterator[Sample]:
-    current = reported.incidents(db, reported.everything, current=True)
+def router(cloud: Aggregator, *own: Collector) -> APIRouter:
+    """Return the routes that serve `/metrics` in parts. `own` has more of the cloud's own part."""
+    routes = APIRouter(prefix="/metrics", tags=["fleet"])
+
+    def part(region: str, *more: Collector) -> Response:
+        registry = CollectorRegistry()
+        for each in (
+            status.AggregatorCollector(cloud, region),
+            FleetCollector(cloud, region),
+            *more,
+        ):
+            registry.register(each)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @routes.get("/cloud", response_class=Response)
+    def of_cloud(who: Reader) -> Response:
+        """Return the figures of the cloud, its tasks, and the nodes that call it themselves."""
+        return part("", ProcessCollector(registry=None), *own)
+
+    @routes.get("/regions/{region}", response_class=Response)
+    def of_region(region: Name, who: Reader) -> Response:
+        """Return the figures of one region's gateways, and of their structures."""
+        with cloud.database.read() as db:
+            if not any(a.name == region and a.role == "region" for a in accounts.every(db)):
+                raise NotFound(f"there is no region {region!r}: `spanwise status` lists them")
+        return part(region)
+
+    return routes
+
+
+def _structures(db: Connection, now: float, region: str | None) -> Iterator[Sample]:
+    current = reported.incidents(db, reported.everything, region=region, current=True)
     waiting = Counter((i.gateway, i.structure, i.kind) for i in current if i.status != "closed")
-    for each in reported.structures(db, now, reported.everything):
+    for each in reported.structures(db, now, reported.everything, region=region):
         labels = {"gateway": each.gateway, "structure": each.structure}
         yield "structure_condition", labels, TONES[::-1].index(each.tone)
         yield "structure_state", labels | {"state": each.state}, 1
@@ -87,7 +128,7 @@ def _structures(db: Connection, now: float) -> Iterator[Sample]:
         waiting.update({(each.gateway, each.structure, kind): 0 for kind in _KINDS})
     for (gateway, structure, kind), count in waiting.items():
         yield "incidents", {"gateway": gateway, "structure": structure, "kind": kind}, count
-    for (gateway, structure), summary in reported.measured(db, now).items():
+    for (gateway, structure), summary in reported.measured(db, now, region=region).items():
         labels = {"gateway": gateway, "structure": structure}
         yield "temperature_celsius", labels, summary.temperature_c
         for mode, hz in summary.modes_hz.items():
@@ -97,12 +138,13 @@ def _structures(db: Connection, now: float) -> Iterator[Sample]:
             yield "sensor_health", labels | {"sensor": sensor}, code
 
 
-def _channels(db: Connection, now: float) -> Iterator[Sample]:
+def _channels(db: Connection, now: float, region: str | None) -> Iterator[Sample]:
     """A structure that is not heard from has no channel judged, and no value."""
-    latest = {
-        (r.gateway, r.structure, r.name): r.latest for r in db.execute(trends.channels.select())
-    }
-    for row in incidents.structures(db, now):
+    query = trends.channels.select()
+    if region is not None:
+        query = query.where(reports.in_region(trends.channels.c.gateway, region))
+    latest = {(r.gateway, r.structure, r.name): r.latest for r in db.execute(query)}
+    for row in incidents.structures(db, now, region=region):
         report = StructureReport.read(row)
         for name, each in {c.name: c for c in (report.channels if report else ())}.items():
             labels = {"gateway": row["gateway"], "structure": row["structure"], "channel": name}

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from spanwise.federation import reports, versions
 from spanwise.federation.aggregator.aggregator import Aggregator
-from spanwise.federation.aggregator.status import node_status
+from spanwise.federation.aggregator.status import node_list
 from spanwise.federation.contact import Contacts
 from spanwise.federation.report_types import (
     Body,
@@ -80,26 +80,27 @@ class ReportedNode(StatusReport):
 
 
 def structures(
-    db: Connection, now: float, sees: Sees, name: str | None = None
+    db: Connection, now: float, sees: Sees, name: str | None = None, region: str | None = None
 ) -> list[ReportedStructure]:
     """Return the structures that the viewer may see, the worst first."""
     unreadable = {"state": "no data", "reasons": [{"text": _UNREADABLE}]}
     found = [
         _read(ReportedStructure, row, unreadable | _kept(row, "structure", "gateway", "received"))
-        for row in summaries.structures(db, now, name)
+        for row in summaries.structures(db, now, name, region)
         if sees(row["gateway"])
     ]
     return sorted(found, key=lambda each: (formatting.TONES.index(each.tone), each.structure))
 
 
 def measured(
-    db: Connection, now: float, structure: str | None = None
+    db: Connection, now: float, structure: str | None = None, region: str | None = None
 ) -> dict[tuple[str, str], SummaryReport]:
     """Return the summaries by gateway and structure, less those of gateways out of contact."""
-    contacts = Contacts(db, now)
+    found = reports.latest(db, SummaryReport.KIND, structure, region)
+    contacts = Contacts(db, now, {report.origin for report in found})
     return {
         (report.origin, report.key): _read(SummaryReport, report.body, {})
-        for report in reports.latest(db, SummaryReport.KIND, structure)
+        for report in found
         if now - report.received <= summaries.STALE_S
         and (contact := contacts.of(report.origin, report.received))
         and contact.in_contact
@@ -123,13 +124,15 @@ def incidents(
     return sorted(found, key=lambda each: -each.opened)
 
 
-def nodes(cloud: Aggregator, sees: Sees) -> list[ReportedNode]:
+def nodes(cloud: Aggregator, sees: Sees, region: str | None = None) -> list[ReportedNode]:
+    with cloud.database.read() as db:
+        found = node_list(db, cloud.clock(), region)
     known = [
         (
             node["status"],
             _kept(node, "name", "role", "revoked", "silent_s", "in_contact", "overdue"),
         )
-        for node in node_status(cloud)["nodes"]
+        for node in found
         if sees(node["name"])
     ]
     return [_read(ReportedNode, told | ours, ours) for told, ours in known]

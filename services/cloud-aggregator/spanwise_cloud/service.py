@@ -25,6 +25,7 @@ from spanwise_cloud import (
     climate,
     events,
     incidents,
+    metrics,
     order_routes,
     registry,
     routes,
@@ -32,7 +33,6 @@ from spanwise_cloud import (
 )
 from spanwise_cloud.cloud import Cloud
 from spanwise_cloud.config import CloudConfig
-from spanwise_cloud.metrics import FleetCollector
 from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history
 from spanwise_cloud.pages import routes as page_routes
@@ -72,6 +72,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
         reports = report_routes.Reports(Fleet(orders).every, time.time)
         report_routes.add_pages(pages, reports)
         stack.enter_context(monthly(reports, config.reports, database, config.data_dir / "reports"))
+        failures = notification_routes.FailureCollector(notifications)
         routers = [
             report_routes.router(reports),
             child_routes.router(cloud, merging.notifier, orders.notifier),
@@ -85,6 +86,7 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             trend_routes.router(database, time.time),
             events.router(database),
             order_routes.router(orders),
+            metrics.router(cloud, failures),
             pages.routes,
         ]
         yield create_app(
@@ -92,10 +94,6 @@ def running(config: CloudConfig) -> Iterator[FastAPI]:
             database,
             routers,
             cloud.forget,
-            [
-                AggregatorCollector(cloud),
-                FleetCollector(cloud),
-                notification_routes.FailureCollector(notifications),
-            ],
+            [AggregatorCollector(cloud), metrics.FleetCollector(cloud), failures],
             missing_page=pages.not_found,
         )

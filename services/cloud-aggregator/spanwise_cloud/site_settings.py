@@ -14,9 +14,11 @@ def reported(db: Connection, gateway: str) -> SiteReport:
     raise Conflict(office.why_off(db, gateway, "orders") or unreported)
 
 
-def places(db: Connection, structure: str | None = None) -> dict[tuple[str, str], PlaceReport]:
+def places(
+    db: Connection, structure: str | None = None, region: str | None = None
+) -> dict[tuple[str, str], PlaceReport]:
     """Return each structure's title, place and time zone, by gateway and structure."""
     return {
         (report.origin, report.key): PlaceReport.read(report.body) or PlaceReport()
-        for report in reports.latest(db, PlaceReport.KIND, structure)
+        for report in reports.latest(db, PlaceReport.KIND, structure, region)
     }

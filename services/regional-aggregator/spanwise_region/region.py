@@ -8,20 +8,22 @@ Of a solved task it only forwards sums: each site's class sums, and one scatter 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.errors import Conflict
-from spanwise.federation import versions
+from spanwise.errors import Conflict, SpanwiseError
+from spanwise.federation import reports, versions
 from spanwise.federation.aggregator import merging, rounds, slots, summing
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.aggregator.summing import Summed
+from spanwise.federation.heartbeats import Tallier
 from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.sync import Answer, Call
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.update import Base, SumsHeader, Update
@@ -29,6 +31,7 @@ from spanwise.federation.uplink import sending
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.federation.uplink.parent import Parent
 from spanwise.federation.uplink.uplink import Uplink
+from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Clock, Connection, Database
@@ -56,8 +59,15 @@ class Region(Aggregator):
     def __init__(self, name: str, database: Database, clock: Clock, parent: Parent) -> None:
         super().__init__(name, database, clock)
         self.uplink = Uplink(database, parent, self._adopted, rounds.least_allowance_bytes)
+        self.uplink.tallier = self._tallier = Tallier(clock)
         self.has_news: Callable[[], None] = lambda: None
         """Called after each tick. A service points it at its link."""
+
+    def sync_all(self, calls: Sequence[tuple[Account, Call]]) -> list[Answer | SpanwiseError]:
+        answers = super().sync_all(calls)
+        posted = (report for _, call in calls for report in call.reports)
+        self._tallier.heard(report.body for report in posted if report.kind == reports.STATUS)
+        return answers
 
     def tick(self) -> float:
         due = super().tick()

@@ -1,15 +1,20 @@
 """Whether each node below an aggregator is in contact, judged by its own heartbeat's pace."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+
+import sqlalchemy as sa
 
 from spanwise.federation import reports
 from spanwise.federation.report_types import Heartbeat
-from spanwise.node.access import accounts
+from spanwise.node.access.accounts import accounts
 from spanwise.node.store.database import Connection
 
 MISSED_HEARTBEATS = 3
-_USUAL_HEARTBEAT_S, _LONGEST_HEARTBEAT_S = 60.0, 240.0
-"""The default and the limit of a node that does not state its pace."""
+_LONGEST_HEARTBEAT_S = 240.0
+"""The slowest pace of a node that does not state its own."""
+_UNSTATED = Heartbeat()
+_REVOKED = sa.select(accounts.c.name).where(accounts.c.revoked == sa.true())
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,7 @@ class Contact:
     """When a node was last heard, and how long it may be silent."""
 
     silent_s: float
-    lapse_s: float = MISSED_HEARTBEATS * _USUAL_HEARTBEAT_S
+    lapse_s: float = MISSED_HEARTBEATS * _UNSTATED.pace_s()
     """After this much silence, what the node last said is no longer the present."""
     expected_s: float = MISSED_HEARTBEATS * _LONGEST_HEARTBEAT_S
     """After this much silence, someone should be told."""
@@ -34,30 +39,33 @@ class Contact:
 
 
 class Contacts:
-    """The contact with every node that has sent a heartbeat, directly or through a region."""
+    """The contact with the nodes that have sent a heartbeat, directly or through a region.
 
-    def __init__(self, db: Connection, now: float) -> None:
+    Given `nodes`, it reads only what is needed to answer for those.
+    """
+
+    def __init__(self, db: Connection, now: float, nodes: Collection[str] | None = None) -> None:
         self._now = now
-        self.heartbeats = {report.origin: report for report in reports.latest(db, reports.STATUS)}
-        self._revoked = {account.name for account in accounts.every(db) if account.revoked}
+        if nodes is None:
+            found = reports.latest(db, reports.STATUS)
+        else:
+            found = reports.sent_by(db, reports.STATUS, {*nodes, *map(reports.region_of, nodes)})
+        self.heartbeats = {report.origin: report for report in found}
+        self._paces = {report.origin: Heartbeat.read(report.body) for report in found}
+        self._revoked = set(db.scalars(_REVOKED))
+
+    def is_revoked(self, node: str) -> bool:
+        """Return whether a node, or its region, is revoked."""
+        return node.partition("/")[0] in self._revoked
 
     def of(self, node: str, last_report: float | None = None) -> Contact | None:
         """Return a node's contact. With no heartbeat, the time of its `last_report` stands in."""
-        child = node.partition("/")[0]
-        revoked = child in self._revoked
+        child, revoked = node.partition("/")[0], self.is_revoked(node)
         if node not in self.heartbeats:
             heard = last_report
             return None if heard is None else Contact(max(0.0, self._now - heard), revoked=revoked)
-        own, relay = self._heartbeat(node), self._heartbeat(child)
-        silent_s = max(0.0, self._now - self.heartbeats[node].received) + own.age_s
-
-        def missed_s(unstated_s: float) -> float:
-            pace_s = max(own.heartbeat_s or unstated_s, own.call_gap_s, relay.call_gap_s)
-            return MISSED_HEARTBEATS * pace_s
-
-        expected_s = max(missed_s(_LONGEST_HEARTBEAT_S), own.offline_s, relay.offline_s)
-        return Contact(silent_s, missed_s(_USUAL_HEARTBEAT_S), expected_s, revoked)
-
-    def _heartbeat(self, node: str) -> Heartbeat:
-        report = self.heartbeats.get(node)
-        return (report and Heartbeat.read(report.body)) or Heartbeat()
+        own, relay = self._paces[node] or _UNSTATED, self._paces.get(child) or _UNSTATED
+        silent_s = max(0.0, self._now - self.heartbeats[node].received)
+        lapse_s = MISSED_HEARTBEATS * max(own.pace_s(), relay.call_gap_s)
+        longest_s = MISSED_HEARTBEATS * max(own.pace_s(_LONGEST_HEARTBEAT_S), relay.call_gap_s)
+        return Contact(silent_s, lapse_s, max(longest_s, own.offline_s, relay.offline_s), revoked)

@@ -59,8 +59,10 @@ class Heartbeat(Body):
     """How long the link's budget makes the node wait between routine calls."""
     offline_s: Duration = 0
     """The longest outage that the site expects."""
-    age_s: Annotated[float, Field(ge=0)] = 0
-    """How long it waited at a region, which adds this."""
+
+    def pace_s(self, unstated_s: float = 60.0) -> float:
+        """Return the time between heartbeats. Release 0.1.0 states none; its default is 60 s."""
+        return max(self.heartbeat_s or unstated_s, self.call_gap_s)
 
 
 class StatusReport(Body):

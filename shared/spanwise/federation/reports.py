@@ -6,17 +6,18 @@ Batches of trends go after all else, and are not kept once they are sent.
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 from pydantic import field_validator
 
+from spanwise.federation import heartbeats
 from spanwise.federation.report_types import Body, IncidentReport, StatusReport, Vote
 from spanwise.federation.trends import KIND as TREND
 from spanwise.federation.update import Count
-from spanwise.node.store.database import Connection, Database, upsert
+from spanwise.node.store.database import Connection, Database, upsert_newer
 from spanwise.node.store.schema import reports
 from spanwise.settings import Name, Settings, Text
 
@@ -34,6 +35,7 @@ _IS = (
 
 _REVISION = sa.select(reports.c.revision).where(_IS)
 _BODY = sa.select(reports.c.body).where(_IS)
+_DELETE = reports.delete().where(_IS)
 _MARK_SENT = (
     reports.update().where(_IS, reports.c.revision == sa.bindparam("sent")).values(unsent=False)
 )
@@ -58,6 +60,7 @@ _LATEST = (
 )
 
 _LATEST_OF_KEY = _LATEST.where(reports.c.key == sa.bindparam("key"))
+_MOST_NAMED = 2000
 
 
 class Posted(Settings):
@@ -100,28 +103,62 @@ def post(db: Connection, kind: str, key: str, body: dict[str, Any]) -> None:
     """Queue a body that is already JSON."""
     now = time.time()
     # The clock keeps revisions rising after a restore from backup; +1 does when the clock is wrong.
-    revision = max(_revision(db, kind, "", key) + 1, int(now * 1e3))
-    _store(db, "", Posted(kind=kind, key=key, revision=revision, body=body), now)
+    revision = max((db.scalar(_REVISION, _key(kind, "", key)) or 0) + 1, int(now * 1e3))
+    _store(db, [_row("", Posted(kind=kind, key=key, revision=revision, body=body), now)])
 
 
 def heartbeat(status: dict[str, Any]) -> Posted:
     """Return a node's status as a report. It is not queued: the next one replaces it so soon."""
-    return Posted(kind=STATUS, key="node", revision=int(time.time() * 1e3), body=status)
+    return Posted(kind=STATUS, key=heartbeats.KEY, revision=int(time.time() * 1e3), body=status)
 
 
 def receive(db: Connection, child: str, batch: Iterable[Posted], now: float) -> None:
+    rows = []
     for report in batch:
-        origin = f"{child}/{report.origin}" if report.origin else child
-        known = _revision(db, report.kind, origin, report.key)
-        if report.kind == STATUS and not report.origin:  # it was not stored, and is always news
-            report = report.model_copy(update={"revision": max(report.revision, known + 1)})
-        if report.revision > known:
-            _store(db, origin, report, now)
+        is_heartbeat = (report.kind, report.key) == (STATUS, heartbeats.KEY)
+        if is_heartbeat and not report.origin:
+            heartbeats.store(db, child, report.revision, report.body, now)
+        else:
+            row = _row(f"{child}/{report.origin}" if report.origin else child, report, now)
+            rows.append(row | heartbeats.relayed(report.body, now) if is_heartbeat else row)
+    _store(db, rows)
 
 
-def latest(db: Connection, kind: str, key: str | None = None) -> list[Report]:
+def latest(
+    db: Connection, kind: str, key: str | None = None, region: str | None = None
+) -> list[Report]:
+    """Return the reports of a kind. `key` and `region` narrow them, the latter as `in_region`."""
     query = _LATEST if key is None else _LATEST_OF_KEY
+    if region is not None:
+        query = query.where(in_region(reports.c.origin, region))
     return [Report(*row) for row in db.execute(query, {"kind": kind, "key": key})]
+
+
+def sent_by(db: Connection, kind: str, origins: Collection[str]) -> list[Report]:
+    """Return the reports of a kind that came from these origins."""
+    query = _LATEST.where(reports.c.origin.in_(origins)) if len(origins) < _MOST_NAMED else _LATEST
+    return [Report(*row) for row in db.execute(query, {"kind": kind}) if row.origin in origins]
+
+
+def stating(db: Connection, kind: str, field: str) -> list[Report]:
+    """Return the reports of a kind in which a field, at any depth, holds text.
+
+    It looks at the stored text, so that the other bodies need not be parsed.
+    """
+    is_stated = sa.cast(reports.c.body, sa.Text).contains(f'"{field}": "', autoescape=True)
+    return [Report(*row) for row in db.execute(_LATEST.where(is_stated), {"kind": kind})]
+
+
+def region_of(origin: str) -> str:
+    """Return the region that a node is below, which is empty if it calls this service itself."""
+    return origin.rpartition("/")[0]
+
+
+def in_region(origin: sa.ColumnElement[str], region: str) -> sa.ColumnElement[bool]:
+    """Return the condition that `region_of(origin)` is `region`."""
+    if not region:
+        return ~origin.contains("/")
+    return sa.func.substr(origin, 1, len(region) + 1) == f"{region}/"  # SQLite's LIKE ignores case
 
 
 def since(db: Connection, kind: str, revision: int) -> Sequence[sa.Row]:
@@ -174,13 +211,15 @@ def mark_sent(db: Connection, batch: Iterable[Posted]) -> None:
     for report in batch:
         key = _key(report.kind, report.origin or "", report.key)
         if report.kind == TREND:
-            db.execute(reports.delete().where(_IS), key)
+            db.execute(_DELETE, key)
         else:
             db.execute(_MARK_SENT, key | {"sent": report.revision})
 
 
 def mark_all_unsent(db: Connection) -> None:
     db.execute(reports.update().values(unsent=True))
+    # A tally may have brought an older heartbeat at the parent up to this revision.
+    db.execute(reports.update().filter_by(kind=STATUS).values(revision=reports.c.revision + 1))
 
 
 def body_of(db: Connection, kind: str, origin: str, key: str) -> dict[str, Any] | None:
@@ -199,7 +238,7 @@ def drop_sent(database: Database, kind: str) -> None:
 
 def forget(db: Connection, kind: str, child: str) -> None:
     """Drop a child's reports of one kind, and those that it relayed."""
-    theirs = (reports.c.origin == child) | reports.c.origin.startswith(f"{child}/", autoescape=True)
+    theirs = (reports.c.origin == child) | in_region(reports.c.origin, child)
     db.execute(reports.delete().where(reports.c.kind == kind, theirs))
 
 
@@ -214,9 +253,9 @@ def _key(kind: str, origin: str, key: str) -> dict[str, Any]:
     return {"of_kind": kind, "of_origin": origin, "of_key": key}
 
 
-def _revision(db: Connection, kind: str, origin: str, key: str) -> int:
-    return db.scalar(_REVISION, _key(kind, origin, key)) or 0
+def _row(origin: str, report: Posted, now: float) -> dict[str, Any]:
+    return vars(report) | {"origin": origin, "received": now, "unsent": True}
 
 
-def _store(db: Connection, origin: str, report: Posted, now: float) -> None:
-    upsert(db, reports, report.model_dump() | {"origin": origin, "received": now, "unsent": True})
+def _store(db: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    upsert_newer(db, reports, rows, "revision")

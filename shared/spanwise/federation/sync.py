@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
 
+from spanwise.federation.heartbeats import MOST_TALLIED
 from spanwise.federation.reports import BATCH, Posted
 from spanwise.federation.task_store import Definition, TaskHeads
 from spanwise.federation.update import Count, Hash, Receipt
@@ -30,6 +31,8 @@ class Call(Settings):
     holdings: dict[Name, ChildState] = Field({}, max_length=1000)
     bulletins: str = Field("", max_length=64)
     reports: list[Posted] = Field([], max_length=BATCH)
+    tally: dict[Name, tuple[Count, FiniteFloat]] = Field({}, max_length=MOST_TALLIED)
+    """From a region: the revision and the age of each heartbeat that it has heard anew."""
     reports_only: bool = False
     """The caller is busy with a transfer, and wants no offers."""
     after: Count | None = None

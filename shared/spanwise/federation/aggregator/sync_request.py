@@ -1,7 +1,7 @@
 """One sync call: the offers that answer it, and what must be stored before they are sent."""
 
 from spanwise.errors import Forbidden
-from spanwise.federation import bulletins, reports, task_store, versions
+from spanwise.federation import bulletins, heartbeats, reports, task_store, versions
 from spanwise.federation.aggregator import rounds, slots
 from spanwise.federation.aggregator.rounds import Participation
 from spanwise.federation.sync import Answer, Call, Offer
@@ -28,7 +28,7 @@ class SyncRequest:
     def __init__(
         self, db: Connection, states: list[TaskState], child: Account, call: Call, now: float
     ) -> None:
-        if child.role != "region" and any(report.origin for report in call.reports):
+        if child.role != "region" and (call.tally or any(each.origin for each in call.reports)):
             raise Forbidden("only a region may relay the reports of other sites")
         self.child, self._call, self._now = child, call, now
         self._states = [] if call.reports_only else states
@@ -53,16 +53,18 @@ class SyncRequest:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._call.reports or self._changed) or has_returned(self.child, self._now)
+        told = self._call.reports or self._call.tally or self._changed
+        return bool(told) or has_returned(self.child, self._now)
 
     @property
     def may_move_a_round(self) -> bool:
-        return bool(self._call.reports) or self.toggled
+        return self.toggled or any(each.kind != reports.STATUS for each in self._call.reports)
 
     def note(self, db: Connection) -> None:
         child, now = self.child, self._now
         accounts.mark_seen(db, child.name, now)
         reports.receive(db, child.name, self._call.reports, now)
+        heartbeats.take_tally(db, child.name, self._call.tally, now)
         for task, participation in self._changed.items():
             rounds.note_participation(db, task, child.name, participation)
         if self.toggled or has_returned(child, now):  # either changes who a round waits for

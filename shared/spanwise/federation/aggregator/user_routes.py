@@ -31,6 +31,7 @@ _KEEP_FILES = 8
 SiteName = Annotated[
     str, fastapi.Path(max_length=401, description="A child's name, or `region/gateway`.")
 ]
+After = Annotated[str, Query(max_length=401, description="The `next` of the page before.")]
 
 
 class ModelFiles:
@@ -75,9 +76,14 @@ def router(aggregator: Aggregator, files: ModelFiles) -> APIRouter:
     database = aggregator.database
 
     @routes.get("/status")
-    def get_status(who: Viewer) -> dict[str, Any]:
-        """Return every task with what it is waiting for, and every node below."""
-        return node_status(aggregator, who)
+    def get_status(
+        who: Viewer,
+        region: Annotated[str | None, Query(max_length=200)] = None,
+        limit: Annotated[int | None, Query(ge=1, le=2**31)] = None,
+        after: After = "",
+    ) -> dict[str, Any]:
+        """Return every task with what it is waiting for, and the nodes below: all, by default."""
+        return node_status(aggregator, who, region, limit, after)
 
     @routes.get("/tasks")
     def list_tasks(who: Anyone) -> dict[str, Any]:
@@ -95,10 +101,27 @@ def router(aggregator: Aggregator, files: ModelFiles) -> APIRouter:
         who: Viewer,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
         before: Annotated[int | None, Query(ge=0, le=2**53)] = None,
+        sites: Annotated[int | None, Query(ge=0, le=2**31)] = None,
     ) -> dict[str, Any]:
-        """List the newest `limit` versions numbered below `before`, oldest first."""
+        """List the newest `limit` versions numbered below `before`, oldest first.
+
+        With `sites`, each names only so many, those with the largest shares.
+        """
         with database.read() as db:
-            return {"versions": version_history(db, task, aggregator.name, limit, before, who)}
+            found = version_history(db, task, aggregator.name, limit, before, who, sites)
+        return {"versions": found}
+
+    @routes.get("/tasks/{task}/versions/{number}/sites")
+    def list_version_sites(
+        task: Name,
+        number: Annotated[int, fastapi.Path(ge=0, le=2**53)],
+        who: Viewer,
+        limit: Annotated[int, Query(ge=1, le=2**31)] = 1000,
+        after: After = "",
+    ) -> dict[str, Any]:
+        """List a page of a version's sites by name, with each one's share and score."""
+        with database.read() as db:
+            return status.version_sites(db, task, aggregator.name, number, who, limit, after)
 
     @routes.head("/tasks/{task}/models/{which}", include_in_schema=False)
     @routes.get("/tasks/{task}/models/{which}", response_class=Response)

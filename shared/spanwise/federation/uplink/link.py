@@ -157,7 +157,7 @@ class Link:
             self._beat()
             with self._uplink.database.read() as db:
                 has_news = bool(reports.unsent(db))
-            if (has_news or self._uplink.heartbeat) and self._may_call():
+            if (has_news or self._uplink.has_heartbeats()) and self._may_call():
                 with suppress(SpanwiseError):  # the exchange will find out what is wrong
                     self._uplink.report()
         return _POLL_S

@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 
 from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import bulletins, reports, task_store, versions
+from spanwise.federation.heartbeats import Tallier
 from spanwise.federation.sync import Answer, Call, ChildState, Offer
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.uplink import download, following, member, pending, sending
@@ -42,6 +43,8 @@ class Uplink:
         self.revision = 0
         self.heartbeat: reports.Posted | None = None
         """The unsent status. It stays off the disk, which may be flash, or full."""
+        self.tallier: Tallier | None = None
+        """At a region, it tells of the heartbeats that are not forwarded."""
         self.told_idle: set[str] = set()
         """The tasks in which the parent knows that this node takes no part."""
         self.hurries_trends = True
@@ -97,7 +100,11 @@ class Uplink:
             has_reports = bool(reports.unsent(db))
             if self.hurries_trends and self.pace.trend_bytes() > 0:
                 has_reports |= reports.holds(db, reports.TREND)
-        return has_reports or self.heartbeat is not None or self.has_task_news()
+        return has_reports or self.has_heartbeats() or self.has_task_news()
+
+    def has_heartbeats(self) -> bool:
+        """Return whether this node's heartbeat, or a tally of its children's, is due."""
+        return self.heartbeat is not None or bool(self.tallier and self.tallier.is_due)
 
     def has_task_news(self) -> bool:
         """Return whether a task needs a whole exchange, which a report alone does not."""
@@ -138,19 +145,28 @@ class Uplink:
 
     def _sync(self, reports_only: bool = False, has_sent: bool = False) -> Answer:
         with_trends = self._sending_trends.acquire(blocking=False)  # or another thread has them
+        if tallier := self.tallier if self.has_heartbeats() else None:
+            tallier.begin()
         try:
-            return self._call(reports_only, has_sent, with_trends)
+            return self._call(reports_only, has_sent, with_trends, tallier)
+        except Exception:
+            if tallier:
+                tallier.retry()
+            raise
         finally:
             if with_trends:
                 self._sending_trends.release()
 
-    def _call(self, reports_only: bool, has_sent: bool, with_trends: bool) -> Answer:
+    def _call(
+        self, reports_only: bool, has_sent: bool, with_trends: bool, tallier: Tallier | None
+    ) -> Answer:
         while True:
             with self.database.read() as db:
                 states = [] if reports_only else task_store.every(db)
                 queued = reports.unsent(db)
-                # It goes last, since it says that all which came before is the present.
-                heartbeat = self.heartbeat if len(queued) < reports.BATCH else None
+                # Heartbeats go last, since they say that all which came before is the present.
+                is_last = len(queued) < reports.BATCH
+                heartbeat = self.heartbeat if is_last else None
                 trend_bytes, room = 0, reports.BATCH - len(queued) - 1
                 if with_trends and room > 0 and all(r.kind != reports.URGENT for r in queued):
                     trends, trend_bytes = reports.unsent_trends(db, room, self.pace.trend_bytes())
@@ -159,6 +175,7 @@ class Uplink:
                     holdings={s.name: self._child_state(db, s, len(states)) for s in states},
                     bulletins=bulletins.fingerprint(db),
                     reports=[*queued, heartbeat] if heartbeat else queued,
+                    tally=tallier.untold(db) if tallier and is_last else {},
                     reports_only=reports_only,
                     after=self.revision if has_sent else None,
                     enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
@@ -174,13 +191,15 @@ class Uplink:
                 self._put_off = {}
             if self.heartbeat is heartbeat:
                 self.heartbeat = None
+            if tallier:
+                tallier.told(call.tally)
             if queued or answer.bulletins is not None:
                 with self.database.write() as db:
                     reports.mark_sent(db, queued)
                     if answer.bulletins is not None:
                         bulletins.replace(db, answer.bulletins)
                         task_store.advance_revision(db)
-            if len(queued) < reports.BATCH:
+            if is_last:
                 return answer
 
     def _check_for_restore(self, answer: Answer) -> None:

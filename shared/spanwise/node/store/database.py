@@ -241,18 +241,30 @@ def upsert(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
     db.execute(_upsert_statement(db.dialect.name, table, tuple(row)), row)
 
 
+def upsert_newer(
+    db: Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]], counter: str
+) -> None:
+    """Insert `rows` in order. Each overwrites only a row in which the column `counter` is lower."""
+    if rows:
+        db.execute(_upsert_statement(db.dialect.name, table, tuple(rows[0]), counter), rows)
+
+
 def insert_new(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> bool:
     """Insert `row` unless it repeats a unique key, and say whether it was new."""
     return db.execute(_upsert_statement(db.dialect.name, table, ()), row).first() is not None
 
 
 @cache
-def _upsert_statement(dialect: str, table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
+def _upsert_statement(
+    dialect: str, table: sa.Table, columns: tuple[str, ...], counter: str = ""
+) -> sa.Executable:
     insert: Any = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     if not columns:
         return insert.on_conflict_do_nothing().returning(sa.literal_column("1"))
     changes = {name: insert.excluded[name] for name in columns}
-    return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+    is_newer = insert.excluded[counter] > table.c[counter] if counter else None
+    keys = table.primary_key.columns
+    return insert.on_conflict_do_update(index_elements=keys, set_=changes, where=is_newer)
 
 
 def sqlite_path(location: Path | str | None) -> Path | None:
