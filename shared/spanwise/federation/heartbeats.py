@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from spanwise.federation.report_types import Heartbeat, StatusReport
 from spanwise.node.store.database import Clock, Connection, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import reports
 
 KEY = "node"
@@ -31,16 +32,18 @@ Tally = Mapping[str, tuple[int, float]]
 
 _STATUS = (reports.c.kind == StatusReport.KIND) & (reports.c.key == KEY)
 _OF_NODE = _STATUS & (reports.c.origin == sa.bindparam("node"))
-_LAST = sa.select(reports).where(_OF_NODE)
-_HEARD = sa.select(reports.c.origin, reports.c.revision, reports.c.received).where(
-    _STATUS, reports.c.origin != ""
+_LAST = Prepared(sa.select(reports).where(_OF_NODE))
+_HEARD = Prepared(
+    sa.select(reports.c.origin, reports.c.revision, reports.c.received).where(
+        _STATUS, reports.c.origin != ""
+    )
 )
-_RENEW = reports.update().where(_OF_NODE, reports.c.revision < sa.bindparam("newer"))
+_RENEW = Prepared(reports.update().where(_OF_NODE, reports.c.revision < sa.bindparam("newer")))
 
 
 def store(db: Connection, child: str, revision: int, body: dict[str, Any], now: float) -> None:
     """Store a child's own heartbeat, and queue it for the parent if it says something new."""
-    last = db.execute(_LAST, {"node": child}).first()
+    last = _LAST.first(db, {"node": child})
     row = {"kind": StatusReport.KIND, "origin": child, "key": KEY, "body": body, "received": now}
     # The child keeps no copy, so whatever revision it gives, this is its newest.
     row["revision"] = max(revision, last.revision + 1 if last else 1)
@@ -76,8 +79,7 @@ def take_tally(db: Connection, region: str, tally: Tally, now: float) -> None:
         | {"revision": revision, "received": _before(now, age_s)}
         for gateway, (revision, age_s) in sorted(tally.items())
     ]
-    if rows:
-        db.execute(_RENEW, rows)
+    _RENEW.run_each(db, rows)
 
 
 def _before(now: float, age_s: float) -> float:
@@ -114,7 +116,7 @@ class Tallier:
 
     def untold(self, db: Connection) -> dict[str, tuple[int, float]]:
         now = self._clock()
-        found = [row for row in db.execute(_HEARD) if self._told.get(row.origin) != row.revision]
+        found = [row for row in _HEARD.rows(db) if self._told.get(row.origin) != row.revision]
         if len(found) > MOST_TALLIED:
             self.retry()
         return {

@@ -1,6 +1,8 @@
 """Tensors with a JSON header, as safetensors bytes. Updates, steps and model files are payloads."""
 
 import json
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -36,6 +38,27 @@ class Encoded(Settings):
 def pack(header: BaseModel, tensors: Tensors) -> bytes:
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     return safetensors.numpy.save(contiguous, {_KEY: header.model_dump_json(exclude_none=True)})
+
+
+def pack_vector(header: BaseModel, layout: Layout, vector: np.ndarray) -> memoryview:
+    """Return the bytes that `pack` gives for a vector's tensors, with one copy and not two."""
+    metadata = {"__metadata__": {_KEY: header.model_dump_json(exclude_none=True)}}
+    names = sorted(layout.shapes)
+    entries = metadata | _entries(layout, names)
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    start = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
+    values = vector.astype("<f4", copy=False)
+    return np.concatenate([start, *(values[layout.spans[n]].view(np.uint8) for n in names)]).data
+
+
+def _entries(layout: Layout, names: Iterable[str]) -> dict[str, Any]:
+    """Return the safetensors header of a layout's tensors, lying in this order."""
+    entries, end = {}, 0
+    for name in names:
+        start, end = end, end + 4 * math.prod(shape := layout.shapes[name])
+        entries[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": [start, end]}
+    return entries
 
 
 def _split(payload: Bytes) -> tuple[dict[str, Any], memoryview]:
@@ -96,6 +119,16 @@ def encode(vector: np.ndarray, layout: Layout, compression: Compression) -> Tens
         return layout.split(vector)
     arrays = CODECS[compression.codec].encode(vector[: layout.trained], layout, compression)
     return arrays | {STATISTICS: vector[layout.trained :]}
+
+
+def read_vector(codec: str, payload: Bytes, layout: Layout) -> np.ndarray:
+    """Return a payload's vector, unchecked for NaN. It is a view, if it lies there in order."""
+    header, body = _split(payload)
+    header.pop("__metadata__", None)
+    is_in_order = codec == "none" and header == _entries(layout, layout.shapes)
+    if is_in_order and len(body) == 4 * layout.size:
+        return np.require(np.frombuffer(body, "<f4"), requirements="A")
+    return decode(codec, views(payload), layout)
 
 
 def decode(codec: str, arrays: Tensors, layout: Layout) -> np.ndarray:

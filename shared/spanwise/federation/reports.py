@@ -18,6 +18,7 @@ from spanwise.federation.report_types import Body, IncidentReport, StatusReport,
 from spanwise.federation.trends import KIND as TREND
 from spanwise.federation.update import Count
 from spanwise.node.store.database import Connection, Database, upsert_newer
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import reports
 from spanwise.settings import Name, Settings, Text
 
@@ -33,25 +34,26 @@ _IS = (
     & (reports.c.key == sa.bindparam("of_key"))
 )
 
-_REVISION = sa.select(reports.c.revision).where(_IS)
-_BODY = sa.select(reports.c.body).where(_IS)
-_DELETE = reports.delete().where(_IS)
-_MARK_SENT = (
+_REVISION = Prepared(sa.select(reports.c.revision).where(_IS))
+_BODY = Prepared(sa.select(reports.c.body).where(_IS))
+_DELETE = Prepared(reports.delete().where(_IS))
+_MARK_SENT = Prepared(
     reports.update().where(_IS, reports.c.revision == sa.bindparam("sent")).values(unsent=False)
 )
-_UNSENT = (
+_UNSENT = Prepared(
     sa.select(reports)
     .where(reports.c.unsent == sa.true(), reports.c.kind != TREND)
     .order_by(reports.c.kind != URGENT, reports.c.received)
     .limit(BATCH)
 )
+_KINDS = Prepared(sa.select(reports.c.kind).where(reports.c.unsent == sa.true()).distinct())
 _TRENDS = (
     sa.select(reports)
     .filter_by(kind=TREND)
     .order_by(reports.c.received, reports.c.revision)
     .limit(sa.bindparam("most"))
 )
-_ANY = sa.select(reports.c.key).where(reports.c.kind == sa.bindparam("kind")).limit(1)
+_ANY = Prepared(sa.select(reports.c.key).where(reports.c.kind == sa.bindparam("kind")).limit(1))
 
 _LATEST = (
     sa.select(reports.c.origin, reports.c.kind, reports.c.key, reports.c.body, reports.c.received)
@@ -103,7 +105,7 @@ def post(db: Connection, kind: str, key: str, body: dict[str, Any]) -> None:
     """Queue a body that is already JSON."""
     now = time.time()
     # The clock keeps revisions rising after a restore from backup; +1 does when the clock is wrong.
-    revision = max((db.scalar(_REVISION, _key(kind, "", key)) or 0) + 1, int(now * 1e3))
+    revision = max((_REVISION.scalar(db, _key(kind, "", key)) or 0) + 1, int(now * 1e3))
     _store(db, [_row("", Posted(kind=kind, key=key, revision=revision, body=body), now)])
 
 
@@ -169,14 +171,20 @@ def since(db: Connection, kind: str, revision: int) -> Sequence[sa.Row]:
     ).all()
 
 
+def unsent_kinds(db: Connection) -> set[str]:
+    return set(_KINDS.scalars(db))
+
+
 def unsent(db: Connection) -> list[Posted]:
     """Return the next batch to send, incidents first."""
-    return list(map(_posted, db.execute(_UNSENT)))
+    return list(map(_posted, _UNSENT.rows(db)))
 
 
 def unsent_trends(db: Connection, most: int, most_bytes: float) -> tuple[list[Posted], int]:
     """Return the oldest batches of trends, until they reach `most_bytes`, and their size."""
     found, size = [], 0
+    if not holds(db, TREND):
+        return [], 0
     with db.execute(_TRENDS, {"most": most}) as rows:
         for row in rows:
             if size >= most_bytes:
@@ -187,7 +195,7 @@ def unsent_trends(db: Connection, most: int, most_bytes: float) -> tuple[list[Po
 
 
 def holds(db: Connection, kind: str) -> bool:
-    return db.scalar(_ANY, {"kind": kind}) is not None
+    return _ANY.scalar(db, {"kind": kind}) is not None
 
 
 def _posted(row: sa.Row) -> Posted:
@@ -211,9 +219,9 @@ def mark_sent(db: Connection, batch: Iterable[Posted]) -> None:
     for report in batch:
         key = _key(report.kind, report.origin or "", report.key)
         if report.kind == TREND:
-            db.execute(_DELETE, key)
+            _DELETE.run(db, key)
         else:
-            db.execute(_MARK_SENT, key | {"sent": report.revision})
+            _MARK_SENT.run(db, key | {"sent": report.revision})
 
 
 def mark_all_unsent(db: Connection) -> None:
@@ -223,7 +231,7 @@ def mark_all_unsent(db: Connection) -> None:
 
 
 def body_of(db: Connection, kind: str, origin: str, key: str) -> dict[str, Any] | None:
-    return db.scalar(_BODY, _key(kind, origin, key))
+    return _BODY.scalar(db, _key(kind, origin, key))
 
 
 def drop_sent(database: Database, kind: str) -> None:

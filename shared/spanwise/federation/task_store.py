@@ -13,15 +13,16 @@ from spanwise.federation.tables import revision
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Hash
 from spanwise.node.store.database import Connection, insert_new, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.settings import Settings
 
-_ALL = sa.select(tables.tasks)
+_ALL = Prepared(sa.select(tables.tasks))
 _NAMED = tables.tasks.c.name == sa.bindparam("task")
-_ONE = sa.select(tables.tasks).where(_NAMED)
-_LOCKED = _ONE.with_for_update()
-_SAVE = tables.tasks.update().where(_NAMED)
-_READ = sa.select(revision.c.count)
-_ADVANCE = revision.update().values(count=revision.c.count + 1)
+_ONE = Prepared(sa.select(tables.tasks).where(_NAMED))
+_LOCKED = Prepared(sa.select(tables.tasks).where(_NAMED).with_for_update())
+_SAVE = Prepared(tables.tasks.update().where(_NAMED))
+_READ = Prepared(sa.select(revision.c.count))
+_ADVANCE = Prepared(revision.update().values(count=revision.c.count + 1))
 
 
 class Definition(Settings):
@@ -118,16 +119,16 @@ class TaskState:
 
 def every(db: Connection) -> list[TaskState]:
     """Return the tasks in the order in which they are locked, whatever the database's collation."""
-    return sorted(map(_state, db.execute(_ALL)), key=lambda state: state.name)
+    return sorted(map(_state, _ALL.rows(db)), key=lambda state: state.name)
 
 
 def get(db: Connection, name: str) -> TaskState:
-    return _found(db.execute(_ONE, {"task": name}).first(), name)
+    return _found(_ONE.first(db, {"task": name}), name)
 
 
 def lock(db: Connection, name: str) -> TaskState:
     """Lock a task and return it. Every change to a task holds this lock, so replicas take turns."""
-    return _found(db.execute(_LOCKED, {"task": name}).first(), name)
+    return _found(_LOCKED.first(db, {"task": name}), name)
 
 
 def row(state: TaskState) -> dict[str, str]:
@@ -140,7 +141,7 @@ def define(db: Connection, state: TaskState) -> None:
 
 
 def save(db: Connection, state: TaskState) -> None:
-    db.execute(_SAVE, {"task": state.name, "progress": state.progress.model_dump_json()})
+    _SAVE.run(db, {"task": state.name, "progress": state.progress.model_dump_json()})
 
 
 def _found(row: sa.Row | None, name: str) -> TaskState:
@@ -159,10 +160,10 @@ def _definition(text: str) -> Definition:
 
 
 def current_revision(db: Connection) -> int:
-    return db.scalar(_READ) or 0
+    return _READ.scalar(db) or 0
 
 
 def advance_revision(db: Connection) -> None:
-    if not db.execute(_ADVANCE).rowcount:
+    if not _ADVANCE.run(db):
         insert_new(db, revision, {"id": 0, "count": 0})
-        db.execute(_ADVANCE)
+        _ADVANCE.run(db)

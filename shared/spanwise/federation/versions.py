@@ -19,6 +19,7 @@ from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Base
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.prepared import Prepared
 
 FIXED = "fixed"
 
@@ -28,15 +29,15 @@ _IS = (
     & (versions.c.publisher == sa.bindparam("by"))
     & (versions.c.number == sa.bindparam("at"))
 )
-_FIND = sa.select(versions).where(_IS)
-_CHANGE = versions.update().where(_IS)
-_FORGET = versions.delete().where(_IS)
-_STORED = (
+_FIND = Prepared(sa.select(versions).where(_IS))
+_CHANGE = Prepared(versions.update().where(_IS))
+_FORGET = Prepared(versions.delete().where(_IS))
+_STORED = Prepared(
     sa.select(versions.c.publisher, versions.c.number, versions.c.hash)
     .where(_OF_TASK, versions.c.stored == sa.true())
     .order_by(versions.c.position.desc())
 )
-_STEPS = (
+_STEPS = Prepared(
     sa.select(steps).where(steps.c.task == sa.bindparam("of")).order_by(steps.c.position.desc())
 )
 
@@ -72,7 +73,7 @@ def model_file(db: Connection, state: TaskState, version: Base) -> ModelFile:
 
 
 def find(db: Connection, task: str, publisher: str, number: int) -> sa.Row | None:
-    return db.execute(_FIND, {"of": task, "by": publisher, "at": number}).first()
+    return _FIND.first(db, {"of": task, "by": publisher, "at": number})
 
 
 def base_of(row: sa.Row) -> Base:
@@ -81,7 +82,7 @@ def base_of(row: sa.Row) -> Base:
 
 def stored_hashes(db: Connection, task: str) -> list[str]:
     """Return the hashes of the versions whose weights are stored, the newest first."""
-    return [row.hash for row in db.execute(_STORED, {"of": task})]
+    return [row.hash for row in _STORED.rows(db, {"of": task})]
 
 
 def store(db: Connection, task: str, version_hash: str, weights: np.ndarray) -> None:
@@ -96,11 +97,11 @@ def add(db: Connection, state: TaskState, version: Base, record: dict[str, Any])
 
 
 def annotate(db: Connection, task: str, row: sa.Row, changes: dict[str, Any]) -> None:
-    db.execute(_CHANGE, _key(task, row) | {"record": row.record | changes})
+    _CHANGE.run(db, _key(task, row) | {"record": row.record | changes})
 
 
 def forget(db: Connection, task: str, row: sa.Row) -> None:
-    db.execute(_FORGET, _key(task, row))
+    _FORGET.run(db, _key(task, row))
 
 
 def apply_step(source: np.ndarray, step: bytes, layout: Layout) -> np.ndarray:
@@ -114,7 +115,7 @@ def apply_step(source: np.ndarray, step: bytes, layout: Layout) -> np.ndarray:
 def add_step(db: Connection, state: TaskState, source: str, target: str, step: bytes) -> None:
     """Keep the newest steps, for as long as they add up to less than the whole vector."""
     room = 4 * state.layout.size - len(step)
-    for old in db.execute(_STEPS, {"of": state.name}).all():
+    for old in _STEPS.rows(db, {"of": state.name}):
         room -= old.bytes
         if room < 0 or old.target == target:
             blobs.delete(db, part_blob(state.name, f"{old.source}-{old.target}"))
@@ -129,7 +130,7 @@ def add_step(db: Connection, state: TaskState, source: str, target: str, step: b
 def route(db: Connection, state: TaskState, held: Collection[str], target: str) -> dict[str, int]:
     """Return the parts and sizes that most cheaply bring a holder of `held` to `target`."""
     whole = blobs.size(db, part_blob(state.name, target))
-    into = {step.target: step for step in db.execute(_STEPS, {"of": state.name})}
+    into = {step.target: step for step in _STEPS.rows(db, {"of": state.name})}
     parts, at = {}, target
     while at not in held and (step := into.pop(at, None)):
         parts[f"{step.source}-{step.target}"] = step.bytes
@@ -146,7 +147,7 @@ def prune(
 
     Their records stay if `records` is set. Returns the numbers dropped.
     """
-    rows = db.execute(_STORED, {"of": state.name}).all()
+    rows = _STORED.rows(db, {"of": state.name})
     needed = {*state.progress.versions(), *filter(None, [state.progress.anchor])}
     named = {(version.publisher, version.number) for version in needed}
     kept = {
@@ -158,7 +159,7 @@ def prune(
     dropped = [row for row in rows if row not in kept]
     for row in dropped:
         if records:
-            db.execute(_CHANGE, _key(state.name, row) | {"stored": False})
+            _CHANGE.run(db, _key(state.name, row) | {"stored": False})
         else:
             forget(db, state.name, row)
         if row.hash not in kept_hashes:

@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from spanwise.errors import BadInput
 from spanwise.federation import payload
+from spanwise.federation.layout import Layout
 
 TYPES = st.sampled_from(["?", "u1", "i1", "u2", "i4", "i8", "f2", "f4", "f8"])
 SHAPES = arrays.array_shapes(min_dims=0, min_side=0, max_side=3)
@@ -46,3 +47,16 @@ def test_tensors_that_overlap_or_do_not_fill_the_file_are_refused(header):
     text = json.dumps(header).encode()
     with pytest.raises(BadInput):
         payload.views(len(text).to_bytes(8, "little") + text + bytes(8))
+
+
+@pytest.mark.parametrize("last", ["h", 'z"桥\n'])
+def test_a_vector_is_packed_as_safetensors_packs_it_and_read_in_place_if_it_is_in_order(last):
+    layout = Layout({"a": (2, 3), "b": (), "c": (0,), last: (1,), "statistics.mean": (2,)})
+    vector, header = np.arange(layout.size, dtype="f4"), payload.Encoded(codec='é"')
+    packed = payload.pack_vector(header, layout, vector)
+    assert bytes(packed) == payload.pack(header, layout.split(vector))
+    read = payload.read_vector("none", packed, layout)
+    assert np.array_equal(read, vector)
+    assert np.shares_memory(read, np.frombuffer(packed, np.uint8)) == (last == "h")
+    with pytest.raises(BadInput):
+        payload.read_vector("none", packed[:-4], layout)

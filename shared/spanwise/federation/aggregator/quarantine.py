@@ -22,12 +22,13 @@ from spanwise.federation.update import CLOUD
 from spanwise.node.access import accounts, audit
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, Database
+from spanwise.node.store.prepared import Prepared
 
 SUSPECTS = "suspects"
 _BULLETIN = "quarantine"
 _OWN = "quarantine/own"
 _HELD = "quarantine/held"
-_REGIONS = sa.select(accounts.accounts.c.name).filter_by(role="region")
+_REGIONS = Prepared(sa.select(accounts.accounts.c.name).filter_by(role="region"))
 
 Orders = dict[str, dict[str, Any]]
 
@@ -43,7 +44,7 @@ def load_history(db: Connection, task: TaskState) -> History:
     """Read what the defences remember of a task. A rollback clears the signs of poisoning."""
     kept, epoch = state.get(db, f"setbacks/{task.name}"), task.head.epoch
     poisoning = Poisoning(**kept) if kept and kept["epoch"] == epoch else Poisoning(epoch=epoch)
-    return History(poisoning, state.get(db, f"suspects/{task.name}", {}), set(db.scalars(_REGIONS)))
+    return History(poisoning, state.get(db, f"suspects/{task.name}", {}), set(_REGIONS.scalars(db)))
 
 
 def save_history(db: Connection, task: TaskState, before: History, after: History) -> None:
@@ -73,7 +74,7 @@ def name_suspects(db: Connection, task: TaskState, found: dict[str, str], now: f
 def all_suspects(db: Connection) -> list[dict[str, Any]]:
     """Return the suspects here and in the regions below, the most often suspected first."""
     # Any node can post a report, but only an aggregator's accusations count.
-    judges = {"", *db.scalars(_REGIONS)}
+    judges = {"", *_REGIONS.scalars(db)}
     listed = [
         {"site": f"{report.origin}/{child}" if report.origin else child, "task": report.key}
         | suspicion.model_dump(exclude={"merge"})

@@ -12,8 +12,9 @@ from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.merge import Merge
 from spanwise.node.access.accounts import NODE_ROLES, Account, accounts
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.prepared import Prepared
 
-_CHILDREN = (
+_CHILDREN = Prepared(
     sa.select(accounts.c.name, accounts.c.role, accounts.c.seen, participations.c.idle)
     .outerjoin(
         participations,
@@ -22,11 +23,17 @@ _CHILDREN = (
     .where(accounts.c.revoked == sa.false(), sa.or_(*(accounts.c.role == r for r in NODE_ROLES)))
     .order_by(accounts.c.name)
 )
-_PARTICIPATIONS = sa.select(participations).where(participations.c.child == sa.bindparam("child"))
-_ALLOWANCE = sa.select(sa.func.min(participations.c.allowance_bytes)).where(
-    participations.c.task == sa.bindparam("of")
+_PARTICIPATIONS = Prepared(
+    sa.select(participations).where(participations.c.child == sa.bindparam("child"))
 )
-_BASES = sa.select(participations.c.bases).where(participations.c.task == sa.bindparam("of"))
+_ALLOWANCE = Prepared(
+    sa.select(sa.func.min(participations.c.allowance_bytes)).where(
+        participations.c.task == sa.bindparam("of")
+    )
+)
+_BASES = Prepared(
+    sa.select(participations.c.bases).where(participations.c.task == sa.bindparam("of"))
+)
 _CLOCK_SLACK_S = 60.0
 
 
@@ -119,7 +126,7 @@ def has_trainers(db: Connection, state: TaskState, now: float) -> bool:
 def participation_of(db: Connection, child: str) -> dict[str, Participation]:
     return {
         row.task: Participation(row.idle, frozenset(row.bases.split()), row.allowance_bytes)
-        for row in db.execute(_PARTICIPATIONS, {"child": child})
+        for row in _PARTICIPATIONS.rows(db, {"child": child})
     }
 
 
@@ -134,7 +141,7 @@ def note_participation(db: Connection, task: str, child: str, participation: Par
 
 def least_allowance_bytes(db: Connection, task: str) -> float | None:
     """Return the worst link's allowance, since every child takes the same step to a version."""
-    return db.scalar(_ALLOWANCE, {"of": task})
+    return _ALLOWANCE.scalar(db, {"of": task})
 
 
 def forget(db: Connection, child: str) -> None:
@@ -145,12 +152,12 @@ def forget(db: Connection, child: str) -> None:
 
 def bases_in_use(db: Connection, task: str) -> set[str]:
     """Return the hashes of the versions that children train on, however long they stay away."""
-    served = " ".join(db.scalars(_BASES, {"of": task}))
+    served = " ".join(_BASES.scalars(db, {"of": task}))
     return set(served.split()) | slots.bases(db, task)
 
 
 def _invitations(db: Connection, state: TaskState, now: float) -> tuple[Merge, list[str]]:
-    children = db.execute(_CHILDREN, {"of": state.name}).all()
+    children = _CHILDREN.rows(db, {"of": state.name})
     settings = state.task.merge_of(regions=any(child.role == "region" for child in children))
     held, absent_s = quarantine.held(db), settings.absent_after_s
     able = [c for c in children if not (c.idle or c.name in held or now - c.seen > absent_s)]

@@ -9,6 +9,7 @@ from spanwise.federation.task_store import TaskState
 from spanwise.federation.update import Receipt, Update
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import metadata
 
 slots = sa.Table(
@@ -59,27 +60,35 @@ uploads = sa.Table(
 )
 
 _OF_TASK = slots.c.task == sa.bindparam("of")
-_ALL = sa.select(slots).where(_OF_TASK).order_by(slots.c.child)
-_ONE = _ALL.where(slots.c.child == sa.bindparam("by"))
-_FRESH = sa.select(slots.c.child, slots.c.base_hash, slots.c.fresh_since).where(
-    _OF_TASK, slots.c.fresh_since.is_not(None)
+_ALL = Prepared(sa.select(slots).where(_OF_TASK).order_by(slots.c.child))
+_ONE = Prepared(sa.select(slots).where(_OF_TASK, slots.c.child == sa.bindparam("by")))
+_FRESH = Prepared(
+    sa.select(slots.c.child, slots.c.base_hash, slots.c.fresh_since).where(
+        _OF_TASK, slots.c.fresh_since.is_not(None)
+    )
 )
-_SPEND = slots.update().where(_OF_TASK, slots.c.fresh_since.is_not(None)).values(fresh_since=None)
-_COUNT = sa.select(sa.func.count()).where(_OF_TASK)
-_CHILDREN = sa.select(slots.c.child).where(_OF_TASK)
-_BASES = sa.select(slots.c.base_hash).where(_OF_TASK)
+_SPEND = Prepared(
+    slots.update().where(_OF_TASK, slots.c.fresh_since.is_not(None)).values(fresh_since=None)
+)
+_COUNT = Prepared(sa.select(sa.func.count()).where(_OF_TASK))
+_CHILDREN = Prepared(sa.select(slots.c.child).where(_OF_TASK))
+_BASES = Prepared(sa.select(slots.c.base_hash).where(_OF_TASK))
 
 _RECEIPT_IS = (
     (receipts.c.task == sa.bindparam("of"))
     & (receipts.c.child == sa.bindparam("by"))
     & (receipts.c.id == sa.bindparam("update"))
 )
-_RECEIPT = sa.select(receipts.c.id, receipts.c.sequence, receipts.c.outcome).where(_RECEIPT_IS)
-_SETTLE = receipts.update().where(_RECEIPT_IS)
-_EXPIRE = receipts.delete().where(
-    receipts.c.task == sa.bindparam("of"),
-    receipts.c.merge < sa.bindparam("before"),
-    receipts.c.outcome != "waiting",
+_RECEIPT = Prepared(
+    sa.select(receipts.c.id, receipts.c.sequence, receipts.c.outcome).where(_RECEIPT_IS)
+)
+_SETTLE = Prepared(receipts.update().where(_RECEIPT_IS))
+_EXPIRE = Prepared(
+    receipts.delete().where(
+        receipts.c.task == sa.bindparam("of"),
+        receipts.c.merge < sa.bindparam("before"),
+        receipts.c.outcome != "waiting",
+    )
 )
 
 
@@ -99,31 +108,31 @@ def blob(task: str, child: str) -> str:
 
 def every(db: Connection, task: str) -> list[sa.Row]:
     """Return the task's slots, sorted by child so that sums are reproducible."""
-    return list(db.execute(_ALL, {"of": task}))
+    return list(_ALL.rows(db, {"of": task}))
 
 
 def fresh(db: Connection, task: str) -> list[sa.Row]:
-    return list(db.execute(_FRESH, {"of": task}))
+    return list(_FRESH.rows(db, {"of": task}))
 
 
 def count(db: Connection, task: str) -> int:
-    return db.scalar(_COUNT, {"of": task}) or 0
+    return _COUNT.scalar(db, {"of": task}) or 0
 
 
 def children(db: Connection, task: str) -> set[str]:
-    return set(db.scalars(_CHILDREN, {"of": task}))
+    return set(_CHILDREN.scalars(db, {"of": task}))
 
 
 def find(db: Connection, task: str, child: str) -> sa.Row | None:
-    return db.execute(_ONE, {"of": task, "by": child}).first()
+    return _ONE.first(db, {"of": task, "by": child})
 
 
 def bases(db: Connection, task: str) -> set[str]:
-    return set(db.scalars(_BASES, {"of": task}))
+    return set(_BASES.scalars(db, {"of": task}))
 
 
 def receipt(db: Connection, task: str, child: str, update_id: str) -> Receipt | None:
-    row = db.execute(_RECEIPT, {"of": task, "by": child, "update": update_id}).first()
+    row = _RECEIPT.first(db, {"of": task, "by": child, "update": update_id})
     return Receipt(**row._asdict()) if row else None
 
 
@@ -178,9 +187,9 @@ def fill(
 
 def mark_merged(db: Connection, state: TaskState, rows: list[sa.Row]) -> None:
     _settle(db, state, [row for row in rows if row.fresh_since is not None], "merged")
-    db.execute(_SPEND, {"of": state.name})
+    _SPEND.run(db, {"of": state.name})
     before = state.progress.merges - state.task.keep_versions
-    db.execute(_EXPIRE, {"of": state.name, "before": before})
+    _EXPIRE.run(db, {"of": state.name, "before": before})
 
 
 def clear(db: Connection, state: TaskState, child: str | None = None) -> None:
@@ -194,5 +203,4 @@ def clear(db: Connection, state: TaskState, child: str | None = None) -> None:
 
 def _settle(db: Connection, state: TaskState, rows: list[sa.Row], outcome: str) -> None:
     change = {"of": state.name, "outcome": outcome, "merge": state.progress.merges}
-    if rows:
-        db.execute(_SETTLE, [change | {"by": row.child, "update": row.id} for row in rows])
+    _SETTLE.run_each(db, [change | {"by": row.child, "update": row.id} for row in rows])

@@ -10,6 +10,7 @@ from spanwise.federation import task_store, versions
 from spanwise.federation.layout import digest
 from spanwise.federation.sync import Offer
 from spanwise.federation.task_store import TaskState
+from spanwise.federation.update import Base
 from spanwise.federation.uplink.pace import Pace
 from spanwise.federation.uplink.parent import Parent
 from spanwise.node.store import blobs, state
@@ -44,9 +45,10 @@ class Downloader:
         self._pace = pace
         self._task = task
         self._offer = offer
+        self._fetched: tuple[Base, np.ndarray] | None = None
 
     def fetch(self) -> None:
-        """Store every version that the offer names."""
+        """Fetch every version that the offer names. The last is stored only by `store`."""
         task = self._task
         if task.progress.anchor is None and not self._holds(versions.FIXED):
             fixed = self._part(versions.FIXED, task.definition.fixed_bytes)
@@ -55,11 +57,18 @@ class Downloader:
             with self._database.write() as db:
                 blobs.put(db, versions.part_blob(task.name, versions.FIXED), fixed)
         for version in self._offer.standing.versions():
-            if not self._holds(version.hash):
-                weights = self._version(version.hash)
+            if self._fetched:  # the next may be a step from it
                 with self._database.write(durable=False) as db:
-                    versions.store(db, task.name, version.hash, weights)
-                    versions.add(db, task_store.lock(db, task.name), version, {})
+                    self.store(db)
+            if not self._holds(version.hash):
+                self._fetched = version, self._version(version.hash)
+
+    def store(self, db: Connection) -> None:
+        """Store the version that was fetched last, if there is one."""
+        if self._fetched:
+            (version, weights), self._fetched = self._fetched, None
+            versions.store(db, self._task.name, version.hash, weights)
+            versions.add(db, task_store.lock(db, self._task.name), version, {})
 
     def _holds(self, part: str) -> bool:
         with self._database.read() as db:

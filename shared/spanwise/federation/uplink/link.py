@@ -116,7 +116,8 @@ class Link:
         if now < self._retry_at:
             return self._retry_at - now
         self._beat()
-        if not ((self._is_behind() or uplink.has_news()) and self._may_call()):
+        news = "tasks" if self._is_behind() else uplink.news()
+        if not (news and self._may_call()):
             if not self._is_idle():
                 return _IDLE_S if now < self._idle_at else _POLL_S
             self._watcher.wake()
@@ -124,7 +125,7 @@ class Link:
         heard, told_idle, self._exchanging = self._heard, uplink.told_idle, True
         is_current = uplink.pace.may_watch and not self._is_behind()
         try:
-            if is_current and not uplink.has_task_news():
+            if is_current and news == "reports":
                 uplink.report()
             else:
                 uplink.exchange(is_current)
@@ -156,7 +157,7 @@ class Link:
         if self._exchanging:
             self._beat()
             with self._uplink.database.read() as db:
-                has_news = bool(reports.unsent(db))
+                has_news = bool(reports.unsent_kinds(db) - {reports.TREND})
             if (has_news or self._uplink.has_heartbeats()) and self._may_call():
                 with suppress(SpanwiseError):  # the exchange will find out what is wrong
                     self._uplink.report()
@@ -178,7 +179,7 @@ class Link:
         if self._uplink.pace.may_call:
             return True
         with self._uplink.database.read() as db:
-            return any(report.kind == reports.URGENT for report in reports.unsent(db))
+            return reports.URGENT in reports.unsent_kinds(db)
 
     def _watch(self) -> float:
         is_idle, revision = self._is_idle(), self._uplink.revision

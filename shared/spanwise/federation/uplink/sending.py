@@ -22,18 +22,24 @@ log = logging.getLogger(__name__)
 
 
 class Sender:
-    """Sends one task's updates, for the length of one exchange."""
+    """Sends one task's updates, for the length of one exchange.
 
-    def __init__(self, database: Database, parent: Parent, pace: Pace, task: TaskState) -> None:
+    `box` is the outbox as it was last read. That only says whether there is work: each change
+    reads it again, in its own transaction.
+    """
+
+    def __init__(
+        self, database: Database, parent: Parent, pace: Pace, task: TaskState, box: Outbox
+    ) -> None:
         self._database = database
         self._parent = parent
         self._pace = pace
         self._task = task
+        self._box = box
 
     def observe(self, slot: Receipt | None) -> None:
         """Learn from the parent's view of the slot, which settles any reply that was lost."""
-        with self._database.read() as db:
-            box = Outbox(db, self._task)
+        box = self._box
         is_ahead = slot and slot.sequence > box.state.sequence
         if (
             (slot and box.state.sealed)
@@ -49,8 +55,7 @@ class Sender:
         more, was_due = True, False
         with suppress(BudgetSpent):
             while more:
-                with self._database.read() as db:
-                    box = Outbox(db, self._task)
+                box = self._box
                 if not box.unsent or not self._pace.may_send(self._task.name, box.is_urgent):
                     break
                 compression, was_due = self._compression(box.unsent[-1], allowance_bytes), True
@@ -97,7 +102,7 @@ class Sender:
     def _after(self, change: Callable[[Outbox], None]) -> bool:
         """Returns whether anything is left unsent. The parent would say the same again."""
         with self._database.write(durable=False) as db:
-            box = Outbox(db, self._task)
+            box = self._box = Outbox(db, self._task)
             sealed, acknowledged = box.state.sealed, box.state.acknowledged
             change(box)
             if sealed and box.state.acknowledged != acknowledged:

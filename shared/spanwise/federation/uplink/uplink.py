@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from typing import Literal
 
 from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import bulletins, reports, task_store, versions
@@ -19,6 +20,8 @@ from spanwise.federation.uplink.sending import Sender
 from spanwise.node.store.database import Clock, Connection, Database
 
 _MODELS_NAMED = 16
+
+News = Literal["tasks", "reports"]
 
 
 class Uplink:
@@ -79,7 +82,9 @@ class Uplink:
                 state = following.define(self.database, name, offer)
                 sending.send_first_model(self.database, self.parent, state, offer)
                 if name not in self._closed and not following.is_rolled_back(state, offer):
-                    sender = Sender(self.database, self.parent, self.pace, state)
+                    with self.database.read() as db:
+                        box = Outbox(db, state)
+                    sender = Sender(self.database, self.parent, self.pace, state, box)
                     sender.observe(offer.slot)
                     sender.send(self.pace.allowance_bytes(upward=True, tasks=len(answer.offers)))
                 member.take_part(self.database, self.parent, self.pace, state)
@@ -94,34 +99,34 @@ class Uplink:
         """Send only reports. Another thread may be in the middle of an exchange."""
         self._sync(reports_only=True)
 
-    def has_news(self) -> bool:
-        """Return whether a call is due on this node's account."""
+    def news(self) -> News | None:
+        """Return what a call is due for, on this node's account. Tasks need a whole exchange."""
         with self.database.read() as db:
-            has_reports = bool(reports.unsent(db))
-            if self.hurries_trends and self.pace.trend_bytes() > 0:
-                has_reports |= reports.holds(db, reports.TREND)
-        return has_reports or self.has_heartbeats() or self.has_task_news()
+            kinds = reports.unsent_kinds(db)
+            if reports.VOTE in kinds or self._has_task_news(db):
+                return "tasks"
+        if not (self.hurries_trends and self.pace.trend_bytes() > 0):
+            kinds.discard(reports.TREND)
+        return "reports" if kinds or self.has_heartbeats() else None
+
+    def has_news(self) -> bool:
+        return self.news() is not None
 
     def has_heartbeats(self) -> bool:
         """Return whether this node's heartbeat, or a tally of its children's, is due."""
         return self.heartbeat is not None or bool(self.tallier and self.tallier.is_due)
 
-    def has_task_news(self) -> bool:
-        """Return whether a task needs a whole exchange, which a report alone does not."""
+    def _has_task_news(self, db: Connection) -> bool:
         if any(self.pace.may_fetch(*put_off) for put_off in self._put_off.items()):
             return True
-        with self.database.read() as db:
-            states = task_store.every(db)
-            has_vote = any(report.kind == reports.VOTE for report in reports.unsent(db))
-            if has_vote or {s.name for s in states if s.progress.idle} != self.told_idle:
-                return True
-            return any(
-                self._is_due(Outbox(db, state), state.name)
-                or sending.first_model_is_waiting(db, state)
-                or pending.has_news(db, state)
-                for state in states
-                if state.name not in self._closed
-            )
+        states = task_store.every(db)
+        return {s.name for s in states if s.progress.idle} != self.told_idle or any(
+            self._is_due(Outbox(db, state), state.name)
+            or sending.first_model_is_waiting(db, state)
+            or pending.has_news(db, state)
+            for state in states
+            if state.name not in self._closed
+        )
 
     def refusals(self) -> dict[str, str]:
         """Return, by task, why the parent would not take the last update."""
@@ -134,11 +139,13 @@ class Uplink:
 
     def _send_unasked(self) -> bool:
         with self.database.read() as db:
-            states = [] if reports.unsent(db) else task_store.every(db)  # reports go first
-        allowance = self.pace.allowance_bytes(upward=True, tasks=len(states))
+            if reports.unsent_kinds(db) - {reports.TREND}:  # reports go first
+                return False
+            boxes = [(state, Outbox(db, state)) for state in task_store.every(db)]
+        allowance = self.pace.allowance_bytes(upward=True, tasks=len(boxes))
         sent = [
-            Sender(self.database, self.parent, self.pace, state).send(allowance)
-            for state in states
+            Sender(self.database, self.parent, self.pace, state, box).send(allowance)
+            for state, box in boxes
             if state.name not in self._closed
         ]
         return any(sent)
@@ -253,10 +260,12 @@ class Uplink:
         self._put_off.pop(name, None)
 
     def _take(self, state: TaskState, offer: Offer) -> None:
+        downloader = download.Downloader(self.database, self.parent, self.pace, state, offer)
         if offer.standing.head:
-            download.Downloader(self.database, self.parent, self.pace, state, offer).fetch()
+            downloader.fetch()
         # A version can be fetched again, but children must not be served one that may vanish.
         with self.database.write(durable=self._allowance_below is not None) as db:
+            downloader.store(db)
             download.forget_interrupted(db, state.name)
             following.adopt(db, task_store.lock(db, state.name), offer, self._adopted)
             if offer.routes:

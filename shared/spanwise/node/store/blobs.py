@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 from spanwise.errors import NotFound
 from spanwise.node.store.database import Connection, files_of
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import blobs
 
 CHUNK_BYTES = 4 << 20
@@ -14,15 +15,16 @@ FILE_BYTES = 1 << 20
 Bytes = bytes | bytearray | memoryview
 
 _NAMED = blobs.c.name == sa.bindparam("name")
-_INSERT = blobs.insert()
-_DELETE = blobs.delete().where(_NAMED).returning(blobs.c.file)
-_SIZE = sa.select(blobs.c.stop).where(_NAMED).order_by(blobs.c.start.desc()).limit(1)
-_NEXT = (
+_INSERT = Prepared(blobs.insert())
+_DELETE = Prepared(blobs.delete().where(_NAMED).returning(blobs.c.file))
+_SIZE = Prepared(sa.select(blobs.c.stop).where(_NAMED).order_by(blobs.c.start.desc()).limit(1))
+_NEXT = Prepared(
     sa.select(blobs.c.start, blobs.c.data, blobs.c.file)
     .where(_NAMED, blobs.c.start <= sa.bindparam("offset", type_=sa.BigInteger))
     .order_by(blobs.c.start.desc())
     .limit(1)
 )
+_WHOLE = Prepared(sa.select(blobs.c.data, blobs.c.file).where(_NAMED).order_by(blobs.c.start))
 _IN_FILES = sa.select(sa.func.sum(blobs.c.stop - blobs.c.start)).where(blobs.c.file.is_not(None))
 
 
@@ -36,17 +38,17 @@ def append(db: Connection, name: str, offset: int, data: Bytes | np.ndarray) -> 
     whole = (data.data if isinstance(data, np.ndarray) else memoryview(data)).cast("B")
     if len(whole) >= FILE_BYTES and (files := files_of(db)):
         span = {"name": name, "start": offset, "stop": offset + len(whole)}
-        db.execute(_INSERT, span | {"data": b"", "file": files.write(whole)})
+        _INSERT.run(db, span | {"data": b"", "file": files.write(whole)})
         return
     for start in range(offset, offset + len(whole), CHUNK_BYTES):
         chunk = whole[start - offset :][:CHUNK_BYTES]
         span = {"name": name, "start": start, "stop": start + len(chunk)}
-        db.execute(_INSERT, span | {"data": chunk, "file": None})
+        _INSERT.run(db, span | {"data": chunk, "file": None})
 
 
 def size(db: Connection, name: str) -> int:
     """Return a blob's size in bytes, or zero if it does not exist."""
-    return db.scalar(_SIZE, {"name": name}) or 0
+    return _SIZE.scalar(db, {"name": name}) or 0
 
 
 def read(db: Connection, name: str, start: int = 0, stop: int | None = None) -> bytes:
@@ -60,7 +62,7 @@ def floats(db: Connection, name: str, start: int = 0, stop: int | None = None) -
 
 
 def delete(db: Connection, name: str) -> None:
-    freed = [file for file in db.scalars(_DELETE, {"name": name}) if file]
+    freed = [file for file in _DELETE.scalars(db, {"name": name}) if file]
     if freed and (files := files_of(db)):
         files.freed += freed
 
@@ -71,11 +73,17 @@ def file_bytes(db: Connection) -> int:
 
 
 def _parts(db: Connection, name: str, start: int, stop: int | None) -> list[memoryview]:
-    stop = size(db, name) if stop is None else stop
     files, parts = files_of(db), []
+
+    def view(row: sa.Row) -> memoryview:
+        return files.view(row.file) if row.file and files else memoryview(row.data)
+
+    if not start and stop is None:
+        return list(map(view, _WHOLE.rows(db, {"name": name})))
+    stop = size(db, name) if stop is None else stop
     while start < stop:
-        row = db.execute(_NEXT, {"name": name, "offset": start}).first()
-        held = row and (files.view(row.file) if row.file and files else memoryview(row.data))
+        row = _NEXT.first(db, {"name": name, "offset": start})
+        held = row and view(row)
         if not (row and held and (part := held[start - row.start : stop - row.start])):
             raise NotFound(f"{name} is not stored here")
         parts.append(part)

@@ -20,6 +20,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from spanwise.errors import BadInput, Unavailable
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import blobs, migrate
 
 Connection = sa.Connection
@@ -29,13 +30,14 @@ _UNUSABLE = (
     sa.exc.OperationalError,
     sa.exc.InternalError,  # as when Postgres has ended a transaction that sat idle
     sa.exc.TimeoutError,
-    sqlite3.DatabaseError,
+    sqlite3.OperationalError,
 )
 # Postgres would otherwise let a frozen replica hold its locks for as long as it lives.
 _POSTGRES_OPTIONS = (
     "-c idle_in_transaction_session_timeout=60s -c lock_timeout=90s -c tcp_user_timeout=60s"
 )
 _BUSY_S = 60
+_IDLE_READERS = 3
 _PRAGMAS = (
     f"busy_timeout={_BUSY_S * 1000}",
     "journal_mode=WAL",
@@ -172,6 +174,8 @@ class Database:
         )
         # A database in memory is one connection, so there readers take turns too.
         self._turn: AbstractContextManager[Any] = nullcontext() if location else threading.RLock()
+        self._readers: list[Connection] = []
+        self._is_closed = False
         if location is not None:
             with self.write() as db:
                 migrate(db, migrations)
@@ -199,7 +203,7 @@ class Database:
 
     def read(self) -> AbstractContextManager[Connection]:
         """Open one consistent snapshot, which blocks no writer."""
-        return self._transaction(("BEGIN",), "REPEATABLE READ")
+        return self._snapshot() if self.path else self._transaction(("BEGIN",), "REPEATABLE READ")
 
     def checkpoint(self) -> None:
         """Copy what a SQLite file's log holds into the file, so that the log can be used again."""
@@ -207,27 +211,59 @@ class Database:
             pass
 
     def close(self) -> None:
+        self._is_closed = True
+        while self._readers:
+            self._readers.pop().close()
         self._engine.dispose()
         if isinstance(self._writer, WriterLock):
             self._writer.close()
 
     @contextmanager
+    def _snapshot(self) -> Iterator[Connection]:
+        """Read a SQLite file on a kept connection: the pool costs more than a short read."""
+        with _Usable():
+            try:
+                db = self._readers.pop()
+            except IndexError:
+                db = self._engine.connect()
+            driver = db.connection.dbapi_connection
+            assert isinstance(driver, sqlite3.Connection)
+            try:
+                driver.execute("BEGIN")
+                yield db
+                db.commit()
+                driver.commit()
+            except BaseException:
+                db.close()
+                raise
+            if len(self._readers) < _IDLE_READERS and not self._is_closed:
+                self._readers.append(db)
+            else:
+                db.close()
+
+    @contextmanager
     def _transaction(
         self, sqlite_begin: Sequence[str], postgres_level: str
     ) -> Iterator[Connection]:
-        try:
-            with self._turn, self._engine.connect() as db:
-                if not self.is_sqlite:
-                    db.execution_options(isolation_level=postgres_level)
-                with db.begin():
-                    for statement in sqlite_begin if self.is_sqlite else ():
-                        db.connection.cursor().execute(statement).fetchall()
-                    yield db
-        except (sa.exc.DatabaseError, *_UNUSABLE) as error:
-            cause = getattr(error, "orig", error)
-            is_damaged = type(cause) is sqlite3.DatabaseError
-            if not (is_damaged or isinstance(error, _UNUSABLE)):
-                raise
+        with _Usable(), self._turn, self._engine.connect() as db:
+            if not self.is_sqlite:
+                db.execution_options(isolation_level=postgres_level)
+            with db.begin():
+                for statement in sqlite_begin if self.is_sqlite else ():
+                    db.connection.cursor().execute(statement).fetchall()
+                yield db
+
+
+class _Usable:
+    """Turns an error that is the database's fault, and not the statement's, into `Unavailable`."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+        is_damaged = type(cause) is sqlite3.DatabaseError
+        if is_damaged or isinstance(error, _UNUSABLE):
             raise Unavailable(f"the database cannot be used: {cause}") from error
 
 
@@ -238,7 +274,7 @@ def files_of(db: Connection) -> BlobFiles | None:
 
 def upsert(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
     """Insert `row`, or overwrite these columns of the row that has its primary key."""
-    db.execute(_upsert_statement(db.dialect.name, table, tuple(row)), row)
+    _upsert_statement(db.dialect.name, table, tuple(row)).run(db, row)
 
 
 def upsert_newer(
@@ -246,25 +282,25 @@ def upsert_newer(
 ) -> None:
     """Insert `rows` in order. Each overwrites only a row in which the column `counter` is lower."""
     if rows:
-        db.execute(_upsert_statement(db.dialect.name, table, tuple(rows[0]), counter), rows)
+        _upsert_statement(db.dialect.name, table, tuple(rows[0]), counter).run_each(db, rows)
 
 
 def insert_new(db: Connection, table: sa.Table, row: Mapping[str, Any]) -> bool:
     """Insert `row` unless it repeats a unique key, and say whether it was new."""
-    return db.execute(_upsert_statement(db.dialect.name, table, ()), row).first() is not None
+    return _upsert_statement(db.dialect.name, table, ()).first(db, row) is not None
 
 
 @cache
 def _upsert_statement(
     dialect: str, table: sa.Table, columns: tuple[str, ...], counter: str = ""
-) -> sa.Executable:
+) -> Prepared:
     insert: Any = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
     if not columns:
-        return insert.on_conflict_do_nothing().returning(sa.literal_column("1"))
+        return Prepared(insert.on_conflict_do_nothing().returning(sa.literal_column("1")))
     changes = {name: insert.excluded[name] for name in columns}
     is_newer = insert.excluded[counter] > table.c[counter] if counter else None
     keys = table.primary_key.columns
-    return insert.on_conflict_do_update(index_elements=keys, set_=changes, where=is_newer)
+    return Prepared(insert.on_conflict_do_update(index_elements=keys, set_=changes, where=is_newer))
 
 
 def sqlite_path(location: Path | str | None) -> Path | None:

@@ -5,13 +5,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import state
 
-_GET = sa.select(state.c.value).where(state.c.key == sa.bindparam("key"))
+_GET = Prepared(sa.select(state.c.value).where(state.c.key == sa.bindparam("key")))
 
 
 def get(db: Connection, key: str, default: Any = None) -> Any:
-    value = db.scalar(_GET, {"key": key})
+    value = _GET.scalar(db, {"key": key})
     return default if value is None else value
 
 
