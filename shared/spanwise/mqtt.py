@@ -13,6 +13,8 @@ from spanwise.errors import BadInput, Unauthenticated, Unavailable
 from spanwise.settings import LocalPath, Secret, Settings, refuse_plaintext
 
 KEEPALIVE_S = 30
+GATEWAY_PREFIX = "spanwise-"
+"""A gateway's client id is this and its name."""
 
 
 class Broker(Settings):

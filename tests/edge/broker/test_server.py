@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from spanwise.errors import Unauthenticated
+from spanwise.errors import Unauthenticated, Unavailable
 from spanwise.mqtt import Broker, Publisher, new_client
 from spanwise.signals.wire import MAX_PAYLOAD_BYTES
+from spanwise_edge.broker.sessions import Sessions
 from support.broker import Watched
 from support.servers import eventually
 
@@ -47,6 +48,36 @@ def test_a_burst_of_images_waits_for_a_subscriber_that_has_stalled(broker):
         burst(broker)
         sent.set()
         assert numbers(received) == list(range(1200))
+
+
+def test_what_came_before_a_gateways_first_subscription_reaches_it_once(broker):
+    north, south, mapped = "spanwise/north/a/reading", "spanwise/south/a/reading", "v3/gauge/up"
+    with broker.subscribed("dashboard", topic="#"), Publisher(broker.settings) as publisher:
+        for number, topic in enumerate([north, south, mapped, north]):
+            publisher.publish(topic, b"%d" % number)
+
+    def first_of(gateway, topic, last):
+        broker.process.kill()
+        broker.stop()
+        broker.start()
+        with broker.subscribed(gateway, topic=topic) as got, Publisher(broker.settings) as sensor:
+            sensor.publish(south, b"s")
+            sensor.publish(last, b"end")
+            eventually(lambda: (last, b"end") in got)
+            return [payload for _, payload in got]
+
+    topics = [("spanwise/north/#", 1), ("v3/+/up", 1)]
+    assert first_of("spanwise-north", topics, north) == [b"0", b"2", b"3", b"end"]
+    assert first_of("spanwise-others", "#", "x") == [b"1", b"s", b"s", b"end"]
+
+
+def test_a_full_gateways_queue_is_not_passed_over_for_another_programs(tmp_path):
+    sessions = Sessions(tmp_path / "sessions", backlog_bytes=100)
+    sessions.open(("", "spanwise-north"), True).subscribe({"#": 1})
+    sessions.publish(TOPIC, bytes(100))
+    sessions.open(("", "dashboard"), True).subscribe({"#": 1})
+    with pytest.raises(Unavailable, match="spanwise-north is full"):
+        sessions.publish(TOPIC, b"1")
 
 
 def test_the_largest_payload_that_a_gateway_takes_gets_through(broker):

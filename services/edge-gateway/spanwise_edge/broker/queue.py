@@ -11,6 +11,9 @@ import time
 import zlib
 from bisect import bisect_right
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +62,12 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_all(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):  # it was acknowledged meanwhile
+            sync(path)
+
+
 class Queue:
     """The messages that a subscriber has yet to acknowledge. A file is named for its first."""
 
@@ -105,6 +114,13 @@ class Queue:
             if number - first < len(messages):
                 return number, messages[number - first]
         return None
+
+    def files(self) -> Iterator[tuple[int, list[Message]]]:
+        """Yield the messages of each file so far, with the number at which the next file starts."""
+        if self._newest:
+            self._start_file()
+        for first, following in pairwise(list(self._firsts)):
+            yield following, self._messages(first)
 
     def drop_before(self, number: int) -> None:
         self.start = number

@@ -14,7 +14,6 @@ import signal
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import amqtt.broker
@@ -30,7 +29,7 @@ from pydantic import SecretStr
 from spanwise.errors import Forbidden, SpanwiseError, Unavailable
 from spanwise.node.store.locks import holding
 from spanwise_edge.broker.config import Account, BrokerConfig, Listener, covers
-from spanwise_edge.broker.queue import SYNC_AFTER_S, Message, decode, encode, sync
+from spanwise_edge.broker.queue import SYNC_AFTER_S, Message, decode, encode, sync_all
 from spanwise_edge.broker.sessions import Client, Sessions, Subscriber
 
 log = logging.getLogger(__name__)
@@ -109,6 +108,12 @@ class _Connection(BrokerProtocolHandler):
                 await packet.to_stream(self.link)
                 if not qos:
                     subscriber.acknowledge(packet_id)
+
+    async def mqtt_acknowledge_subscription(self, packet_id: int, return_codes: list[int]) -> None:
+        # All of the packet's filters are in force by now, so held messages keep their order.
+        if self.subscriber:
+            self.broker.stored.hand_over(self.subscriber)
+        await super().mqtt_acknowledge_subscription(packet_id, return_codes)
 
     async def handle_puback(self, puback: Any) -> None:
         if self.subscriber:
@@ -301,14 +306,8 @@ async def _run(config: BrokerConfig, on_listening: Callable[[], None]) -> None:
     while not stopped.is_set():
         await asyncio.sleep(_SYNC_CHECK_S)
         if overdue := broker.stored.overdue(SYNC_AFTER_S):
-            await asyncio.to_thread(_sync_all, overdue)
+            await asyncio.to_thread(sync_all, overdue)
     broker.cut_all()
-    _sync_all(broker.stored.overdue(0))
+    sync_all(broker.stored.overdue(0))
     kept = broker.retained_messages.items()
     retained.write_bytes(b"".join(encode(Message(t, bytes(each.data))) for t, each in kept))
-
-
-def _sync_all(paths: list[Path]) -> None:
-    for path in paths:
-        with suppress(FileNotFoundError):  # it was acknowledged meanwhile
-            sync(path)

@@ -9,8 +9,10 @@ import uuid
 from pathlib import Path
 
 from spanwise.errors import Unavailable
+from spanwise.mqtt import GATEWAY_PREFIX
+from spanwise.signals.wire import ROOT
 from spanwise_edge.broker.config import covers
-from spanwise_edge.broker.queue import Message, Queue, sync
+from spanwise_edge.broker.queue import Message, Queue, sync, sync_all
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +20,7 @@ WINDOW = 1000
 """The most messages that a subscriber is sent before it acknowledges one."""
 _PACKET_IDS = 65_535
 _STATE_FILE = "session.json"
+_UNCLAIMED = "unclaimed"
 
 Client = tuple[str, str]
 """An account and a client id. With the account in it, no client can take another's session."""
@@ -33,10 +36,16 @@ class Subscriber:
         """The QoS of each subscription."""
         self.queue = Queue(folder)
         self.is_full = False
+        self.claimed: set[str] = set()
+        """The filters for which it has been given the unclaimed messages."""
         self._changed = asyncio.Event()
         self._in_flight: dict[int, int] = {}
         self._next = self.queue.start
         self._sent_until = min(self.queue.end, self.queue.uncertain_until + WINDOW)
+
+    @property
+    def is_gateway(self) -> bool:
+        return self.lasting and self.client[1].startswith(GATEWAY_PREFIX)
 
     def subscribe(self, filters: dict[str, int]) -> None:
         """Replace the subscriptions."""
@@ -84,13 +93,19 @@ class Subscriber:
 
 
 class Sessions:
-    """Every subscriber, with those that an earlier run left in `folder`."""
+    """Every subscriber, with those that an earlier run left in `folder`.
+
+    MQTT drops a message that has no subscriber yet. Here, one that is meant for a gateway waits in
+    the queue of unclaimed messages, so sensors may start before their gateway.
+    """
 
     def __init__(self, folder: Path, backlog_bytes: int) -> None:
         folder.mkdir(exist_ok=True)
         self._folder, self._backlog_bytes = folder, backlog_bytes
         self.subscribers: dict[Client, Subscriber] = {}
-        for each in folder.iterdir():
+        self._unclaimed = Subscriber(folder / _UNCLAIMED, ("", "the gateway to come"), True)
+        sync_all([folder, folder.parent])
+        for each in set(folder.iterdir()) - {self._unclaimed.folder}:
             if not (each / _STATE_FILE).exists():
                 shutil.rmtree(each)
                 continue
@@ -113,22 +128,47 @@ class Sessions:
     def publish(self, topic: str, payload: bytes) -> None:
         """Queue a message for its subscribers, or raise if it must not be acknowledged.
 
-        A full queue is passed over while another lasting one has room, so that a session which
-        somebody abandoned cannot stop a gateway's.
+        A full queue is passed over while another that must keep the message has room, so that a
+        session which somebody abandoned cannot stop a gateway's.
         """
         wanting = [(s, s.qos_for(topic)) for s in self.subscribers.values()]
         takers = [(each, qos) for each, qos in wanting if qos is not None]
+        keepers = [each for each, _ in takers if each.is_gateway]
+        if not keepers:
+            keepers = [each for each, _ in takers if each.lasting]
+            if not any(each.is_gateway for each in self.subscribers.values()):
+                takers.append((self._unclaimed, 1))  # whatever its topic, which may be mapped
+                keepers = keepers or [self._unclaimed]
+            elif topic.startswith(f"{ROOT}/"):
+                takers.append((self._unclaimed, 1))
         for subscriber, _ in takers:
             self._note_if_full(subscriber)
-        lasting = [subscriber for subscriber, _ in takers if subscriber.lasting]
-        if lasting and all(subscriber.is_full for subscriber in lasting):
-            raise Unavailable(f"the queue of {lasting[0].client[1]} is full")
+        if keepers and all(subscriber.is_full for subscriber in keepers):
+            raise Unavailable(f"the queue of {keepers[0].client[1]} is full")
         for subscriber, qos in takers:
             if not subscriber.is_full:
                 subscriber.put(Message(topic, payload, qos))
 
+    def hand_over(self, subscriber: Subscriber) -> None:
+        """Move to a gateway's queue the unclaimed messages that it has subscribed to.
+
+        They move a file at a time, so a kill can repeat one file's messages, and lose none.
+        """
+        if not subscriber.is_gateway or subscriber.claimed >= subscriber.filters.keys():
+            return
+        held = self._unclaimed.queue
+        topics = (message.topic for _, messages in held.files() for message in messages)
+        if any(subscriber.qos_for(topic) is not None for topic in topics):
+            for end, messages in held.files():
+                for message in messages:
+                    is_taken = subscriber.qos_for(message.topic) is not None
+                    (subscriber if is_taken else held).put(message)
+                sync_all(subscriber.queue.overdue(0) + held.overdue(0))
+                held.drop_before(end)
+        subscriber.claimed = set(subscriber.filters)
+
     def overdue(self, after_s: float) -> list[Path]:
-        lasting = [each for each in self.subscribers.values() if each.lasting]
+        lasting = [each for each in (self._unclaimed, *self.subscribers.values()) if each.lasting]
         return [path for subscriber in lasting for path in subscriber.queue.overdue(after_s)]
 
     def _note_if_full(self, subscriber: Subscriber) -> None:

@@ -9,6 +9,7 @@ from typing import Self
 
 from spanwise.errors import NotFound, Unavailable
 from spanwise.monitoring.findings import Finding
+from spanwise.mqtt import GATEWAY_PREFIX
 from spanwise.node.loops import Loop
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
@@ -128,7 +129,7 @@ class Ingest:
         former = [topic for each in held for topic in each if topic not in topics]
         self._decoder_state.put("topics", topics)
         self._subscriber = Subscriber(
-            settings.broker, f"spanwise-{name}", topics, former, self, archive.clock
+            settings.broker, GATEWAY_PREFIX + name, topics, former, self, archive.clock
         )
 
     def __enter__(self) -> Self:
