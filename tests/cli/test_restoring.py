@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -12,6 +12,8 @@ import tomli_w
 
 from spanwise import errors
 from spanwise.federation import reports
+from spanwise.node.access.accounts import hash_token
+from spanwise.node.service import guard_revocations
 from spanwise.node.store import locks
 from spanwise.node.store.database import Database
 from spanwise.node.store.scratch import scratch_folder
@@ -29,14 +31,23 @@ SPANWISE = [sys.executable, "-m", "spanwise_cli"]
 
 @pytest.fixture
 def config(tmp_path):
-    settings = {"listen": {"port": free_port()}, "credentials": credentials(a="gateway")}
+    settings = {
+        "listen": {"port": free_port()},
+        "credentials": credentials(a="gateway", b="reader"),
+    }
     (tmp_path / "cloud.toml").write_text(tomli_w.dumps(settings))
     return tmp_path / "cloud.toml"
 
 
 @contextmanager
 def running(config):
-    with serving(service.running, load(CloudConfig, config)) as cloud:
+    @contextmanager
+    def guarded(settings):
+        with service.running(settings) as app:
+            guard_revocations(app, config)
+            yield app
+
+    with serving(guarded, load(CloudConfig, config)) as cloud:
         yield cloud
 
 
@@ -67,6 +78,7 @@ def test_with_the_database_lost_only_the_configs_tokens_work_until_they_are_resu
         spanwise("backup", "cloud", config, tmp_path / "backup")
         admin.revoke("stolen")
     shutil.rmtree(tmp_path / "data")
+    (tmp_path / "cloud.revoked").unlink()
     answer = spanwise_json("restore", "cloud", config, tmp_path / "backup")
     assert answer["suspended"] == ["kept", "stolen"]
     with running(config) as cloud:
@@ -75,6 +87,20 @@ def test_with_the_database_lost_only_the_configs_tokens_work_until_they_are_resu
         assert [works(cloud, token) for token in (stolen, kept)] == [False, True]
         with pytest.raises(errors.Conflict, match="not suspended"):
             spanwise("node", "resume", "old", "--url", cloud.url, "--token", "admin")
+
+
+@pytest.mark.parametrize("restored", [True, False])
+def test_a_new_database_takes_no_ended_token_from_the_config(config, tmp_path, restored):
+    with running(config) as cloud, cloud.client() as admin:
+        spanwise("backup", "cloud", config, tmp_path / "backup")
+        admin.revoke("a")
+        with cloud.http("b") as http:
+            http.put("/v1/token", json={"token_sha256": hash_token("new")}).raise_for_status()
+    shutil.rmtree(tmp_path / "data")
+    if restored:
+        spanwise("restore", "cloud", config, tmp_path / "backup")
+    with running(config) as cloud:
+        assert [works(cloud, token) for token in ("a", "b", "admin")] == [False, False, True]
 
 
 def publish(node, value):
@@ -87,8 +113,10 @@ def publish(node, value):
 @pytest.mark.parametrize("lost", [False, True])
 def test_no_node_keeps_an_older_model_under_a_restored_clouds_number(tmp_path, lost):
     def model(node, number):
-        with_number = stack.client(node).task("t")["latest"] == number
-        return with_number and stack.client(node).model("t", number).tensors["w"][0]
+        with suppress(errors.NotFound):  # the region may not have heard of the task yet
+            with_number = stack.client(node).task("t")["latest"] == number
+            return with_number and stack.client(node).model("t", number).tensors["w"][0]
+        return None
 
     files = "cloud", tmp_path / "cloud.toml", tmp_path / "backup"
     with running_stack(tmp_path, regions=1) as stack:

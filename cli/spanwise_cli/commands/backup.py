@@ -52,6 +52,7 @@ def restore(
     """Put a backup into a node that is stopped."""
     from spanwise.federation.restoring import carried_over
     from spanwise.node.access import accounts
+    from spanwise.node.access.revocations import Revocations
     from spanwise.node.store import backup, locks
     from spanwise.node.store.scratch import scratch_folder
     from spanwise_cli.deploy import roles
@@ -64,7 +65,8 @@ def restore(
                 shutil.copyfileobj(sys.stdin.buffer, copy)
         keep = partial(carried_over, configured=node.credentials)
         backup.restore(source, database, role, node.migrations, replace, keep)
-        with database.read() as db:
+        with database.write() as db:
+            Revocations(config).enforce(db)
             suspended = accounts.suspended(db)
     text = f"Restored {file}"
     if suspended:

@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from spanwise import settings
 from spanwise.node import logs, retention
+from spanwise.node.access.revocations import Revocations
 from spanwise.node.config import NodeConfig
 from spanwise.node.store import locks
 from spanwise.node.web import server
@@ -27,5 +28,13 @@ def run(kind: type[C], path: Path, running: Callable[[C], AbstractContextManager
         running(config) as app,
         retention.expiring(app.state.database, config.keep_days),
     ):
+        guard_revocations(app, path)
         log.info("listening on %s:%d", config.listen.host, config.listen.port)
         server.serve(app, listener, config.listen)
+
+
+def guard_revocations(app: FastAPI, config: Path) -> None:
+    """Apply the revocations that are kept beside a config, and have the app add to them."""
+    app.state.revocations = Revocations(config)
+    with app.state.database.write() as db:
+        app.state.revocations.enforce(db)

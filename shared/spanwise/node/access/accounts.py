@@ -143,6 +143,11 @@ def rotate(db: Connection, name: str, old_token: str, token_sha256: str) -> None
 def revoke(db: Connection, name: str) -> None:
     if [a.name for a in every(db) if a.role == "admin" and not a.revoked] == [name]:
         raise Conflict("that would leave no admin: add another first")
+    disable(db, name)
+
+
+def disable(db: Connection, name: str) -> None:
+    """Revoke an account, even if it is the last admin."""
     if not db.execute(_CHANGE, {"account": name, "revoked": True}).rowcount:
         raise NotFound(f"there is no node or user {name!r}")
     _end_suspension(db, name)
@@ -170,6 +175,10 @@ def resume(db: Connection, name: str) -> None:
 def _end_suspension(db: Connection, name: str) -> None:
     if name in (names := suspended(db)):
         state.put(db, _SUSPENDED, [other for other in names if other != name])
+
+
+def token_hash(db: Connection, name: str) -> str | None:
+    return db.scalar(sa.select(accounts.c.token_sha256).filter_by(name=name))
 
 
 def is_revoked(db: Connection, name: str) -> bool:

@@ -1,7 +1,8 @@
 """Adding, listing and revoking the accounts of one service."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -49,6 +50,15 @@ class Ownership(Settings):
 def router(database: Database, forget: Revoke) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["accounts"])
 
+    @contextmanager
+    def ending_token(request: Request, name: str) -> Iterator[Connection]:
+        """Open the transaction in which an account's token, if it has one, stops working."""
+        with database.write() as db:
+            ended = accounts.token_hash(db, name)
+            yield db
+        if ended and (revocations := request.app.state.revocations):
+            revocations.add([ended])
+
     @routes.get("/accounts")
     def list_accounts(who: Reader) -> dict[str, Any]:
         with database.read() as db:
@@ -65,8 +75,8 @@ def router(database: Database, forget: Revoke) -> APIRouter:
         return {"name": account.name, "role": account.role, "token": token}
 
     @routes.delete("/accounts/{name}")
-    def revoke_account(name: Name, who: Admin) -> dict[str, str]:
-        with database.write() as db:
+    def revoke_account(name: Name, request: Request, who: Admin) -> dict[str, str]:
+        with ending_token(request, name) as db:
             forget(db, name)
             accounts.revoke(db, name)
             audit.record(db, who.name, "revoke", name)
@@ -81,9 +91,9 @@ def router(database: Database, forget: Revoke) -> APIRouter:
         return {"resumed": name}
 
     @routes.post("/invitations", status_code=201)
-    def invite(invitation: Invitation, who: Admin) -> dict[str, str]:
+    def invite(invitation: Invitation, request: Request, who: Admin) -> dict[str, str]:
         """Return a token that serves once, within a day, for `PUT /v1/token`."""
-        with database.write() as db:
+        with ending_token(request, invitation.name) as db:
             code = accounts.invite(db, invitation.name, invitation.role, time.time())
             audit.record(db, who.name, "invite", invitation.name, role=invitation.role)
         return invitation.model_dump() | {"token": code}
@@ -91,7 +101,7 @@ def router(database: Database, forget: Revoke) -> APIRouter:
     @routes.put("/token")
     def rotate_token(new: NewToken, request: Request, who: Bearer) -> dict[str, str]:
         """Replace the caller's own token by the one that has this hash."""
-        with database.write() as db:
+        with ending_token(request, who.name) as db:
             accounts.rotate(db, who.name, token_of(request.headers), new.token_sha256)
             audit.record(db, who.name, "join" if who.invited_until else "rotate", who.name)
         return {"name": who.name, "role": who.role}

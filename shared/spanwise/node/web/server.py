@@ -53,6 +53,7 @@ def create_app(
     """
     app = FastAPI(title=title, openapi_url=None, max_body_size=MAX_JSON_BYTES)
     app.state.database = database
+    app.state.revocations = None
     app.state.before_stopping = set()
     app.add_middleware(Guard, database=database)
     for kind in (SpanwiseError, RequestValidationError, OSError):
