@@ -46,6 +46,22 @@ def test_a_year_in_a_hundred_steps_loses_no_peak(archive):
     assert (hourly.t.tolist(), hourly.count.tolist()) == ([T0, T0 + 3600], [6, 6])
 
 
+def test_steps_from_the_summaries_of_rows_equal_those_of_the_readings(archive):
+    rng = np.random.default_rng(0)
+    pieces = [*np.split(T0 + np.arange(6000.0), 100), T0 + np.arange(1000.5, 1100), T0 + np.ones(2)]
+    pieces.append(T0 + 6000 + np.array([0.0, 1, 1, 2]))  # of two at one time, the first counts
+    chunks = [series_chunk("bridge", "crack", "m", t, rng.normal(size=len(t))) for t in pieces]
+    with archive.database.write() as db:
+        archive.add_chunks(db, chunks)
+    archive.add([reading(3000.25, 9, "crack", "m"), reading(4000, 9, "crack", "m")])
+    t, values = archive.readings("bridge", "crack", T0 + 130, T0 + 6500)
+    steps = np.split(values, np.flatnonzero(np.diff(t // 500)) + 1)
+    found = read(archive, "crack", T0 + 130, T0 + 6500, step_s=500)
+    assert found.count.tolist() == list(map(len, steps))
+    for name in ("min", "mean", "max"):
+        assert getattr(found, name) == pytest.approx([getattr(each, name)() for each in steps])
+
+
 def test_vibration_reads_alike_before_and_after_it_is_summarised_and_dropped(archive):
     by_minute = shake(archive, 70).reshape(70, -1)
     for change in (int, lambda: summaries.advance(archive.database), lambda: drop(archive)):

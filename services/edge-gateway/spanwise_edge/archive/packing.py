@@ -1,8 +1,9 @@
 """The lossless formats of stored rows, on pcodec (Loncaric et al., 2025, arXiv:2502.06112).
 
 A row of blocks holds one or more consecutive blocks of a stream: their count, the scale to SI, a
-header for each, and the samples of all, channel after channel. A row of readings holds the length
-of its times, the times, and the values. A row that is not `packed` is a bare array.
+header for each, and the samples of all, channel after channel. A row of readings holds the
+minimum, mean and maximum of its values, the length of its times, the times, and the values. A row
+that is not `packed` is a bare array.
 """
 
 import struct
@@ -16,7 +17,9 @@ from spanwise_edge.archive.chunks import POINT, Chunk, sample_type
 
 _BLOCKS = struct.Struct("<Hd")
 _HEADER = struct.Struct("<dII")
-_LENGTH = struct.Struct("<I")
+SUMMARY = struct.Struct("<ddd")
+"""The start of a row of readings. It is NaN unless each value is finite and later than the last."""
+_POINTS = struct.Struct(f"<{SUMMARY.size}sI")
 _CONFIG = ChunkConfig()
 
 
@@ -76,8 +79,11 @@ def blocks_of(
 
 
 def pack_points(points: np.ndarray) -> bytes:
-    times = _compress(points["t"])
-    return _LENGTH.pack(len(times)) + times + _compress(points["value"])
+    t, values = points["t"], points["value"]
+    summary, times = (np.nan, np.nan, np.nan), _compress(t)
+    if np.isfinite(values).all() and (t[1:] > t[:-1]).all():
+        summary = values.min(), values.mean(), values.max()
+    return _POINTS.pack(SUMMARY.pack(*summary), len(times)) + times + _compress(values)
 
 
 def points_of(data: bytes, packed: bool | None) -> tuple[np.ndarray, np.ndarray]:
@@ -85,8 +91,8 @@ def points_of(data: bytes, packed: bool | None) -> tuple[np.ndarray, np.ndarray]
     if not packed:
         points = np.frombuffer(data, POINT)
         return points["t"], points["value"]
-    middle = _LENGTH.size + _LENGTH.unpack_from(data)[0]
-    return _decompress(data[_LENGTH.size : middle]), _decompress(data[middle:])
+    middle = _POINTS.size + _POINTS.unpack_from(data)[1]
+    return _decompress(data[_POINTS.size : middle]), _decompress(data[middle:])
 
 
 def _compress(values: np.ndarray) -> bytes:

@@ -1,7 +1,7 @@
 """Reads stored readings and frames back, in order of time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -9,14 +9,21 @@ import numpy as np
 import sqlalchemy as sa
 
 from spanwise.node.store.database import Connection
+from spanwise.signals.bins import BIN
 from spanwise.signals.types import Frame, Measurement
-from spanwise_edge.archive.packing import points_of
+from spanwise_edge.archive.packing import SUMMARY, points_of
 from spanwise_edge.archive.tables import frames, streams
 
-_ROWS = (
-    "SELECT data, packed FROM readings INDEXED BY readings_by_stream "
-    "WHERE stream = ? AND end >= ? AND end <= ? AND start < ? ORDER BY id"
+_TOUCHING = (
+    "FROM readings INDEXED BY readings_by_stream "
+    "WHERE stream = ? AND end >= ? AND end <= ? AND start < ?"
 )
+_ROWS = f"SELECT data, packed {_TOUCHING} ORDER BY id"
+_OUTLINES = (
+    f"SELECT start, end, samples, CASE WHEN packed AND end - start < ? "
+    f"THEN substr(data, 1, {SUMMARY.size}) ELSE ? END {_TOUCHING} ORDER BY start"
+)
+_NO_SUMMARY = SUMMARY.pack(math.nan, math.nan, math.nan)
 _NEXT_END = "SELECT min(end) FROM readings WHERE stream = ? AND end >= ?"
 _PIECE_POINTS = 1 << 20
 _FRAMES = sa.select(streams.c.structure, streams.c.sensor, frames.c.end, frames.c.data).join(
@@ -58,6 +65,37 @@ def readings_in_pieces(
     pieces = max(1, math.ceil(share * stream.samples / _PIECE_POINTS))
     for low, high in pairwise(np.linspace(start, end, pieces + 1).tolist()):
         yield readings_between(db, stream, low, high)
+
+
+def summarised_rows(
+    db: Connection,
+    stream: Any,
+    start: float,
+    end: float,
+    width_s: float,
+    step_of: Callable[[np.ndarray], np.ndarray],
+) -> tuple[np.ndarray, list[tuple[float, float]]]:
+    """Return a bin for each row of readings that lies alone within one step, without decoding it.
+
+    The second result is the ranges that hold all the other readings.
+    """
+    bounds = stream.id, start, end + stream.longest_s, end
+    rows = db.exec_driver_sql(_OUTLINES, (width_s, _NO_SUMMARY, *bounds)).all()
+    if not rows:
+        return np.empty(0, BIN), []
+    *columns, heads = zip(*rows, strict=True)
+    firsts, lasts, counts = map(np.array, columns)
+    bins = np.empty(len(rows), BIN)
+    bins["t"], bins["count"] = firsts, counts
+    bins["min"], bins["mean"], bins["max"] = np.frombuffer(b"".join(heads), "<f8").reshape(-1, 3).T
+    reached = np.maximum.accumulate(lasts)
+    apart = np.r_[True, firsts[1:] > reached[:-1], True]
+    whole = apart[:-1] & apart[1:] & (firsts >= start) & (lasts < end)
+    whole &= np.isfinite(bins["mean"]) & (step_of(firsts) == step_of(lasts))
+    runs = np.flatnonzero(np.diff(np.r_[True, whole, True])).reshape(-1, 2)
+    lows = np.maximum(firsts[runs[:, 0]], start)
+    highs = np.minimum(np.nextafter(reached[runs[:, 1] - 1], np.inf), end)
+    return bins[whole], list(zip(lows.tolist(), highs.tolist(), strict=True))
 
 
 def frame_by_hash(db: Connection, sha256: str) -> Measurement | None:

@@ -78,14 +78,20 @@ def _reduce(
 
     parts, total = [np.empty(0, BIN)], 0
     for row, index in found:
-        minutes = np.empty(0, BIN)
+        minutes, ranges = np.empty(0, BIN), [(start, end)]
         if row.kind == "vibration":
             minutes = summaries.minutes(db, row, index, start, end)
-        for t, values in _values(db, row, index, start, end, width_s):
-            total += len(t)
-            parts.append(bins_of(t, values, t if total <= most else step_of(t)))
-            if len(minutes):
-                minutes = minutes[~np.isin(minutes["t"], np.unique(np.floor(t / 60) * 60))]
+        elif row.samples:
+            rows, rest = queries.summarised_rows(db, row, start, end, width_s, step_of)
+            if (count := rows["count"].sum()) > most:  # or every value might be asked for
+                parts.append(rows)
+                total, ranges = total + count, rest
+        for low, high in ranges:
+            for t, values in _values(db, row, index, low, high, width_s):
+                total += len(t)
+                parts.append(bins_of(t, values, t if total <= most else step_of(t)))
+                if len(minutes):
+                    minutes = minutes[~np.isin(minutes["t"], np.unique(np.floor(t / 60) * 60))]
         parts.append(minutes)
         total += len(minutes)
     bins = np.concatenate(parts)
