@@ -23,11 +23,11 @@ CHANNELS, RATE_HZ, START = 256, 200, 1_768_464_000
 LEARN_MINUTES, WATCH_MINUTES = 9, 3
 
 
-def minute_of_motion(rng):
-    samples = 0.1 * rng.standard_normal((CHANNELS, 60 * RATE_HZ), np.float32)
+def minute_of_motion(rng, channels=CHANNELS):
+    samples = 0.1 * rng.standard_normal((channels, 60 * RATE_HZ), np.float32)
     for number, hz in enumerate((2.1, 5.3, 8.8, 13.0, 19.5, 31.0), 1):
         motion = signal.lfilter(*signal.iirpeak(hz, 40, RATE_HZ), rng.standard_normal(60 * RATE_HZ))
-        shape = np.sin(number * np.pi * np.linspace(0.02, 0.98, CHANNELS))
+        shape = np.sin(number * np.pi * np.linspace(0.02, 0.98, channels))
         samples += np.outer(shape, motion / motion.std())
     return samples
 

@@ -2,6 +2,7 @@
 
 python benchmarks/storage.py wear vibration|readings [SECONDS] [RECORD.csv]
 python benchmarks/storage.py latency [BREACHES]
+python benchmarks/storage.py memory [MINUTES]
 python benchmarks/storage.py size RECORD.csv
 python benchmarks/storage.py series
 
@@ -18,6 +19,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+from monitor_load import minute_of_motion
 
 from spanwise.mqtt import Broker, Publisher, new_client
 from spanwise.node.loops import Loop
@@ -35,7 +37,7 @@ RNG = np.random.default_rng(0)
 DAY_S = 86_400
 T0 = 1_735_689_600.0
 LIMITS = [{"unit": "g", "peak": 0.5}, {"unit": "mm", "above": 2}]
-WARM_UP_S = 45
+WARM_UP_S = 70
 
 
 @contextmanager
@@ -53,8 +55,13 @@ def gateway() -> Iterator:
 
 
 def sensors(publisher, load, record=None):
-    """Four sensors that take turns, so that no two messages arrive together."""
-    period_s, began, turns = (1 if load == "vibration" else 60), time.time(), count()
+    """Four sensors that take turns, so that no two messages arrive together.
+
+    Readings start in the past and catch up. That fills SQLite's log once, as a gateway's first hour
+    does. While the log still grows, each commit also writes the file system's own blocks.
+    """
+    period_s, past_s = (1, 0) if load == "vibration" else (60, 4500)
+    began, turns = time.time() - past_s, count()
 
     def send():
         turn = next(turns)
@@ -67,16 +74,21 @@ def sensors(publisher, load, record=None):
             value = Record(t - 1, 200, tuple("wxyz"), ("g",) * 4, samples)
         item = Measurement("site-1", f"sensor-{turn % 4}", value)
         publisher.publish(*wire.encode(item, packed=True))
-        return max(0, t + period_s / 4 - time.time())
+        return max(0.1, t + period_s / 4 - time.time())
 
     return Loop("sensors", send)
 
 
-def written_bytes(pid):
-    """The bytes that a process and its children have sent to storage."""
-    counts = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+def kernel_count(pid, file, name):
+    """One of the kernel's counts, summed over a process and its children."""
+    words = read(Path(f"/proc/{pid}/{file}"))
     children = [c for t in Path(f"/proc/{pid}/task").iterdir() for c in read(t / "children")]
-    return int(counts["write_bytes"]) + sum(map(written_bytes, children))
+    own = int(words[words.index(f"{name}:") + 1])
+    return own + sum(kernel_count(child, file, name) for child in children)
+
+
+def written_bytes(pid):
+    return kernel_count(pid, "io", "write_bytes")
 
 
 def read(path):
@@ -90,7 +102,7 @@ def load_record(path):
 def wear(load, seconds="600", path=None):
     record = load_record(path) if path else None
     with gateway() as (stack, publisher, _), sensors(publisher, load, record):
-        time.sleep(WARM_UP_S if load == "vibration" else 70)
+        time.sleep(WARM_UP_S)
         pid = stack.processes["gateway-1"].pid
         before = written_bytes(pid)
         time.sleep(float(seconds))
@@ -126,6 +138,25 @@ def latency(breaches="100"):
         listener.loop_stop()
     median, p99 = 1e3 * np.percentile(seconds, [50, 99])
     print(f"from a breach to its event: median {median:.0f} ms, p99 {p99:.0f} ms")
+
+
+def memory(minutes="50"):
+    """A gateway that catches up on some minutes of 16 channels at 200 Hz, and so finds modes."""
+    began, names = time.time() - 60 * int(minutes), tuple("wxyz")
+    with gateway() as (stack, publisher, _):
+        client, pid = stack.client("gateway-1"), stack.processes["gateway-1"].pid
+        for minute in range(int(minutes)):
+            for at, part in enumerate(np.split(minute_of_motion(RNG, 16) / 1e3, 12, axis=1)):
+                for sensor, samples in enumerate(np.split(part, 4)):
+                    block = Record(began + 60 * minute + 5 * at, 200, names, ("g",) * 4, samples)
+                    item = Measurement("site-1", f"sensor-{sensor}", block)
+                    publisher.publish(*wire.encode(item, packed=True))
+            time.sleep(0.5)
+        with sensors(publisher, "vibration"):
+            time.sleep(60)
+            modes = client.request("GET", "/v1/structures/site-1/modes/latest")["modes"]
+            now, peak = (kernel_count(pid, "status", name) / 1e3 for name in ("VmRSS", "VmHWM"))
+    print(f"resident: {1.024 * now:.0f} MB, at most {1.024 * peak:.0f} MB; {len(modes)} modes")
 
 
 @contextmanager
@@ -184,4 +215,5 @@ def chart():
 
 
 if __name__ == "__main__":
-    {"wear": wear, "latency": latency, "size": size, "series": chart}[sys.argv[1]](*sys.argv[2:])
+    runs = {"wear": wear, "latency": latency, "memory": memory, "size": size, "series": chart}
+    runs[sys.argv[1]](*sys.argv[2:])

@@ -38,6 +38,7 @@ from spanwise_edge.ingest.routes import IngestCollector
 from spanwise_edge.learning.inference import assessor
 from spanwise_edge.learning.training.privacy import ledger
 from spanwise_edge.learning.training.process import TrainingProcess
+from spanwise_edge.memory import trimming
 from spanwise_edge.monitoring import routes as monitoring_routes
 from spanwise_edge.monitoring.routes import MonitorCollector
 from spanwise_edge.monitoring.service import MonitoringService
@@ -63,6 +64,7 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
             ledger.set_limit(db, config.max_epsilon)
             if not config.office.trends:
                 trends.withdraw(db)
+        stack.enter_context(trimming())
         archive = Archive(database)
         file = Configured(
             config.monitoring, config.ingest, config.cameras, config.structures, config.analysis

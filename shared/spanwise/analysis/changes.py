@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
-from scipy.optimize import linear_sum_assignment
+from scipy import linalg, sparse
 from scipy.special import chdtri
 
 from spanwise.analysis.layouts import Layout, ModelModes
@@ -71,8 +70,15 @@ def pair_modes(before: Sequence[Mode], after: Sequence[Mode]) -> list[tuple[Mode
     shapes = np.array([mode.shape for mode in after]).T
     macs = np.array([mac(np.array(old.shape), shapes) for old in before])
     costs = np.where((shifts < MOST_SHIFT) & (macs > LEAST_MAC), shifts + 1 - macs, 10)
-    pairs = zip(*linear_sum_assignment(costs), strict=True)
+    pairs = zip(*_cheapest_pairs(costs), strict=True)
     return [(before[old], after[new]) for old, new in pairs if costs[old, new] < 10]
+
+
+def _cheapest_pairs(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Solve the assignment problem, without `scipy.optimize`, which takes 12 MB more to import."""
+    # Whole numbers, since the solver can loop on rounding errors; and a zero would be no edge.
+    weights = sparse.csr_array(np.round(1e9 * (costs + 1)))
+    return sparse.csgraph.min_weight_full_bipartite_matching(weights)
 
 
 def frequency_changes(before: Sequence[Mode], after: Sequence[Mode]) -> list[FrequencyChange]:
@@ -192,7 +198,7 @@ def _identify(
     fits = []
     for scale in ratios[:2, :4].ravel():
         costs = np.minimum(np.abs(ratios - scale) / MOST_SHIFT + unlike / (1 - LEAST_MAC), 1)
-        found, numbers = linear_sum_assignment(costs)
+        found, numbers = _cheapest_pairs(costs)
         paired = costs[found, numbers] < 1
         skipped = numbers[paired].max(initial=0) + 1 - paired.sum()
         fits.append((costs[found, numbers].sum() + 0.1 * skipped, found[paired], numbers[paired]))

@@ -10,11 +10,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from spanwise.monitoring import tracking
 from spanwise.monitoring.channels import sensor_of
 from spanwise.monitoring.tracking import Track
+from spanwise.signals.peaks import find_peaks
 from spanwise.signals.spectra import FIRST_BIN, hann, transform
 from spanwise.signals.types import Record
 
@@ -83,7 +84,7 @@ def _lines(record: Record, length: int) -> np.ndarray:
 
 def _peaks(power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the bins of a spectrum's lowest clear peaks, and the log of each one's height."""
-    bins, about = signal.find_peaks(np.log(power), prominence=np.log(_CLEAR_PEAK) / 1.5)
+    bins, prominences = find_peaks(np.log(power), prominence=np.log(_CLEAR_PEAK) / 1.5)
     floor = ndimage.percentile_filter(power, 25, max(power.size // 8, 9))
     clear = (bins >= FIRST_BIN) & (power[bins] > _CLEAR_PEAK * floor[bins])
-    return bins[clear][:_MOST_PEAKS], about["prominences"][clear][:_MOST_PEAKS]
+    return bins[clear][:_MOST_PEAKS], prominences[clear][:_MOST_PEAKS]

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from spanwise.signals.modes import find_modes
+from spanwise.signals.peaks import find_peaks
 from spanwise.signals.spectra import transform, tukey
 from spanwise.signals.types import Record
 
@@ -171,7 +172,7 @@ def _peaks(
     smooth = ndimage.gaussian_filter1d(power, width * track.hz / (hz[1] - hz[0]))
     curve = np.log(np.interp(track.hz * np.exp(_SHIFTS), hz, smooth))
     floor = np.quantile(curve[200:-200], 0.25)
-    at = signal.find_peaks(curve, prominence=0.7, distance=max(1, 4 * width / _STEP))[0]
+    at = find_peaks(curve, prominence=0.7, distance=max(1, 4 * width / _STEP))[0]
     from_tones_hz = np.abs(track.hz * np.exp(_SHIFTS[at, None]) - tones_hz)
     at = at[(from_tones_hz > TONE_LINES / duration_s + width * track.hz).all(axis=1)]
     for other in track.avoid_hz:

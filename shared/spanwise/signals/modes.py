@@ -7,7 +7,6 @@ octave's stable poles, and a pole is a mode if the spectrum shows a peak there.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 from scipy import fft, ndimage
@@ -73,10 +72,12 @@ def identify(samples: np.ndarray, rate_hz: float) -> Identification:
     if not len(signals):
         return Identification()
     length = fft.next_fast_len(signals.shape[1], real=True)
-    lines, line_hz = transform(signals, partial(tukey, share=tones.TAPER), length), rate_hz / length
-    floor = np.max(np.abs(lines * np.sin(np.linspace(0, np.pi / 2, lines.shape[1]))))
-    floor *= 10 ** (-MAX_RANGE_DB / 20)
     duty = _duty(signals)
+    signals *= tukey(signals.shape[1], tones.TAPER)
+    lines, line_hz = transform(signals, length=length), rate_hz / length
+    del signals
+    floor = np.max(np.abs(lines).max(axis=0) * np.sin(np.linspace(0, np.pi / 2, lines.shape[1])))
+    floor *= 10 ** (-MAX_RANGE_DB / 20)
     octaves = list(_octaves(lines.shape[1]))
     modes = [
         _from_tone(tone, units, line_hz)
@@ -106,15 +107,17 @@ def identify(samples: np.ndarray, rate_hz: float) -> Identification:
 
 def _prepared(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return level signals with their gaps bridged, and the matrix that makes channels of them."""
-    signals = np.array([bridged(values) for values in samples])
-    signals -= signals[:, :1].copy()
-    # Scaled by their steps, so that neither a channel's unit nor its drift drowns the others.
-    scales = np.diff(signals).std(axis=1)
-    live = scales > 1e-9 * np.abs(signals).max(axis=1, initial=0)
-    signals = signals[live] / scales[live, None]
+    signals, scales, live = np.empty(samples.shape), np.empty(len(samples)), []
     ramp = np.linspace(-1, 1, samples.shape[1])
-    signals -= signals.mean(axis=1, keepdims=True) + np.outer(signals @ ramp / (ramp @ ramp), ramp)
-    return signals, np.diag(scales)[:, live]
+    for row, values in enumerate(map(bridged, samples)):  # one at a time, to spare memory
+        values -= values[0]
+        # Scaled by their steps, so that neither a channel's unit nor its drift drowns the others.
+        scales[row] = np.diff(values).std()
+        if scales[row] > 1e-9 * np.abs(values).max():
+            values /= scales[row]
+            signals[len(live)] = values - (values.mean() + values @ ramp / (ramp @ ramp) * ramp)
+            live.append(row)
+    return signals[: len(live)], np.diag(scales)[:, live]
 
 
 def _duty(signals: np.ndarray) -> float:

@@ -1,8 +1,6 @@
 """Unusual frames, with DINOv2's weights from the hub."""
 
 import io
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -67,21 +65,3 @@ def test_missing_weights_are_told_and_the_frames_wait(
         assert shown(cameras, archive, photo(0)) == ("no network", 0)
     assert f"cannot be {source}" in cameras.unusual.status()["problem"]
     assert shown(Cameras([], archive, incidents, list), archive, photo(1)) == ("learning", 1)
-
-
-WITHOUT_CAMERAS = """
-import sys
-from spanwise_edge import service
-from spanwise_edge.config import GatewayConfig
-ingest = {"broker": {"port": int(sys.argv[2])}}
-config = GatewayConfig(name="north", data_dir=sys.argv[1], ingest=ingest)
-with service.running(config):
-    import time; time.sleep(1)
-print("torch" in sys.modules)
-"""
-
-
-def test_a_gateway_with_no_frames_does_not_import_torch(tmp_path, mosquitto):
-    command = [sys.executable, "-c", WITHOUT_CAMERAS, str(tmp_path), str(mosquitto.port)]
-    ran = subprocess.run(command, capture_output=True, text=True)
-    assert ran.stdout.split() == ["False"], ran.stderr

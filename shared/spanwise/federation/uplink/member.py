@@ -4,14 +4,13 @@ import logging
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from spanwise.federation.layout import digest
 from spanwise.federation.payload import Bytes
-from spanwise.federation.secure import messages, ring, schemes
+from spanwise.federation.secure import messages, ring
 from spanwise.federation.secure.messages import CohortView, Move, Roster
-from spanwise.federation.secure.schemes.masks import Masks
-from spanwise.federation.secure.schemes.scheme import Scheme
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.uplink import pending
 from spanwise.federation.uplink.pace import Pace
@@ -19,6 +18,9 @@ from spanwise.federation.uplink.parent import BudgetSpent, Parent
 from spanwise.federation.uplink.pending import Attempt, PendingUpdates
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection, Database
+
+if TYPE_CHECKING:  # The schemes are imported when a task uses one, since they take 8 MB.
+    from spanwise.federation.secure.schemes.scheme import Scheme
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +69,8 @@ class _Member:
 
     def _renew(self, unspent: bool) -> Attempt | None:
         """Fresh keys for the newest update, or for the last one if no sum has counted it."""
+        from spanwise.federation.secure.schemes.masks import Masks
+
         with self._pending_updates() as (db, held):
             entry = held.attempt.entry if held.attempt and unspent else None
             if held.newest or not entry:
@@ -82,6 +86,8 @@ class _Member:
         return held.attempt
 
     def _answer(self, attempt: Attempt, vector: str, view: CohortView) -> None:
+        from spanwise.federation.secure.schemes.masks import Masks
+
         ticket, secret = attempt.entry.ticket, bytes.fromhex(attempt.secret)
         roster = self._accept(attempt, view)
         scheme = self._scheme(ticket, roster)
@@ -96,7 +102,7 @@ class _Member:
         else:
             self._ask(Move(ticket=ticket, shares=scheme.reveal(view.name, secret, view.letters)))
 
-    def _upload(self, attempt: Attempt, vector: str, scheme: Scheme, view: CohortView) -> None:
+    def _upload(self, attempt: Attempt, vector: str, scheme: "Scheme", view: CohortView) -> None:
         ticket, layout = attempt.entry.ticket, attempt.entry.update.layout(self._state.layout)
         hide = scheme.hider(view.name, bytes.fromhex(attempt.secret))
         unsent = ring.pieces(layout.size, scheme.window)[view.pieces :]
@@ -125,7 +131,9 @@ class _Member:
                 raise BadInput(f"the aggregator asked twice to {view.wanted}, on different terms")
         return roster
 
-    def _scheme(self, ticket: str, roster: Roster) -> Scheme:
+    def _scheme(self, ticket: str, roster: Roster) -> "Scheme":
+        from spanwise.federation.secure import schemes
+
         if kind := schemes.HELD.get(self._settings.scheme):
             needed, most = kind.holders_needed(self._settings)
             if not needed <= len(set(roster.holders)) == len(roster.holders) <= most:

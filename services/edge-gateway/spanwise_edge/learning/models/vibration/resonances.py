@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from spanwise.signals.peaks import find_peaks
+
 STEP = 0.004
 """The step of the frequency axis, in natural logarithms."""
 MOST_MODES = 8
@@ -88,12 +90,10 @@ def template_of(outlines: Sequence[np.ndarray]) -> np.ndarray:
 
 def peaks_of(template: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """Return the log hertz of the most prominent peaks, in rising order. There is always one."""
-    from scipy.signal import find_peaks  # slow to import, and only relative features need it
-
-    places, about = find_peaks(template, prominence=_LEAST_PROMINENCE, distance=0.05 / STEP)
+    places, prominences = find_peaks(template, prominence=_LEAST_PROMINENCE, distance=0.05 / STEP)
     if not len(places):
         return axis[[template.argmax()]]
-    return axis[np.sort(places[np.argsort(-about["prominences"])[:MOST_MODES]])]
+    return axis[np.sort(places[np.argsort(-prominences)[:MOST_MODES]])]
 
 
 def measure(lines: Lines, axis: np.ndarray, template: np.ndarray, peaks: np.ndarray) -> Measured:
