@@ -34,7 +34,9 @@ class Spanwise:
 
     def __init__(self, t, columns):
         self.monitor, self.raised = new_watch(), set()
+        self.states = Counter()
         self.run(t, columns)
+        self.states.clear()
         for group in list(self.monitor.memory.recent):
             self.monitor.freeze(group, np.inf)
 
@@ -45,6 +47,7 @@ class Spanwise:
         for at, row in zip(t.tolist(), rows, strict=True):
             named = zip(columns.items(), row, strict=True)
             changes += self.monitor.readings(at, {n: (v, unit) for (n, (_, unit)), v in named})
+            self.states.update(each.state for each in self.monitor.memory.recent.values())
         found = []
         for each in changes:
             kind = getattr(each, "kind", None)
@@ -123,6 +126,8 @@ def quay(method, records):
         false += [each for each in found if each not in drift]
         years += len(gauges) * (t[-1] - start - LEARN_S) / YEAR_S
         yield f"from {day(start)}, tilt-bottom: {[(day(at), kind) for at, _, kind in drift[:3]]}"
+        if method is Spanwise:
+            yield f"{1 - watch.states['normal'] / watch.states.total():.2%} of readings not judged"
         if start == t[0]:
             for share in (0.2, 0.1):
                 each = {name: caught[share, name] for name in gauges}
@@ -139,6 +144,12 @@ def settlement(method, records):
     split = when("2022-04-11T08:48")
     found = method(*part(t, columns, 0, split)).run(*part(t, columns, split, np.inf))
     yield [(day(at, "%H:%M"), name, kind) for at, name, kind in found]
+    if method is Spanwise:  # these baselines hold one or two of the lowerings, and gaps
+        for split in t[0] + np.ptp(t) * np.array([0.2, 0.47, 0.5, 0.6, 0.94]):
+            watch = method(*part(t, columns, 0, split))
+            watch.run(*part(t, columns, split, np.inf))
+            states = {c.name: c.state for c in watch.monitor.channels() if c.state}
+            yield f"learning until {day(split, '%H:%M')}: {states}"
 
 
 def landslide(method, records):

@@ -22,6 +22,8 @@ _REFIT_SHARE, _REFIT_S = 0.1, 7 * DAY_S
 """The model is fitted again when the history has grown by this share, or this time."""
 _ENOUGH_S = 30 * DAY_S
 """An influence that came late is used once it covers half of the history, or this time."""
+_BLIND_EXTENTS = 2.0
+"""A series is not judged while its limits are this many times its range, or more."""
 NO_TEMPERATURE = (math.nan,) * len(LAGS_S)
 
 
@@ -45,6 +47,8 @@ class Followed:
         self.lacks: tuple[str, ...] = ()
         """Those that the history has, and the present has not."""
         self.expected = self.half_width = math.nan
+        self.shift_limit = math.inf
+        """That of the shortest windows, when they were last compared."""
         self.per_c = 0.0
         """The effect of a degree that lasts, by the last model that had a temperature."""
         self.model: ShiftModel | None = None
@@ -91,7 +95,10 @@ class Followed:
                 self._looked_t[index] = t
                 windows = model.windows(tail, scale.window_s)
                 self._band = self._band if index else model.band(windows)
-                measured.shifts.extend(filter(None, [model.shift(scale, windows)]))
+                shift = model.shift(scale, windows)
+                measured.shifts.extend(filter(None, [shift]))
+                if not index:
+                    self.shift_limit = shift.limit if shift else math.inf
                 scatter = min([scale.scatter, *([] if self.lacks else calm[index : index + 1])])
                 speed = model.speed(scale._replace(scatter=scatter), windows)
                 measured.speeds.extend(filter(None, [speed]))
@@ -101,6 +108,12 @@ class Followed:
                 self.half_width = model.half_width(band, t, x)
                 measured.shifts.extend(self._jump(model, band))
         return measured
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether a change far beyond the series' whole range would pass every test."""
+        least = min(self.half_width, self.shift_limit)
+        return self.model is not None and least > _BLIND_EXTENTS * self.model.extent
 
     def series(self, rows: slice = slice(None)) -> Series:
         """Return the rows that have every influence in use."""

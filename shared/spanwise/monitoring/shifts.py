@@ -5,6 +5,7 @@ drift does not leak into it. What is left is cut into windows, and the newest wi
 with those before them. Each comparison is scaled by its own history. See docs/detection.md.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -48,16 +49,23 @@ _EFFECT_DOUBT = 0.15
 unless the history shows it to be steadier."""
 _LEAST_SWING_C = 2.0
 """A thermometer that has hardly moved says nothing of the effect of a degree."""
-_TREND_WINDOWS = 60
-"""From this many windows on, a series' usual rate is expected of it."""
+_LONG_HISTORY = 60
+"""From this many windows on, steps are in few comparisons, and the usual rate is expected."""
+_CLEAR_TREND, _TREND_DOUBT = 2.0, 0.25
+"""A shorter history's rate is expected if it is so many scatters, give or take this share. With
+limits of four scatters or more, a trend that stops is then no change."""
 LATELY = 30
 """Scatter changes with the season, so that of this many last windows counts if it is larger."""
 _PAIR_LAGS = (0.5, 1, 2, 4)
 """The regression sees differences over so many windows."""
 _MOST_PAIRS = 600
+_PAIRS_A_WINDOW = 2
+"""Pairs overlap, and so many for each window count as independent."""
 _SEASON_S = 14 * DAY_S
 _DRIFT_MARGIN, _DRIFT_SHARE = 1.5, 0.4
 """Drift passes so many limits of a change, and this share of the yearly cycle: years differ."""
+_LEAST_EXTENT = 1.5
+"""A few noisy readings understate a range. It is so many of the least limits of their noise."""
 _MAD = 1.4826
 
 
@@ -142,6 +150,8 @@ class ShiftModel:
     scales: list[Scale]
     jump_limit: float
     jump_scatter: float
+    extent: float
+    """The range of its readings, steps and trend aside."""
     steps: list[tuple[float, float]]
     """The time and size of each change in the history, which its scatter leaves out."""
 
@@ -150,10 +160,13 @@ class ShiftModel:
         """Learn from a history. `celsius` marks the columns that are temperatures."""
         t, y = series.t, series.y
         interval_s = float(np.median(np.diff(t)))
-        window_s = max(min(DAY_S, (t[-1] - t[0]) / _SHORT_HISTORY), interval_s)
-        floor = _resolution(y) / 2
-        spans = _step_spans(series, window_s, interval_s, floor, sigmas)
-        effects, covariance, unsteady = _regress(series, window_s, celsius, floor, spans)
+        window_s, floor = _window_s(t, interval_s), _resolution(y) / 2
+        count, spans = np.minimum(np.diff(t) / window_s, 1).sum(), []
+        if count < _LONG_HISTORY:
+            spans = _step_spans(*cut(series, window_s / _PARTS, interval_s), celsius, floor, sigmas)
+        effects, covariance, unsteady = _regress(
+            series, *_pairs(t, window_s, spans), _PAIRS_A_WINDOW * count, celsius, floor
+        )
         rest, removed = _levelled(series._replace(y=y - series.x @ effects), spans)
         scales: list[Scale] = []
         steps: list[tuple[float, float]] = []
@@ -171,7 +184,11 @@ class ShiftModel:
         departures = departures[calm] if calm.sum() >= calm.size / 4 else departures
         usual = max(scatter(departures), floor)
         limit = max(_JUMP_MARGIN * float(np.quantile(np.abs(departures), 0.99)), sigmas * usual)
-        return cls(effects, covariance, unsteady, interval_s, scales, limit, usual, removed + steps)
+        steady = rest.y + series.x @ effects - scales[0].rate * (t - t[0])
+        noise = max(_deviation(np.diff(steady)), floor)
+        extent = max(float(np.ptp(steady)), _LEAST_EXTENT * sigmas * noise)
+        steps = removed + steps
+        return cls(effects, covariance, unsteady, interval_s, scales, limit, usual, extent, steps)
 
     def rest(self, series: Series) -> Series:
         """Return a series with the effect of weather and loads removed."""
@@ -308,29 +325,58 @@ def _resolution(y: np.ndarray) -> float:
     return float(steps.min()) if steps.size else 1e-3 * abs(float(y[0])) or 1e-9
 
 
-def _step_spans(
-    series: Series, window_s: float, interval_s: float, floor: float, sigmas: float
-) -> list[_Span]:
-    """Return where the steps of a short history lie.
+def _window_s(t: np.ndarray, interval_s: float) -> float:
+    """Return a day, or a seventh of a shorter history. A gap counts as one window at most."""
+    window_s, elapsed_s = DAY_S, np.diff(t)
+    for _ in range(_SHORT_HISTORY):
+        window_s = min(window_s, float(np.minimum(elapsed_s, window_s).sum()) / _SHORT_HISTORY)
+        window_s = max(window_s, interval_s)
+    return window_s
 
-    One step is in most of the comparisons of a few windows, so it would pass for their scatter,
-    or for the effect of the weather. A step is a run of unusual moves, which no temperature or
-    load shares, which mostly stays, and which is twice the series' range on either side of it.
+
+def _deviation(values: np.ndarray) -> float:
+    """Return a standard deviation about zero that holds while under half the values are wild."""
+    return _MAD * float(np.median(np.abs(values)))
+
+
+def _clear_rate(
+    moved: np.ndarray, elapsed_s: np.ndarray, spread: Callable[[np.ndarray], float]
+) -> float:
+    """Return the median rate of some moves if it makes up most of them, and otherwise zero."""
+    rate = float(np.median(moved / elapsed_s))
+    clear = abs(rate) * np.median(elapsed_s) > _CLEAR_TREND * spread(moved - rate * elapsed_s)
+    return rate if clear and moved.size > _REFERENCE else 0.0
+
+
+def _step_spans(
+    parts: Series, index: np.ndarray, celsius: np.ndarray, floor: float, sigmas: float
+) -> list[_Span]:
+    """Return where the steps of a short history lie. `index` is the part that each row is in.
+
+    A few steps are in most comparisons of whole windows, so they would pass for scatter, or for
+    the effect of the weather. They are in few of the moves from one part of a window to the next.
+    A step is a run of unusual moves, which no temperature or load shares, which mostly stays, and
+    which is twice the range on either side of it, other steps the same way aside.
     """
-    if cut(series, window_s, interval_s)[0].t.size >= _FEWEST_WINDOWS[1]:
-        return []
-    (t, y, x), index = cut(series, window_s / _PARTS, interval_s)
-    moved, rates = np.abs(np.diff(y)), np.abs(np.diff(x, axis=0)) / np.diff(t)[:, None]
-    steep = np.flatnonzero(moved > sigmas * max(_MAD * float(np.median(moved)), floor))
+    t, _, x = parts
+    later = np.arange(1, t.size)
+    effects = _regress(parts, later - 1, later, t.size, celsius, floor, _deviation)[0]
+    moved, elapsed_s = np.diff(parts.y - x @ effects), np.diff(t)
+    moved -= _clear_rate(moved, elapsed_s, _deviation) * elapsed_s
+    usual = _deviation(moved[np.abs(moved) <= sigmas * _deviation(moved)])
+    steep = np.flatnonzero(np.abs(moved) > sigmas * max(usual, floor))
+    rates = np.abs(np.diff(x, axis=0)) / elapsed_s[:, None]
     shared = rates > sigmas * _MAD * np.median(rates, axis=0)
     spans, side = [], _RECENT * _PARTS
     for run in np.split(steep, np.flatnonzero(np.diff(steep) >= _PARTS) + 1) if steep.size else []:
         a, b = run[0], run[-1] + 1
+        others = np.setdiff1d(steep[moved[steep] * moved[a:b].sum() > 0], run)
+        y = np.append(0, np.cumsum(np.where(np.isin(later - 1, others), 0, moved)))
         before, after = y[max(a - side, 0) : a + 1], y[b : b + side + 1]
         size = abs(np.median(after) - np.median(before))
         least = max(2 * np.ptp(before), 2 * np.ptp(after), np.ptp(y[a : b + 1]) / 2)
-        if size > least and not shared[run[moved[run].argmax()]].any():
-            rows = index.searchsorted([a - side, a, b + 1, b + side + 1])
+        if size > least and not shared[run[np.abs(moved[run]).argmax()]].any():
+            rows = index.searchsorted([a - 2, a, b + 1, b + 3])
             spans.append(_Span(rows[0], max(rows[1], 1), min(rows[2], index.size - 1), rows[3]))
     return spans
 
@@ -346,17 +392,8 @@ def _levelled(rest: Series, spans: list[_Span]) -> tuple[Series, list[tuple[floa
     return rest._replace(y=y), steps
 
 
-def _regress(
-    series: Series, window_s: float, celsius: np.ndarray, floor: float, spans: list[_Span]
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return the effects, their covariance and unsteadiness, by a regression on differences.
-
-    It is robust. Its prior says that each variable may explain as much as the series moves.
-    """
-    t, y, x = series
-    count = x.shape[1]
-    if not count:
-        return np.zeros(0), np.zeros((0, 0)), 0
+def _pairs(t: np.ndarray, window_s: float, spans: list[_Span]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the earlier and later rows of pairs some windows apart, with no step between."""
     pairs = []
     for lag_s in window_s * np.array(_PAIR_LAGS):
         later = np.arange(1, t.size, t.size // _MOST_PAIRS + 1)
@@ -366,18 +403,38 @@ def _regress(
     for span in spans:
         clear = (later < span.start) | (earlier >= span.end)
         earlier, later = (earlier[clear], later[clear]) if clear.any() else (earlier, later)
+    return earlier, later
+
+
+def _regress(
+    series: Series,
+    earlier: np.ndarray,
+    later: np.ndarray,
+    independent: float,
+    celsius: np.ndarray,
+    floor: float,
+    spread: Callable[[np.ndarray], float] = scatter,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the effects, their covariance and unsteadiness, by a regression on differences.
+
+    It is robust. Its prior says that each variable may explain as much as the series moves.
+    The pairs of rows overlap, and count as so many `independent` ones.
+    """
+    t, y, x = series
+    count = x.shape[1]
+    if not count:
+        return np.zeros(0), np.zeros((0, 0)), 0
     dy, dx = y[later] - y[earlier], x[later].astype(float) - x[earlier]
     dx = np.column_stack([dx, t[later] - t[earlier]])  # a steady rate must not pass for an effect
     swing = np.sqrt(np.mean(dx**2, axis=0))
     swing[:count] = np.maximum(swing[:count], np.where(celsius, _LEAST_SWING_C, 0))
     swing[swing == 0] = 1
     dx /= swing
-    moved = max(scatter(dy), floor)
-    # Overlapping pairs are not independent: there are about two to a window, at most.
-    share = min(2 * (t[-1] - t[0]) / window_s, t.size, dy.size) / dy.size
+    moved = max(spread(dy), floor)
+    share = min(independent, t.size, dy.size) / dy.size
     residual, prior = dy, np.eye(count + 1) / moved**2
     for _ in range(5):
-        usual = max(scatter(residual), floor)
+        usual = max(spread(residual), floor)
         weights = share / np.maximum(usual, np.abs(residual) / 2) ** 2
         covariance = np.linalg.inv((dx.T * weights) @ dx + prior)
         effects = covariance @ (dx.T @ (weights * dy))
@@ -401,12 +458,15 @@ def _calibrate(
     moved = (y - _references(y, _REFERENCE))[first:]
     lead_s = (t - _references(t, _REFERENCE))[first:]
     usual_lead_s = max(float(np.median(lead_s)), window_s)
-    rate = float(np.median(moved / lead_s)) if t.size >= _TREND_WINDOWS else 0.0
+    rate, doubt = float(np.median(moved / lead_s)), 0.0
+    if t.size < _LONG_HISTORY:
+        rate = _clear_rate(moved, lead_s, scatter)
+        doubt = _TREND_DOUBT * abs(rate) * usual_lead_s
     moved = (moved - rate * lead_s) / np.sqrt(np.maximum(1, lead_s / usual_lead_s))
     chance = FALSE_ALARMS_A_YEAR * min(max(window_s, DAY_S), 30 * DAY_S) / YEAR_S
     dof = max(min(_TAIL_DOF, moved.size / 2), 2)
     multiple = max(sigmas, -float(special.stdtrit(dof, chance)) * np.sqrt(1 - 2 / _TAIL_DOF))
-    beyond = np.abs(moved) > multiple * max(_MAD * float(np.median(np.abs(moved))), floor)
+    beyond = np.abs(moved) > multiple * max(_deviation(moved), doubt, floor)
     lasting = beyond & np.append(beyond[1:] & (moved[1:] * moved[:-1] > 0), True)
     left_out = lasting | np.append(False, lasting[:-1])
     edges = np.flatnonzero(np.diff(left_out, prepend=False, append=False)).reshape(-1, 2)
@@ -414,5 +474,5 @@ def _calibrate(
         (float(t[first + a]), float(y[min(first + b, y.size - 1)] - y[first + a - 2]))
         for a, b in edges
     ]
-    usual = max(scatter(moved[~left_out]), scatter(moved[~left_out][-LATELY:]), floor)
+    usual = max(scatter(moved[~left_out]), scatter(moved[~left_out][-LATELY:]), doubt, floor)
     return Scale(window_s, usual_lead_s, rate, usual, float(multiple)), changes

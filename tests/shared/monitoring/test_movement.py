@@ -103,6 +103,38 @@ def test_a_step_in_a_short_baseline_is_noted_and_hides_no_smaller_one(learn, ram
     assert "holds a step of +" in monitor.outlook("crack").notes[0]
 
 
+@pytest.mark.parametrize("learn", [0.2, 5, 14])
+@pytest.mark.parametrize("gap", [False, True])
+@pytest.mark.parametrize("steps", [(0.2,), (0.15, 0.4), (0.1, 0.25, 0.4), "trend"])
+def test_steps_or_a_trend_in_a_baseline_never_leave_a_like_step_green(learn, gap, steps):
+    rng, share = np.random.default_rng(1), np.arange(360) / 240
+    air = 10 + 3 * np.sin(2 * np.pi * learn * share) + rng.normal(0, 0.1, share.size)
+    mm = rng.normal(2 - 0.02 * air, 0.01) + (3 * share if steps == "trend" else 0)
+    mm += sum(np.clip((share - at) / 0.02, 0, 1) for at in [*steps * (steps != "trend"), 1.25])
+    kept = (share < 0.45) | (share > 0.45 + 0.2 * gap)
+    monitor, changes = watched(learn * share[kept], mm[kept], air[kept], learn=learn)
+    if steps == "trend" and monitor.state != "changed":
+        assert learn < 7 and "too short" in monitor.channels()[1].reason
+    else:
+        assert monitor.state == "changed" and changes[-1].t / DAY_S / learn >= 1.25
+
+
+def test_a_trend_that_stops_after_a_short_baseline_is_no_change():
+    day, mm, air = crack(30)
+    monitor, changes = watched(day, mm + 0.2 * np.minimum(day, 15), air)
+    assert changes == [] and monitor.state == "normal"
+
+
+def test_a_gauge_whose_few_spells_of_readings_all_differ_is_not_judged():
+    spell = np.repeat(np.arange(4), 12)
+    day = np.array([0, 1, 6, 11])[spell] / 24 + np.tile(np.arange(12), 4) / 1440
+    rng = np.random.default_rng(0)
+    mm, air = rng.normal(10 * spell, 1), rng.normal(np.array([2, 3, 12, 14])[spell], 0.1)
+    monitor, changes = watched(day, mm, air, learn=0.4)
+    assert changes == [] and monitor.state == "outside learned conditions"
+    assert "too short, uneven" in monitor.channels()[1].reason
+
+
 def test_a_passing_load_in_a_short_baseline_is_no_step():
     mm = np.random.default_rng(0).normal(np.tile([0, 0, 0, 0.1, 3, 6, 3, 0.1, 0, 0, 0, 0], 4), 0.01)
     mm[7:] += 0.2
@@ -159,3 +191,13 @@ def test_a_crack_that_stays_open_after_a_wider_spell_stays_changed(wide_h, back_
     mm = np.random.default_rng(0).normal(mm, 0.003)
     monitor, changes = watched(np.arange(mm.size) / 24, mm, names=["crack"], units=["mm"])
     assert monitor.state == "changed" and not isinstance(changes[-1], Cleared)
+
+
+def test_after_a_slide_has_stopped_the_calm_before_it_is_no_longer_the_measure():
+    day, mm, air = crack(150, each_day=1)
+    mm += np.clip(day - 30, 0, 8) + 0.2 * np.sin(day / 3) * np.clip((day - 50) / 100, 0, 1)
+    _, changes = watched(day, mm, air)
+    assert sorted(each.first.cause for each in episodes(changes)) == [
+        "change:crack",
+        "speeding:crack",
+    ]

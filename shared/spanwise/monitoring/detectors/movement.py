@@ -39,6 +39,7 @@ _FOLLOWED = 1.6
 """A series followed the temperature if it moved within this factor of what was expected."""
 _MODAL_SHARE = 0.6
 """The least shift of the modes that counts, as a share of `least_change`, which it must find."""
+_TOO_COARSE = "its history is too short, uneven or unlike the present for a change to be seen"
 
 
 class Open(BaseModel):
@@ -242,14 +243,16 @@ class MovementDetector(Detector):
     def _judge(self, group: Group, seen: Observation) -> list[Change]:
         followed, moves, t = group.followed, group.moves, seen.t
         recent, modal = self._recent[group.name], is_modal(group.name)
-        calm = moves.open["change"].scatters if "change" in moves.open else []
+        change = moves.open.get("change")  # once it has slowed again, its present scatter counts
+        calm = change.scatters if change and change.since >= moves.not_before else []
         measured, moves.judged_t = followed.measure(group.baseline.end, calm), t
         model = followed.model
         if not modal:
             # One thermometer among several is not missed.
             roles = (self._influences[n].role if n else "load" for n in followed.lacks)
-            blind = model is None or "load" in roles
+            blind = model is None or "load" in roles or followed.is_blind
             recent.state = "outside learned conditions" if blind else "normal"
+            recent.reason = _TOO_COARSE if followed.is_blind else ""
         elif recent.raised:  # the envelope has found it, and will say when it has gone
             moves.open, moves.not_before = {}, t
             return []

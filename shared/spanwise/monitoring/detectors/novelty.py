@@ -43,6 +43,8 @@ class Recent(BaseModel):
     raised_t: float = 0
     calm: int = 0
     state: State = "learning"
+    reason: str = ""
+    """Why it is not judged, where the state does not say."""
 
     def from_start(self, start: float) -> "Recent":
         """Return the state of a group that has been learning since `start`."""
