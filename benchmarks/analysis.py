@@ -1,6 +1,8 @@
 """Measures cable tensions, the location of damage, and the cost of the streaming analyses.
 
 Usage: python benchmarks/analysis.py cables|where|load [TRIALS]
+
+The number of trials is also the seed.
 """
 
 import sys
@@ -60,7 +62,14 @@ def layout_of(kind, site):
     """Return what the drawings show: supports, sensors and zones, and no stiffness."""
     structure = site.structure
     if kind == "tunnel":
-        return None
+        return Layout(
+            form="ring",
+            supports_m=[-1 / 8, 7 / 8],
+            sensors_m=dict(
+                zip(site.channels, np.linspace(0, 0.3, len(site.channels)), strict=True)
+            ),
+            zones={zone: (k / 4 - 1 / 8, k / 4 + 1 / 8) for k, zone in enumerate(structure.zones)},
+        )
     if kind == "building":
         storeys = np.array_split(np.arange(len(structure.masses)), 3)
         return Layout(

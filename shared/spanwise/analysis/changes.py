@@ -1,14 +1,14 @@
 """Compares the modes of a structure before and after, and says where it changed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtri
 
-from spanwise.analysis.layouts import Layout, ModelModes
+from spanwise.analysis.layouts import Layout, Model, ModelModes
 from spanwise.signals.modes import Mode
 from spanwise.signals.ssi import mac
 
@@ -17,11 +17,15 @@ MOST_SHIFT, LEAST_MAC = 0.2, 0.7
 FALSE_CHANGE_CHANCE = 1e-3
 STD_MARGIN = 1.3  # the deviations are first order, and the errors of one shape are not independent
 LEAST_SHIFT_STD, LEAST_SHAPE_STD = 5e-4, 2e-3
+LEAST_RING_STD = 0.01
+LEAST_EVIDENCE = 12.0
+"""A zone must fit better than no change by this much chi-square: chance gives 1 in 1,000."""
 LEAST_LEAD = 4.0
 """The best zone must lead the next by this much chi-square: odds of about 7 to 1."""
 SENSOR_SHARE = 0.7
 LEAST_FALL, FALL_STDS = 0.01, 3
-_LOSSES = (0.05, 0.1, 0.15, 0.2, 0.25, 0.32, 0.4, 0.5, 0.65)
+_LOSSES = np.geomspace(0.01, 0.65, 24).round(3).tolist()
+_UNCHANGED = "the modes differ by no more than temperature and chance explain"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,15 @@ class _Change(NamedTuple):
 
     values: np.ndarray
     stds: np.ndarray
+
+
+class _Fit(NamedTuple):
+    """The model that suits the earlier modes, and how far the later ones are from any of its."""
+
+    model: Model
+    scores: Callable[[ModelModes], np.ndarray]
+    """In standard deviations."""
+    freedom: int
 
 
 def pair_modes(before: Sequence[Mode], after: Sequence[Mode]) -> list[tuple[Mode, Mode]]:
@@ -106,22 +119,25 @@ def locate(
 
     A shift that all frequencies share is put down to temperature, and is no evidence.
     """
+    if layout and layout.form == "ring":
+        return _zone(layout, _ring_fit(layout, channels, before, after))
     if not (pairs := pair_modes(before, after)):
         return Location(reason="no mode was found both before and after")
     change = _change(pairs)
     scores = _scores(change.values, change.stds)
     freedom = max(len(pairs) * len(channels) - 1, 1)
-    if np.sum(scores**2) < chdtri(freedom, FALSE_CHANGE_CHANCE):
-        return Location(reason="the modes differ by no more than temperature and chance explain")
+    has_changed = np.sum(scores**2) >= chdtri(freedom, FALSE_CHANGE_CHANCE)
+    found = Location(reason="there is no layout to name a zone by")
+    if layout:  # one pattern of change shows in less data than any change at all does
+        found = _zone(layout, _paired_fit(layout, channels, [old for old, _ in pairs], change))
+    if not has_changed:
+        return found if found.zone else Location(reason=_UNCHANGED)
     each = np.sum(scores[:, 1:] ** 2, axis=0)
-    sensors: tuple[str, ...] = ()
     # Two channels have only their ratio, which cannot say which of them moved.
     if len(channels) > 2 and each.max() > chdtri(len(pairs), FALSE_CHANGE_CHANCE / len(each)):
         most = [row for row in np.argsort(-each) if each[row] > SENSOR_SHARE * each.max()]
-        sensors = tuple(channels[row] for row in most)
-    if layout is None:
-        return Location(sensors, reason="there is no layout to name a zone by")
-    return _zone(layout, channels, [old for old, _ in pairs], change, sensors)
+        return replace(found, sensors=tuple(channels[row] for row in most))
+    return found
 
 
 def _change(pairs: list[tuple[Mode, Mode]]) -> _Change:
@@ -151,50 +167,88 @@ def _scores(values: np.ndarray, stds: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _zone(
-    layout: Layout,
-    channels: Sequence[str],
-    modes: list[Mode],
-    change: _Change,
-    sensors: tuple[str, ...],
-) -> Location:
+def _zone(layout: Layout, fit: _Fit | None) -> Location:
     """Weaken each zone of the layout's model in turn, and keep the one that fits the change."""
+    if fit is None:
+        return Location(reason="the measured modes are not those of the layout")
+
+    def misfit(zone: str | None = None, loss: float = 0) -> float:
+        # The logarithm keeps one wrongly paired mode from deciding.
+        return float(np.sum(6 * np.log1p(fit.scores(fit.model.modes(zone, loss)) ** 2 / 5)))
+
+    (best, loss, zone), (second, _, other), *_ = sorted(
+        min((misfit(zone, loss), loss, zone) for loss in _LOSSES) for zone in layout.zones
+    )
+    unchanged, by_chance = misfit(), chdtri(fit.freedom, FALSE_CHANGE_CHANCE)
+    if unchanged - best < LEAST_EVIDENCE or best > max(unchanged / 2, by_chance):
+        unexplained = "a loss of stiffness in one zone does not explain it"
+        return Location(reason=_UNCHANGED if unchanged < by_chance else unexplained)
+    if second - best < LEAST_LEAD:
+        return Location(reason=f"{zone} and {other} explain it about equally well")
+    return Location(zone=zone, loss=loss)
+
+
+def _paired_fit(
+    layout: Layout, channels: Sequence[str], modes: list[Mode], change: _Change
+) -> _Fit | None:
+    """Compare each mode's change of frequency and shape with that of the model's."""
     shapes = np.array([mode.shape for mode in modes])
     fits = []
     for model in layout.models(channels):
-        fits.append((*_identify(modes, shapes, model.modes()), model))
-    _, found, numbers, model = min(fits, key=lambda fit: fit[0])
-    if not len(found):
-        return Location(sensors, reason="the measured modes are not those of the layout")
-    sound = model.modes()
+        sound = model.modes()
+        unlike = 1 - np.array([mac(shape, sound.shapes.T) for shape in shapes])
+        fits.append((*_identify(modes, unlike, sound), sound, model))
+    _, found, numbers, sound, model = min(fits, key=lambda fit: fit[0])
     signs = np.sign(np.sum(shapes[found] * sound.shapes[numbers], axis=1, keepdims=True))
-    values, stds = change.values[found], change.stds[found]
 
-    def misfit(expected: np.ndarray) -> float:
-        # The logarithm keeps one wrongly paired mode from deciding.
-        return float(np.sum(6 * np.log1p(_scores(values - expected, stds) ** 2 / 5)))
-
-    def expect(weak: ModelModes) -> np.ndarray:
+    def scores(weak: ModelModes) -> np.ndarray:
         turns = signs * _turn(sound.shapes[numbers], weak.shapes[numbers])
-        return np.c_[np.log(weak.hz / sound.hz)[numbers], turns]
+        expected = np.c_[np.log(weak.hz / sound.hz)[numbers], turns]
+        return _scores(change.values[found] - expected, change.stds[found])
 
-    (best, loss, zone), (second, _, other), *_ = sorted(
-        min((misfit(expect(model.modes(zone, loss))), loss, zone) for loss in _LOSSES)
-        for zone in layout.zones
-    )
-    if best > misfit(np.zeros_like(values)) / 2:
-        return Location(sensors, reason="a loss of stiffness in one zone does not explain it")
-    if second - best < LEAST_LEAD:
-        return Location(sensors, reason=f"{zone} and {other} explain it about equally well")
-    return Location(sensors, zone, loss)
+    return _Fit(model, scores, max(len(found) * len(channels) - 1, 1)) if len(found) else None
+
+
+def _ring_fit(
+    layout: Layout, channels: Sequence[str], before: Sequence[Mode], after: Sequence[Mode]
+) -> _Fit | None:
+    """Compare each later shape with the plane of the model's pair of modes.
+
+    Any mixture of a ring's pair is a mode, so only what leaves their plane is evidence. How far
+    the earlier shapes lie from it shows the error of the model and of the measurement together.
+    """
+    before, after = ([mode for mode in modes if not mode.tone] for modes in (before, after))
+    if len(channels) < 3 or len(before) < 2 or not after:
+        return None
+    fits = []
+    for model in layout.models(channels):
+        apart = _off_planes(before, sound := model.modes())
+        fits.append((*_identify(before, apart, sound), apart, sound, model))
+    _, found, numbers, apart, sound, model = min(fits, key=lambda fit: fit[0])
+    if len(found) < 2:
+        return None
+    std = np.hypot(np.sqrt(np.mean(apart[found, numbers] ** 2)), LEAST_RING_STD)
+    shifts = np.abs(np.log([[new.hz / before[old].hz for old in found] for new in after]))
+    rows = np.flatnonzero(shifts.min(axis=1) < MOST_SHIFT / 2)
+    columns = numbers[shifts.argmin(axis=1)[rows]]
+    freedom = max(len(rows) * (len(channels) - 2), 1)
+    return _Fit(model, lambda weak: _off_planes(after, weak)[rows, columns] / std, freedom)
+
+
+def _off_planes(modes: list[Mode], model: ModelModes) -> np.ndarray:
+    """Return the sine of the angle from each shape to the plane of each model mode's pair."""
+    shapes = np.array([mode.shape for mode in modes])
+    shapes /= linalg.norm(shapes, axis=1, keepdims=True)
+    planes = np.linalg.qr(model.shapes.reshape(-1, 2, shapes.shape[1]).swapaxes(1, 2))[0]
+    within = np.sum((shapes @ planes) ** 2, axis=2).T
+    return np.repeat(np.sqrt(np.maximum(1 - within, 0)), 2, axis=1)
 
 
 def _identify(
-    modes: list[Mode], shapes: np.ndarray, model: ModelModes
+    modes: list[Mode], unlike: np.ndarray, model: ModelModes
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Return how badly a model fits the modes at its best scale, and which of each are paired."""
     ratios = np.log([mode.hz for mode in modes])[:, None] - np.log(model.hz)
-    unlike = 1 - np.array([mac(shape, model.shapes.T) for shape in shapes])
     fits = []
     for scale in ratios[:2, :4].ravel():
         costs = np.minimum(np.abs(ratios - scale) / MOST_SHIFT + unlike / (1 - LEAST_MAC), 1)

@@ -18,7 +18,7 @@ from spanwise.settings import Settings, Text
 _SINES = 60
 _MOST_MODES = 24
 _BEDDINGS = (0, 1, 2, 4, 7, 11, 16, 30)
-"""The stiffness of stays or ground, as multiples of the longest span's own."""
+"""The stiffness of stays or ground, as multiples of the longest span's, or of the ring's, own."""
 
 
 class ModelModes(NamedTuple):
@@ -36,24 +36,25 @@ class Model:
     zones: dict[str, np.ndarray]
     """The share of each spring that lies in each zone."""
     sensors: np.ndarray
-    bedding: float = 0
+    bedding: np.ndarray | float = 0
+    """The stiffness that stays or ground add to each coordinate."""
 
     def modes(self, zone: str | None = None, loss: float = 0) -> ModelModes:
         """Return the lowest modes, with a zone that has lost this share of its stiffness."""
         flexibility = 1 + (self.zones[zone] * loss / (1 - loss) if zone else 0)
-        squares, shapes = linalg.eigh((self.strains.T / flexibility) @ self.strains)
-        return ModelModes(
-            np.sqrt(squares + self.bedding)[:_MOST_MODES], (self.sensors @ shapes).T[:_MOST_MODES]
-        )
+        stiffness = (self.strains.T / flexibility) @ self.strains
+        squares, shapes = linalg.eigh(stiffness + self.bedding * np.eye(len(stiffness)))
+        return ModelModes(np.sqrt(squares)[:_MOST_MODES], (self.sensors @ shapes).T[:_MOST_MODES])
 
 
 class Layout(Settings):
-    """Where a structure's supports, sensors and zones are, along its length or up its height."""
+    """Where a structure's supports, sensors and zones are: along it, up it or around it."""
 
-    form: Literal["beam", "storeys"]
-    """A deck that bends vertically, or a building that sways in one direction."""
+    form: Literal["beam", "storeys", "ring"]
+    """A deck that bends vertically, a building that sways in one direction, or a round lining."""
     supports_m: list[float] = Field(min_length=2, max_length=200)
-    """A beam's bearings, with both ends; or a building's ground and each of its floors."""
+    """A beam's bearings, with both ends; a building's ground and each of its floors; or where one
+    turn around a ring starts and ends."""
     sensors_m: dict[Text, float]
     zones: dict[Text, tuple[float, float]] = Field(min_length=2, max_length=50)
     """Where each zone starts and ends."""
@@ -67,10 +68,12 @@ class Layout(Settings):
             raise ValueError(f"the sensor {outside[0]} lies outside {first:g} to {last:g} m")
         if self.form == "beam" and len(self.supports_m) > 11:
             raise ValueError("a beam may have ten spans at most")
+        if self.form == "ring" and len(self.supports_m) > 2:
+            raise ValueError("a ring's `supports_m` is only the start and end of one turn")
         return self
 
     def models(self, channels: Sequence[str]) -> Iterator[Model]:
-        """Yield the models that fit this layout: a beam has one for each stiffness of its stays."""
+        """Yield the models that fit this layout: one for each stiffness of stays or ground."""
         if absent := [name for name in channels if name not in self.sensors_m]:
             raise BadInput(f"the layout's `sensors_m` has no position for {absent[0]}")
         supports, at = np.array(self.supports_m), [self.sensors_m[name] for name in channels]
@@ -78,6 +81,9 @@ class Layout(Settings):
             floors = np.eye(len(supports))[:, 1:]
             sensors = _interpolated(at, supports, floors)
             yield Model(np.diff(floors, axis=0), self._shares(supports), sensors)
+            return
+        if self.form == "ring":
+            yield from self._rings(np.array(at))
             return
         # The deflection is a sum of sines, less those mixtures that would move a pier.
         waves = np.pi * np.arange(1, _SINES + 1) / np.ptp(supports)
@@ -91,6 +97,21 @@ class Layout(Settings):
         curvatures = sines(middles) * (waves / unit) ** 2 @ free * np.sqrt(2 / len(middles))
         for bedding in _BEDDINGS:
             yield Model(curvatures, self._shares(edges), sines(at) @ free, bedding)
+
+    def _rings(self, at: np.ndarray) -> Iterator[Model]:
+        """An inextensible lining on radial springs. Each number of waves gives a pair of modes."""
+        (start, end), waves = self.supports_m, np.repeat(np.arange(2, _SINES // 3), 2)
+        masses = 1 + 1 / waves**2  # it moves around, as well as in and out
+
+        def radial(places: np.ndarray) -> np.ndarray:
+            angles = np.outer(2 * np.pi * (places - start) / (end - start), waves)
+            return np.asarray(np.cos(angles - np.arange(len(waves)) % 2 * np.pi / 2) / masses**0.5)
+
+        edges = np.linspace(start, end, 3 * _SINES + 1)
+        middles = (edges[1:] + edges[:-1]) / 2
+        curvatures = radial(middles) * (waves**2 - 1) / 3 * np.sqrt(2 / len(middles))
+        for bedding in _BEDDINGS:
+            yield Model(curvatures, self._shares(edges), radial(at), bedding / masses)
 
     def _shares(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         return {
