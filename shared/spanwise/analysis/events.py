@@ -14,6 +14,7 @@ from spanwise.signals.types import Record
 
 MARGIN_S = 10
 """Gauges are read for this long before and after an event."""
+EARLIER_COMPARISONS = 8
 MODES_S = 600
 """Modes are identified from at most this much before and after an event."""
 HIGH_PASS_HZ = 0.1  # below it, an accelerometer's drift would swamp the velocity
@@ -52,6 +53,17 @@ def residual_offset(
     sides = (t >= start - margin_s) & (t < start), (t >= end) & (t < end + margin_s)
     before, after = (values[side & np.isfinite(values)] for side in sides)
     return float(np.median(after) - np.median(before)) if len(before) and len(after) else None
+
+
+def offset_scatter(
+    t: np.ndarray, values: np.ndarray, start: float, end: float, margin_s: float = MARGIN_S
+) -> float | None:
+    """Return the root mean square of the same comparison at earlier times, if there are enough."""
+    shifts_s = (end - start + margin_s) * np.arange(1, EARLIER_COMPARISONS + 1)
+    found = (residual_offset(t, values, start - s, end - s, margin_s) for s in shifts_s)
+    offsets = [each for each in found if each is not None]
+    enough = 2 * len(offsets) >= EARLIER_COMPARISONS
+    return float(np.sqrt(np.mean(np.square(offsets)))) if enough else None
 
 
 def residual_offsets(record: Record, start: float, end: float) -> dict[str, float | None]:

@@ -12,6 +12,7 @@ from spanwise.analysis.fatigue import Detail
 from spanwise.analysis.formulas import Formula
 from spanwise.analysis.layouts import Layout
 from spanwise.settings import Name, Text
+from spanwise.signals import units
 
 
 class GaugedDetail(Detail):
@@ -40,4 +41,13 @@ class StructureAnalysis(Derived):
         names = Counter([*self.needs(), *self.fatigue, *self.cables])
         if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two results are named {twice[0]}: rename one")
+        return self
+
+    @model_validator(mode="after")
+    def _has_known_units(self) -> Self:
+        """A channel's unit gives its role, so one with a misspelt unit would not be judged."""
+        given = {n: e.unit for t in (self.calibrations, self.formulas) for n, e in t.items()}
+        for name, unit in given.items():
+            if units.find(unit) is None:
+                raise ValueError(f"the unit {unit!r} of {name} is not known: try another, or raw")
         return self

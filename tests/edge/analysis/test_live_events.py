@@ -1,3 +1,4 @@
+import re
 import time
 
 import numpy as np
@@ -79,6 +80,33 @@ def test_an_earthquake_just_before_a_crash_is_found_once_after_it():
         rig.wait(60)
         assert [event.extreme for event in rig.events()] == [False, True]
         assert len(rig.incidents.listed(kind="structure")) == 1
+
+
+def test_an_ordinary_event_keeps_its_id_through_a_crash():
+    rig, items = AnalysisRig(), blocks(shaken(100, (40, 0.1, 8)))
+    rig.send(*items)
+    crashed = AnalysisRig()
+    crashed.archive.add(items)
+    crashed.restart()
+    crashed.wait(60)
+    assert [event.id for event in crashed.events()] == [rig.events()[0].id]
+
+
+def test_the_incident_names_the_gauge_that_moved_and_not_the_noise_of_others():
+    rig, rng = AnalysisRig(), np.random.default_rng(0)
+    rest = {"mm": 0.01, "kPa": 1, "kN": 1, "um/m": 1, "mrad": 1}
+
+    def gauges(times, moved_mm):
+        for t in times:
+            for number, (unit, noise) in enumerate(rest.items()):
+                yield reading(t, rng.normal(moved_mm * (unit == "mm"), noise), f"g{number}", unit)
+
+    rig.send(*blocks(shaken(400)), *gauges(range(0, 400, 20), 0))
+    rig.send(*blocks(shaken(2, (0, 6, 2)), 400, each_s=1))
+    assert rig.events()[0].to_json()["velocity_mm_s"] is None
+    rig.send(*blocks(shaken(80), 402), *gauges(range(420, 480, 20), 0.3))
+    [incident] = rig.incidents.listed(kind="structure")
+    assert re.findall(r"(\w+) moved by", incident.summary) == ["g0"]
 
 
 def test_an_earthquake_in_a_backlog_that_follows_newer_data_is_found():

@@ -129,6 +129,33 @@ def test_a_result_never_replaces_a_sensor_and_one_that_cannot_be_computed_is_not
     assert not rig.incidents.listed()[0].active
 
 
+def test_a_calibration_that_never_gives_a_number_is_not_good():
+    rig = AnalysisRig(crack({"vibrating_wire": True, "polynomial": [0, 1]}))
+    for hour in range(4):
+        rig.send(reading(hour * HOUR_S, 0, "pot", "Hz"))
+    assert "analysis:crack" in rig.causes()
+    rig.send(reading(4 * HOUR_S, 2000, "pot", "Hz"))
+    assert rig.series("crack").mean == pytest.approx([4000])
+    assert not any(incident.active for incident in rig.incidents.listed())
+
+
+def test_a_result_with_an_unknown_unit_is_refused():
+    with pytest.raises(ValueError, match="'mmm' of crack is not known"):
+        AnalysisRig(crack({"polynomial": [0, 1]}, unit="mmm"))
+
+
+@pytest.mark.parametrize("removed_s", [600, 1800])
+def test_nobody_waits_for_a_result_that_was_taken_out_of_the_settings(removed_s):
+    rig = AnalysisRig({"formulas": {"twice": {"formula": "2 * gap", "unit": "mm"}}}, learn_s=1200)
+    for t, mm in zip(
+        range(0, 3600, 120), np.random.default_rng(0).normal(1, 0.01, 30), strict=True
+    ):
+        if t == removed_s:
+            rig.configure({})
+        rig.send(reading(t, mm, "gap", "mm"))
+    assert rig.causes() == [] and rig.status()["state"] == "normal"
+
+
 @pytest.mark.parametrize("cuts", [[], [777, 31_000, 31_001, 50_000]])
 def test_fatigue_equals_the_whole_records_however_it_is_cut_and_restarted(cuts):
     volts = np.random.default_rng(0).integers(-400, 400, 65_000) / 1024

@@ -8,7 +8,7 @@ import numpy as np
 from spanwise.analysis.calibration import SETTLING_S, Calibration
 from spanwise.analysis.derived import Channels, Derived
 from spanwise.analysis.formulas import Formula
-from spanwise.errors import BadInput
+from spanwise.errors import BadInput, NotFound
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise.signals.units import in_si
 from spanwise_edge.analysis import stored
@@ -62,6 +62,8 @@ class DerivedChannel(Job[DerivedProgress]):
         turn = Turn(behind=end < complete)
         if len(t):
             self._fill(turn, reader, pace, t, values, end)
+        if not (turn.chunks or turn.behind or reader.source(self.name)):
+            raise NotFound("none of its inputs' readings has given a number")
         self.saved.until = end
         return turn
 

@@ -129,8 +129,8 @@ def _next_window(archive: Archive, sensors: set[Sensor], tracks: Tracks) -> floa
     start = max(tracks.until or 0, newest - _MOST_BEHIND_S)
     if newest < start + _LEAST_S or min(sending, default=np.inf) < start + WINDOW_S:
         return None
-    times = [archive.next_time(sensor.structure, sensor.sensor, start) for sensor in sensors]
-    start = min((t for t in times if t is not None), default=start)
+    structure = next(iter(sensors)).structure
+    start = min(stored.first_time(archive, structure, (s.sensor for s in sensors), start), newest)
     is_whole = min(sending, default=newest) >= start + WINDOW_S
     return start if is_whole or (not sending and abs(now - start) > WINDOW_S) else None
 

@@ -58,6 +58,10 @@ class Results:
         self._structure = structure
         self._started = self._archive.clock()
         self._load()
+        with self._archive.database.read() as db:
+            withdrawn = stored.result_names(db, structure) - self.jobs.keys()
+        for name in withdrawn & monitor.reached(structure).keys():
+            monitor.arrivals.forget(structure, name)
 
     def rewind(self, earliest: dict[str, float]) -> None:
         """Take the earliest time of each sensor's new data. The key "" stands for all sensors."""

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
@@ -98,6 +98,21 @@ class Reader:
         return abs(self.archive.clock() - source.heard) > max(STOPPED_S, 3 * source.step_s)
 
 
+def first_time(archive: Archive, structure: str, sensors: Iterable[str], t: float) -> float:
+    """Return the first time from `t` on at which any of these sensors has data, or infinity."""
+    times = (archive.next_time(structure, sensor, t) for sensor in sensors)
+    return min((each for each in times if each is not None), default=math.inf)
+
+
+def pieces(
+    archive: Archive, structure: str, sensors: list[str], start: float, end: float, most_s: float
+) -> Iterator[tuple[float, float]]:
+    """Yield the parts of a range that hold these sensors' data, each short enough to read."""
+    while (start := first_time(archive, structure, sensors, start)) < end:
+        yield start, min(end, start + most_s)
+        start += most_s
+
+
 def results(
     structure: str, name: str, unit: str, t: Iterable[float], values: Iterable[float]
 ) -> Chunk:
@@ -121,6 +136,13 @@ def require_free(db: Connection, structure: str, name: str) -> None:
     own = tables.streams.select().filter_by(structure=structure, sensor=name)
     if any(row.samples and not _is_result(row.layout) for row in db.execute(own)):
         raise BadInput("a sensor has this name already: give the result another")
+
+
+def result_names(db: Connection, structure: str) -> set[str]:
+    """Return the names under which results, and no sensor's data, are stored."""
+    rows = db.execute(tables.streams.select().filter_by(structure=structure)).all()
+    sent = {row.sensor for row in rows if not _is_result(row.layout)}
+    return {row.sensor for row in rows} - sent
 
 
 def erase(db: Connection, structure: str, name: str) -> None:

@@ -121,12 +121,14 @@ class ArrivalChecks:
 
     def stop_waiting(self, now: float) -> list[Change]:
         """Forget the sensors that have gone silent, and the tasks that have ended."""
-        changes = []
         self._marks.clear()
-        for sensor in self.saved.silence.silent:
-            self.saved.reached.pop(sensor, None)
-            changes += self.clocks.forget(sensor, now)
+        changes = [c for name in sorted(self.saved.silence.silent) for c in self.forget(name, now)]
         return changes + [change for each in self._detectors for change in each.stop_waiting(now)]
+
+    def forget(self, sensor: str, now: float) -> list[Change]:
+        """Wait no longer for one sensor, until it is heard again."""
+        self.saved.reached.pop(sensor, None)
+        return [*self.clocks.forget(sensor, now), *self._silence.forget(sensor, now)]
 
     def lifetime_s(self, sensor: str) -> float:
         """Return how long a judgement of a sensor's data holds, at the pace at which it sends."""
@@ -298,6 +300,10 @@ class Arrivals:
     def stop_waiting(self, structure: str) -> None:
         with self.recording() as found:
             found += self._checks(structure).stop_waiting(self._archive.clock())
+
+    def forget(self, structure: str, sensor: str) -> None:
+        with self.recording() as found:
+            found += self._checks(structure).forget(sensor, self._archive.clock())
 
     def end(self, structure: str) -> None:
         """Forget its sensors, until one of them is heard again."""

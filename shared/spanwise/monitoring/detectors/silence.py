@@ -66,10 +66,17 @@ class SilenceDetector(Detector):
         self.saved.silent = {cause.subject for cause in raised if cause.type == "silent"}
 
     def stop_waiting(self, now: float) -> list[Change]:
-        gone, self.saved.silent = self.saved.silent, set()
-        for sensor in gone:
-            self.saved.sensors.pop(sensor, None)
-        return [Cleared(self.context.structure, Cause("silent", sensor), now) for sensor in gone]
+        return [
+            change for sensor in sorted(self.saved.silent) for change in self.forget(sensor, now)
+        ]
+
+    def forget(self, sensor: str, now: float) -> list[Change]:
+        """Wait no longer for one sensor."""
+        self.saved.sensors.pop(sensor, None)
+        if sensor not in self.saved.silent:
+            return []
+        self.saved.silent.remove(sensor)
+        return [Cleared(self.context.structure, Cause("silent", sensor), now)]
 
     def states(self) -> dict[str, State]:
         return dict.fromkeys(["every sensor"] if self.saved.dark else self.saved.silent, "no data")

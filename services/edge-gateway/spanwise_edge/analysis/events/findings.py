@@ -4,7 +4,7 @@ from spanwise.analysis.changes import FrequencyChange, largest_fall
 from spanwise.federation.event_report import EventReport
 from spanwise.monitoring.findings import Evidence, Finding
 from spanwise.signals import display, units
-from spanwise_edge.analysis.events.store import Event, Offset
+from spanwise_edge.analysis.events.store import CLEAR_OFFSET, Event, Offset
 
 _MOST_NAMED, _MOST_REPORTED = 3, 20
 _TIE_BREAK = 1e-6
@@ -21,7 +21,7 @@ def finding(event: Event, is_news: bool = False) -> Finding:
             text += f" ({hardest.acceleration_ms2 / units.GRAVITY:.2g} g)"
         texts.append(f"{text} on {hardest.name}" + ("" if event.measured else " so far"))
     speed, hz = event.peaks["velocity_mm_s"], event.peaks["dominant_hz"]
-    if event.measured and speed and hz:  # the first seconds cannot show slow motion
+    if speed and hz:
         texts.append(f"peak velocity {speed:.0f} mm/s at {hz:.3g} Hz")
     for each in event.channels[:_MOST_NAMED]:
         evidence.append(Evidence(each.name, None, each.peak, each.unit, model="event trigger"))
@@ -33,7 +33,7 @@ def finding(event: Event, is_news: bool = False) -> Finding:
         texts.append(f"none of {len(event.frequencies)} frequencies has clearly fallen")
     elif event.complete:
         texts.append("the frequencies before and after could not be compared")
-    for gauge in _largest_of_each_unit(event):
+    for gauge in (each for each in _clearest(event) if each.clearness >= CLEAR_OFFSET):
         texts.append(f"{gauge.name} moved by {display.amount(gauge.offset, gauge.unit)}")
         evidence.append(Evidence(gauge.name, 0, gauge.offset, gauge.unit, model="residual offset"))
     return Finding(
@@ -53,10 +53,8 @@ def finding(event: Event, is_news: bool = False) -> Finding:
 def report(event: Event) -> EventReport:
     """Return an event's peaks and comparison, for the cloud."""
     shown = event.to_json()
-    shown["offsets"] = [each.model_dump() for each in _largest_of_each_unit(event)]
+    shown["offsets"] = [each.model_dump(exclude={"scatter"}) for each in _clearest(event)]
     shown["frequencies"] = shown["frequencies"][:_MOST_REPORTED]
-    if not event.measured:
-        shown |= {"velocity_mm_s": None, "dominant_hz": None}
     return EventReport.model_validate(shown)
 
 
@@ -65,6 +63,7 @@ def _frequency(change: FrequencyChange) -> Evidence:
     return Evidence(name, change.before_hz, change.after_hz, "Hz", model="before and after")
 
 
-def _largest_of_each_unit(event: Event) -> list[Offset]:
-    largest = {each.unit: each for each in sorted(event.offsets, key=lambda each: abs(each.offset))}
-    return list(largest.values())[:_MOST_NAMED]
+def _clearest(event: Event) -> list[Offset]:
+    """Gauges of different units can be compared only through their scatter."""
+    ordered = sorted(event.offsets, key=lambda each: (-each.clearness, -abs(each.offset)))
+    return ordered[:_MOST_NAMED]

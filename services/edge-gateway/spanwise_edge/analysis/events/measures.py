@@ -77,13 +77,14 @@ class Measures:
             with self._archive.database.read() as db:
                 source = stored.find(db, event.structure, name)
             margin_s = library.MARGIN_S + _GAUGE_STEPS * source.step_s
-            t, values = self._reader.values(source, event.start - margin_s, event.end + margin_s)
-            offset = library.residual_offset(t, values, event.start, event.end, margin_s)
-            found += (
-                []
-                if offset is None
-                else [Offset(name=name.removesuffix("/"), unit=source.unit, offset=offset)]
-            )
+            earlier = library.EARLIER_COMPARISONS * event.extreme
+            first = event.start - margin_s - earlier * (event.end - event.start + margin_s)
+            t, values = self._reader.values(source, first, event.end + margin_s)
+            sides = t, values, event.start, event.end, margin_s
+            if (offset := library.residual_offset(*sides)) is not None:
+                scatter = library.offset_scatter(*sides) if event.extreme else None
+                name = name.removesuffix("/")
+                found.append(Offset(name=name, unit=source.unit, offset=offset, scatter=scatter))
         return found
 
     def frequencies(self, event: Event, after_s: float) -> list[FrequencyChange]:

@@ -212,8 +212,7 @@ class Events:
         with self._archive.database.read() as db:
             for event in filter(overlaps, store.near(db, structure, new.start)):
                 return event
-        now = self._archive.clock()
-        return Event(structure=structure, start=new.start, end=new.end, found_at=now)
+        return store.new_event(structure, new.start, new.end, self._archive.clock())
 
     def _raise_extreme(self) -> None:
         for event in [e for e in self._held.values() if e.extreme and e.incident is None]:

@@ -1,10 +1,11 @@
 """Events in the database, and the pins that keep their waveforms."""
 
-import secrets
+import hashlib
+import math
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from spanwise.analysis.changes import FrequencyChange, largest_fall
 from spanwise.analysis.trigger import LONGEST_S, USUAL_DAYS
@@ -20,6 +21,8 @@ MARGIN_S = 30
 KEPT_ORDINARY = 20
 """So many of a month's strongest ordinary events keep their waveforms. All would fill the disk."""
 LISTED_ORDINARY = 1000
+CLEAR_OFFSET = 4.0
+"""A gauge is said to have moved from this many times its scatter."""
 
 events = sa.Table(
     "events",
@@ -53,12 +56,21 @@ class Offset(BaseModel):
     name: str
     unit: str
     offset: float
+    scatter: float | None = None
+    """That of the same comparison before an extreme event, where the history allows it."""
+
+    @property
+    def clearness(self) -> float:
+        """The offset in scatters. One whose scatter is unknown counts as just clear."""
+        if self.scatter is None:
+            return CLEAR_OFFSET
+        return abs(self.offset) / self.scatter if self.scatter else math.inf if self.offset else 0
 
 
 class Event(BaseModel):
     """An event on a structure: the overlapping events of its sensors' triggers."""
 
-    id: str = Field(default_factory=lambda: secrets.token_hex(5))
+    id: str
     structure: str
     start: float
     end: float
@@ -92,7 +104,8 @@ class Event(BaseModel):
     @property
     def peaks(self) -> dict[str, float | None]:
         """The peak acceleration and velocity of all channels, and the velocity's frequency."""
-        fastest = max(self.channels, key=lambda each: each.velocity_mm_s or 0, default=None)
+        whole = self.channels if self.measured else []  # the first seconds cannot show slow motion
+        fastest = max(whole, key=lambda each: each.velocity_mm_s or 0, default=None)
         hardest = max((each.acceleration_ms2 or 0 for each in self.channels), default=0)
         return {
             "acceleration_ms2": hardest or None,
@@ -106,6 +119,12 @@ class Event(BaseModel):
         return self.model_dump(mode="json", exclude=inner) | (
             {"extreme": self.extreme, "frequency_fall": -fall.change if fall else None} | self.peaks
         )
+
+
+def new_event(structure: str, start: float, end: float, found_at: float) -> Event:
+    """Return an event whose id follows from its start, so it is the same when found again."""
+    digest = hashlib.sha256(f"{structure} {start:.3f}".encode()).hexdigest()
+    return Event(id=digest[:10], structure=structure, start=start, end=end, found_at=found_at)
 
 
 def listed(db: Connection, *conditions: Any, limit: int | None = None, **where: Any) -> list[Event]:

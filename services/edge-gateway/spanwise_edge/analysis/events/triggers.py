@@ -10,7 +10,7 @@ from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Record
-from spanwise_edge.analysis.stored import role_of
+from spanwise_edge.analysis.stored import pieces, role_of
 from spanwise_edge.archive import Archive
 
 MOST_MISSED_S = 3600
@@ -105,8 +105,7 @@ class SensorTrigger:
 
     def _stored(self, start: float, end: float) -> Iterator[Record]:
         archive, structure, sensor = self._archive, self._structure, self._sensor
-        while (t := archive.next_time(structure, sensor, start)) is not None and t < end:
-            start = min(t + _PIECE_S, end)
-            if record := archive.record(structure, t, start, [sensor]):
+        for span in pieces(archive, structure, [sensor], start, end, _PIECE_S):
+            if record := archive.record(structure, *span, [sensor]):
                 names = tuple(name.removeprefix(f"{sensor}/") for name in record.channels)
                 yield Record(record.start, record.rate_hz, names, record.units, record.samples)

@@ -4,7 +4,7 @@ An event is logged as open the moment that it triggers, so a restart carries on 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from spanwise.federation.tasks.response import ResponseModel
 from spanwise.node.store import state
 from spanwise.signals.types import Record
+from spanwise_edge.analysis.stored import first_time, pieces
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.streams import Sensor
 from spanwise_edge.learning.models import channels
@@ -99,7 +100,7 @@ class Capture:
         """Open an event at the first trigger in this range that no event covers yet."""
         settings, own = self._settings, self._sensors(inputs_only=True)
         names = [sensor.sensor for sensor in own]
-        for low, high in self._spans(own, start, end):
+        for low, high in pieces(self._archive, self._structure, names, start, end, _step_s(own)):
             record = self._archive.record(self._structure, low - _REST_S, high, names)
             if record is None:
                 continue
@@ -148,12 +149,13 @@ class Capture:
         with self._archive.database.read() as db:
             kept = state.get(db, self._key, {"to": min(s.first for s in own), "imports": 0})
         start = min([kept["to"], *(first for first, _ in imports[kept["imports"] :])])
+        names = [sensor.sensor for sensor in own]
         last, step_s = max(sensor.last for sensor in own), _step_s(own)
         # Live data has been scanned already, so once level it is enough to follow in long strides.
         if last - start < (step_s if self._caught_up else 1e-6) and len(imports) == kept["imports"]:
             self._caught_up = True
             return False
-        start = min(last, *(self._next(sensor, start) for sensor in own))
+        start = min(last, first_time(self._archive, self._structure, names, start))
         end = min(last, start + step_s)
         self.scan(start, end)
         with self._archive.database.write() as db:
@@ -172,16 +174,6 @@ class Capture:
         wanted = (*self._settings.inputs, *(() if inputs_only else self._settings.outputs))
         return events.sensors(self._archive, self._structure, wanted)
 
-    def _next(self, sensor: Sensor, t: float) -> float:
-        found = self._archive.next_time(self._structure, sensor.sensor, t)
-        return math.inf if found is None else found
-
-    def _spans(self, own: list[Sensor], start: float, end: float) -> Iterator[tuple[float, float]]:
-        """Pieces of the range that are short enough to read, skipping what holds no data."""
-        while own and (start := min(self._next(sensor, start) for sensor in own)) < end:
-            yield start, min(end, start + _step_s(own))
-            start += _step_s(own)
-
 
 def _step_s(sensors: list[Sensor]) -> float:
-    return _SCAN_SAMPLES / max(sensor.rate_hz or 1 for sensor in sensors)
+    return _SCAN_SAMPLES / max((sensor.rate_hz or 1 for sensor in sensors), default=1)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from spanwise.monitoring.baseline import MODES, Baseline
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
+from spanwise_edge.analysis.stored import first_time
 from spanwise_edge.archive import Archive, Sensor
 from spanwise_edge.learning.models.vibration.references import FEWEST_FOR_ALARMS, MOST_RECORDS
 from spanwise_edge.monitoring import store
@@ -61,8 +62,7 @@ def _spread(
     """Windows begin where raw data does, since sensors may sleep and the quota drops the oldest."""
 
     def with_data(t: float) -> float:
-        found = [archive.next_time(structure, sensor, t) for sensor in sensors]
-        return max(t, min((each for each in found if each is not None), default=np.inf))
+        return max(t, first_time(archive, structure, sensors, t))
 
     chosen: list[float] = []
     first, last = with_data(baseline.start), baseline.end - window_s
