@@ -34,6 +34,7 @@ class Gateway:
     def __init__(self, port: int, token: str, number: int) -> None:
         self.port, self.token, self.number = port, token, number
         self.sequence = 0
+        self._head = ""
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def call(self, method: str, path: str, body: bytes = b"") -> bytes:
@@ -56,8 +57,13 @@ class Gateway:
                 continue
             if not lines.startswith("http/1.1 200"):
                 raise RuntimeError(answer.decode())
+            self._head = lines
             return answer
         raise TimeoutError(f"no answer on port {self.port}")
+
+    def header(self, name: str) -> str:
+        """Return a header of the last answer, in lower case, or nothing."""
+        return self._head.partition(f"\n{name.lower()}: ")[2].partition("\r")[0]
 
     async def head(self, least: int = 0) -> Base:
         """Return the version to train on, once its number has reached `least`."""
@@ -77,13 +83,15 @@ class Gateway:
 
 @contextmanager
 def fleet_of(
-    regions: int, count: int, floats: int = FLOATS, **merge: object
+    regions: int, count: int, floats: int = FLOATS, database_url: str = "", **merge: object
 ) -> Iterator[tuple[Stack, list[Gateway]]]:
     with tempfile.TemporaryDirectory() as name:
         folder, ports = Path(name), iter(free_ports(1 + regions) + [1] * count)
         nodes = plan.tiers(regions, [[]] * count, ports, 1)
         for region in nodes[1 : 1 + regions]:
             region.config["parent"] = {"every_s": 0, "max_retry_s": 1}
+        if database_url:
+            nodes[0].config["database_url"] = database_url
         provision.write_folder(folder, nodes)
         gateways = [
             Gateway(
