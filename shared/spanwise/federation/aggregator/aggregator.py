@@ -22,7 +22,7 @@ from spanwise.federation.aggregator.cohorts import unmask
 from spanwise.federation.aggregator.intake import Delivery
 from spanwise.federation.aggregator.merging import Merged
 from spanwise.federation.aggregator.summing import Summed
-from spanwise.federation.aggregator.sync_request import SyncRequest
+from spanwise.federation.aggregator.sync_request import SyncBatch, SyncRequest
 from spanwise.federation.layout import Layout
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.payload import Bytes
@@ -65,10 +65,10 @@ class Aggregator(ABC):
         answers: list[Answer | SpanwiseError] = []
         requests, now = [], self.clock()
         with self.database.read() as db:
-            states = task_store.every(db)
+            batch = SyncBatch(db, now)
             for child, call in calls:
                 try:
-                    requests.append(SyncRequest(db, states, child, call, now))
+                    requests.append(SyncRequest(batch, child, call))
                     answers.append(requests[-1].answer)
                 except SpanwiseError as refusal:
                     answers.append(refusal)

@@ -1,5 +1,7 @@
 """One sync call: the offers that answer it, and what must be stored before they are sent."""
 
+from functools import cache, partial
+
 from spanwise.errors import Forbidden
 from spanwise.federation import bulletins, heartbeats, reports, task_store, versions
 from spanwise.federation.aggregator import rounds, slots
@@ -18,6 +20,25 @@ def has_returned(child: Account, now: float) -> bool:
     return abs(now - child.seen) > _SEEN_EVERY_S
 
 
+class SyncBatch:
+    """What the calls of one batch share. Each thing is read once, in the transaction `db`."""
+
+    def __init__(self, db: Connection, now: float) -> None:
+        self.db, self.now = db, now
+        self.states = task_store.every(db)
+        self.revision = task_store.current_revision(db)
+        self.restored = backup.restored_at(db)
+        self.fingerprint = bulletins.fingerprint(db)
+        self.bulletins = cache(partial(bulletins.every, db))
+        self.blob = cache(partial(blobs.read, db))
+        self._routes: dict[tuple[str, frozenset[str], str], dict[str, int]] = {}
+
+    def route(self, state: TaskState, held: frozenset[str], target: str) -> dict[str, int]:
+        if (key := (state.name, held, target)) not in self._routes:
+            self._routes[key] = versions.route(self.db, state, held, target)
+        return self._routes[key]
+
+
 class SyncRequest:
     """One sync call from a child.
 
@@ -25,25 +46,23 @@ class SyncRequest:
     `note` to be committed.
     """
 
-    def __init__(
-        self, db: Connection, states: list[TaskState], child: Account, call: Call, now: float
-    ) -> None:
+    def __init__(self, batch: SyncBatch, child: Account, call: Call) -> None:
         if child.role != "region" and (call.tally or any(each.origin for each in call.reports)):
             raise Forbidden("only a region may relay the reports of other sites")
-        self.child, self._call, self._now = child, call, now
-        self._states = [] if call.reports_only else states
+        self.child, self._call, self._now = child, call, batch.now
+        self._states = [] if call.reports_only else batch.states
         self._room_bytes = call.enclose_bytes
-        self._offers = {state.name: self._offer(db, state) for state in self._states}
+        self._offers = {state.name: self._offer(batch, state) for state in self._states}
         newer = {state.name for state in self._states if state.task.model.is_newer_than_0_1}
         self.answer = Answer(
-            revision=task_store.current_revision(db),
-            now=now,
-            restored=backup.restored_at(db),
+            revision=batch.revision,
+            now=batch.now,
+            restored=batch.restored,
             offers={name: offer for name, offer in self._offers.items() if name not in newer},
             newer_offers={name: self._offers[name] for name in sorted(newer)},
-            bulletins=None if call.bulletins == bulletins.fingerprint(db) else bulletins.every(db),
+            bulletins=None if call.bulletins == batch.fingerprint else batch.bulletins(),
         )
-        known = rounds.participation_of(db, child.name)
+        known = rounds.participation_of(batch.db, child.name) if self._states else {}
         told = {state.name: self._participation(state) for state in self._states}
         self._changed = {task: new for task, new in told.items() if new != known.get(task)}
         self.toggled = any(
@@ -71,27 +90,27 @@ class SyncRequest:
             for state in self._states:
                 self._offers[state.name].invited = rounds.is_invited(db, state, child, now)
 
-    def _offer(self, db: Connection, state: TaskState) -> Offer:
+    def _offer(self, batch: SyncBatch, state: TaskState) -> Offer:
         child_state = self._call.holdings.get(state.name)
         heads = TaskHeads(**{key: getattr(state.progress, key) for key in TaskHeads.model_fields})
-        held, routes = set(child_state.models if child_state else ()), {}
+        held, routes = frozenset(child_state.models if child_state else ()), {}
         for version in heads.versions():
             if version.hash not in held:
-                routes[version.hash] = versions.route(db, state, held, version.hash)
-                held.add(version.hash)
+                routes[version.hash] = batch.route(state, held, version.hash)
+                held |= {version.hash}
         enclosed = {}
         for part, size in (item for route in routes.values() for item in route.items()):
             if child_state and size <= self._room_bytes:
-                enclosed[part] = blobs.read(db, versions.part_blob(state.name, part))
+                enclosed[part] = batch.blob(versions.part_blob(state.name, part))
                 self._room_bytes -= size
-        slot = slots.find(db, state.name, self.child.name)
+        slot = slots.find(batch.db, state.name, self.child.name)
         knows_definition = child_state and child_state.definition == state.definition.hash
         return Offer(
             definition=None if knows_definition else state.definition,
             standing=heads,
             routes=routes,
             enclosed=enclosed,
-            invited=rounds.is_invited(db, state, self.child, self._now),
+            invited=rounds.is_invited(batch.db, state, self.child, self._now),
             slot=slots.receipt_of(slot) if slot else None,
         )
 

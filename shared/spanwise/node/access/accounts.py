@@ -13,6 +13,7 @@ from pydantic import model_validator
 from spanwise.errors import Conflict, NotFound, Unauthenticated
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, insert_new, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import metadata
 from spanwise.settings import Name, Settings, parse
 from spanwise.signals.values import Sha256
@@ -44,8 +45,9 @@ NODE_ROLES = ("region", "gateway")
 _INVITATION_S = 86_400
 _SUSPENDED = "accounts/suspended"
 
-_REVOKED = sa.select(accounts.c.revoked).where(accounts.c.name == sa.bindparam("account"))
+_REVOKED = Prepared(sa.select(accounts.c.revoked).where(accounts.c.name == sa.bindparam("account")))
 _CHANGE = accounts.update().where(accounts.c.name == sa.bindparam("account"))
+_MARK_SEEN = Prepared(_CHANGE)
 
 
 class Credential(Settings):
@@ -77,7 +79,7 @@ class Account:
 
 
 _ALL = sa.select(*(accounts.c[field.name] for field in fields(Account)))
-_BY_TOKEN = _ALL.where(accounts.c.token_sha256 == sa.bindparam("token_sha256"))
+_BY_TOKEN = Prepared(_ALL.where(accounts.c.token_sha256 == sa.bindparam("token_sha256")))
 
 
 def new_token() -> str:
@@ -94,7 +96,7 @@ def authenticate(db: Connection, token: str, enrolling: bool = False) -> Account
 
 
 def by_hash(db: Connection, token_sha256: str, enrolling: bool = False) -> Account:
-    row = db.execute(_BY_TOKEN, {"token_sha256": token_sha256}).first()
+    row = _BY_TOKEN.first(db, {"token_sha256": token_sha256})
     if row is None or row.revoked:
         raise Unauthenticated("the token is unknown or revoked")
     if row.invited_until is not None and not (enrolling and time.time() < row.invited_until):
@@ -132,7 +134,7 @@ def invite(db: Connection, name: str, role: Role, now: float) -> str:
 
 def rotate(db: Connection, name: str, old_token: str, token_sha256: str) -> None:
     """Replace a token. Its holder makes the new one, so no lost reply can lock it out."""
-    if db.execute(_BY_TOKEN, {"token_sha256": token_sha256}).first():
+    if _BY_TOKEN.first(db, {"token_sha256": token_sha256}):
         raise Conflict("that token is in use: make a new one")
     change = {"account": name, "token_sha256": token_sha256, "invited_until": None}
     held = _CHANGE.where(accounts.c.token_sha256 == hash_token(old_token))
@@ -182,11 +184,11 @@ def token_hash(db: Connection, name: str) -> str | None:
 
 
 def is_revoked(db: Connection, name: str) -> bool:
-    return bool(db.scalar(_REVOKED, {"account": name}))
+    return bool(_REVOKED.scalar(db, {"account": name}))
 
 
 def mark_seen(db: Connection, name: str, now: float) -> None:
-    db.execute(_CHANGE, {"account": name, "seen": now})
+    _MARK_SEEN.run(db, {"account": name, "seen": now})
 
 
 def every(db: Connection) -> list[Account]:
