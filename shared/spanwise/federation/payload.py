@@ -1,8 +1,6 @@
 """Tensors with a JSON header, as safetensors bytes. Updates, steps and model files are payloads."""
 
 import json
-import math
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -35,30 +33,30 @@ class Encoded(Settings):
     codec: str = "none"
 
 
+class _InPlace(dict[str, np.ndarray]):
+    """Tensors that are views of `body`, in the order in which they lie there."""
+
+    body: memoryview
+
+
 def pack(header: BaseModel, tensors: Tensors) -> bytes:
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    return safetensors.numpy.save(contiguous, {_KEY: header.model_dump_json(exclude_none=True)})
+    metadata = {_KEY: header.model_dump_json(exclude_none=True)}
+    if all(tensor.dtype == "<f4" for tensor in contiguous.values()):
+        return _pack_floats(contiguous, metadata)
+    return safetensors.numpy.save(contiguous, metadata)
 
 
-def pack_vector(header: BaseModel, layout: Layout, vector: np.ndarray) -> memoryview:
-    """Return the bytes that `pack` gives for a vector's tensors, with one copy and not two."""
-    metadata = {"__metadata__": {_KEY: header.model_dump_json(exclude_none=True)}}
-    names = sorted(layout.shapes)
-    entries = metadata | _entries(layout, names)
+def _pack_floats(tensors: Tensors, metadata: dict[str, str]) -> bytes:
+    """Return the bytes that the safetensors library would, with one copy where it makes two."""
+    entries: dict[str, Any] = {"__metadata__": metadata}
+    names, end = sorted(tensors), 0
+    for name in names:
+        start, end = end, end + tensors[name].nbytes
+        entries[name] = {"dtype": "F32", "shape": tensors[name].shape, "data_offsets": (start, end)}
     text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
-    start = np.frombuffer(len(text).to_bytes(8, "little") + text, np.uint8)
-    values = vector.astype("<f4", copy=False)
-    return np.concatenate([start, *(values[layout.spans[n]].view(np.uint8) for n in names)]).data
-
-
-def _entries(layout: Layout, names: Iterable[str]) -> dict[str, Any]:
-    """Return the safetensors header of a layout's tensors, lying in this order."""
-    entries, end = {}, 0
-    for name in names:
-        start, end = end, end + 4 * math.prod(shape := layout.shapes[name])
-        entries[name] = {"dtype": "F32", "shape": list(shape), "data_offsets": [start, end]}
-    return entries
+    return b"".join([len(text).to_bytes(8, "little"), text, *(tensors[n].data for n in names)])
 
 
 def _split(payload: Bytes) -> tuple[dict[str, Any], memoryview]:
@@ -99,7 +97,8 @@ def views(payload: Bytes) -> Tensors:
     """
     header, body = _split(payload)
     header.pop("__metadata__", None)
-    tensors, end = {}, 0
+    tensors, end = _InPlace(), 0
+    tensors.body = body
     try:
         for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
             start, stop = entry["data_offsets"]
@@ -121,19 +120,14 @@ def encode(vector: np.ndarray, layout: Layout, compression: Compression) -> Tens
     return arrays | {STATISTICS: vector[layout.trained :]}
 
 
-def read_vector(codec: str, payload: Bytes, layout: Layout) -> np.ndarray:
-    """Return a payload's vector, unchecked for NaN. It is a view, if it lies there in order."""
-    header, body = _split(payload)
-    header.pop("__metadata__", None)
-    is_in_order = codec == "none" and header == _entries(layout, layout.shapes)
-    if is_in_order and len(body) == 4 * layout.size:
-        return np.require(np.frombuffer(body, "<f4"), requirements="A")
-    return decode(codec, views(payload), layout)
-
-
 def decode(codec: str, arrays: Tensors, layout: Layout) -> np.ndarray:
-    """Return a new vector, of the right size but not yet checked for NaN."""
+    """Return a vector of the right size, not yet checked for NaN.
+
+    It is a new one, unless `arrays` are the `views` of a payload in which it lies whole.
+    """
     if codec == "none":
+        if isinstance(arrays, _InPlace) and _lie_as(arrays, layout):
+            return np.require(np.frombuffer(arrays.body, "<f4"), requirements="A")
         return layout.flatten(arrays)
     if codec not in CODECS:
         raise BadInput(f"no codec {codec[:100]!r}")
@@ -150,3 +144,8 @@ def decode(codec: str, arrays: Tensors, layout: Layout) -> np.ndarray:
             )
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise BadInput(f"the {codec} payload cannot be decoded: {error}") from None
+
+
+def _lie_as(tensors: Tensors, layout: Layout) -> bool:
+    found = [(name, tensor.shape) for name, tensor in tensors.items() if tensor.dtype == "<f4"]
+    return len(found) == len(tensors) and found == list(layout.shapes.items())

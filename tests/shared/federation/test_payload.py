@@ -53,10 +53,12 @@ def test_tensors_that_overlap_or_do_not_fill_the_file_are_refused(header):
 def test_a_vector_is_packed_as_safetensors_packs_it_and_read_in_place_if_it_is_in_order(last):
     layout = Layout({"a": (2, 3), "b": (), "c": (0,), last: (1,), "statistics.mean": (2,)})
     vector, header = np.arange(layout.size, dtype="f4"), payload.Encoded(codec='é"')
-    packed = payload.pack_vector(header, layout, vector)
-    assert bytes(packed) == payload.pack(header, layout.split(vector))
-    read = payload.read_vector("none", packed, layout)
+    packed = payload.pack(header, layout.split(vector))
+    metadata = {"spanwise": header.model_dump_json()}
+    assert packed == safetensors.numpy.save(layout.split(vector), metadata)
+    read = payload.decode("none", payload.views(packed), layout)
     assert np.array_equal(read, vector)
     assert np.shares_memory(read, np.frombuffer(packed, np.uint8)) == (last == "h")
-    with pytest.raises(BadInput):
-        payload.read_vector("none", packed[:-4], layout)
+    for other in (layout.shapes | {"a": (3, 2)}, layout.shapes | {"more": (1,)}):
+        with pytest.raises(BadInput):
+            payload.decode("none", payload.views(packed), Layout(other))
