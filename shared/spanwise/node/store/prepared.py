@@ -66,6 +66,10 @@ class Prepared:
         return self._compiled[names]
 
 
+def _row_type(names: list[str]) -> Any:
+    return namedtuple("Row", names, rename=True)
+
+
 def _driver(db: sa.Connection) -> Any:
     return db.connection.dbapi_connection
 
@@ -87,7 +91,7 @@ class _Compiled:
         columns = statement.exported_columns
         outputs = (c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns)
         self._outputs = [(place, convert) for place, convert in enumerate(outputs) if convert]
-        self._row = namedtuple("Row", columns.keys(), rename=True)._make  # type: ignore[misc]
+        self._row = _row_type(columns.keys())
 
     def bind(self, values: Values) -> list[Any]:
         given = {**self._constants, **values}
@@ -97,4 +101,4 @@ class _Compiled:
         values = list(stored)
         for place, convert in self._outputs:
             values[place] = convert(values[place])
-        return self._row(values)
+        return self._row._make(values)
