@@ -31,7 +31,7 @@ def run(database, faults, seed, small, sabotage):
                 arena,
                 work.blocks,
                 office.acknowledged,
-                injected.readings,
+                injected,
                 patience_s=3 if sabotage else 60,
             )
         )

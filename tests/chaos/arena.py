@@ -9,6 +9,7 @@ from pathlib import Path
 
 import tomli_w
 
+from chaos.receiver import Receiver
 from spanwise.node.store.database import Database
 from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
@@ -40,6 +41,7 @@ class Arena(ExitStack):
     def _build(self, postgres, regions, gateways):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="chaos-")))
         self.broker = self.enter_context(Embedded())
+        self.webhook = self.enter_context(Receiver())
         self._replica_port, *ports = free_ports(2 + regions + gateways)
         structures = [[f"site-{n + 1}"] for n in range(gateways)]
         nodes = plan.tiers(regions, structures, iter(ports), self.broker.port)
@@ -54,7 +56,10 @@ class Arena(ExitStack):
             eager = {"every_s": 0, "max_retry_s": 0.3, "heartbeat_s": 1}
             node.config["parent"] = {"url": proxy.url} | eager
         for node in (node for node in nodes if node.role == "gateway"):
-            node.config["ingest"] = node.config.get("ingest", {}) | {"quota_gb": QUOTA_BYTES / 1e9}
+            untimed = {"topic": "plant/{structure}/{sensor}", "unit": "deg", "clock": "arrival"}
+            node.config["ingest"] |= {"quota_gb": QUOTA_BYTES / 1e9, "mappings": [untimed]}
+            node.config["monitoring"] = {"limits": [{"unit": "deg", "above": 5}]}
+            node.config["incidents"] = {"webhooks": [{"url": self.webhook.url, "secret": "s" * 32}]}
         provision.write_folder(self.folder, nodes)
         disk = self.folder / "data" / nodes[-1].name
         self.disk = disk if self.enter_context(small_disk(disk, 200)) else None
@@ -72,6 +77,9 @@ class Arena(ExitStack):
 
     def named(self, role):
         return [name for name, node in self.stack.nodes.items() if node.role == role]
+
+    def structure(self, gateway):
+        return self.stack.nodes[gateway].config["ingest"]["structures"][0]
 
     def file(self, name):
         return self.folder / "data" / name / f"{self.stack.nodes[name].role}.db"

@@ -77,16 +77,19 @@ def forget_a_merge(arena):
         return db.exec_driver_sql(spent).rowcount
 
 
-def audit(arena, blocks, orders, readings, patience_s=_SETTLE_S):
+def audit(arena, blocks, orders, injected, patience_s=_SETTLE_S):
     """Call it when the work and the faults have ended."""
     findings, deadline = Findings(), time.monotonic() + patience_s
-    while (unsettled := _unsettled(arena, blocks)) and time.monotonic() < deadline:
+    while (unsettled := _unsettled(arena, blocks, injected)) and time.monotonic() < deadline:
         time.sleep(0.2)
     findings.add("stuck", len(unsettled), f"still unsettled: {', '.join(unsettled)}")
     for place, name in enumerate(arena.named("gateway")):
         _samples(findings, Archive(arena.databases[name]), f"site-{place + 1}", blocks)
         kept, _ = Archive(arena.databases[name]).readings("bridge", "crack", 0, T0)
-        findings.add("lost", readings[name] - len(kept), f"slow readings at {name}")
+        findings.add("lost", injected.readings[name] - len(kept), f"slow readings at {name}")
+        surplus = _stored(arena.databases[name], "readings", "tilt%") - injected.untimed[name]
+        findings.add("lost" if surplus < 0 else "doubled", abs(surplus), f"untimed at {name}")
+    findings.add("lost", len(arena.webhook.missing()), "events that the webhook refused")
     for name in ("cloud", *arena.named("region")):
         _updates(findings, arena, name)
     _orders(findings, arena, orders)
@@ -97,7 +100,7 @@ def audit(arena, blocks, orders, readings, patience_s=_SETTLE_S):
     return findings
 
 
-def _unsettled(arena, blocks):
+def _unsettled(arena, blocks, injected):
     """Every queue must drain, and every node must reach the cloud's latest version."""
     unsettled, heads = [], set()
     for name, database in arena.databases.items():
@@ -109,9 +112,14 @@ def _unsettled(arena, blocks):
                 unsettled.append(f"orders at {name}")
         if name in arena.named("gateway") and _stored(database) < blocks * BLOCK_SAMPLES:
             unsettled.append(f"samples of {name}")
+        if (
+            name in injected.untimed
+            and _stored(database, "readings", "tilt%") < injected.untimed[name]
+        ):
+            unsettled.append(f"untimed readings of {name}")
         if name != "cloud" and not _is_delivered(arena, name):
             unsettled.append(f"the last update of {name}")
-    return unsettled + ["heads"] * (len(heads) > 1)
+    return unsettled + ["heads"] * (len(heads) > 1) + ["events"] * bool(arena.webhook.missing())
 
 
 def _is_delivered(arena, child):
@@ -133,10 +141,10 @@ def _samples(findings, archive, structure, blocks):
     findings.add("doubled", stored - right, f"samples of {structure}")
 
 
-def _stored(database):
-    deck = "SELECT id FROM streams WHERE sensor = 'deck'"
+def _stored(database, table="blocks", sensors="deck"):
+    own = f"SELECT id FROM streams WHERE sensor LIKE '{sensors}'"
     with database.read() as db:
-        return db.scalar(sa.text(f"SELECT total(samples) FROM blocks WHERE stream IN ({deck})"))
+        return db.scalar(sa.text(f"SELECT total(samples) FROM {table} WHERE stream IN ({own})"))
 
 
 def _orders(findings, arena, acknowledged):

@@ -1,6 +1,7 @@
 """Every fault, and a seeded order to inject them in."""
 
 import resource
+import signal
 import sqlite3
 import time
 from collections import Counter
@@ -10,7 +11,8 @@ from functools import partial
 import numpy as np
 import redis
 
-from chaos.arena import QUOTA_BYTES
+from chaos.arena import QUOTA_BYTES, REPLICA
+from spanwise.mqtt import Broker, new_client
 from spanwise_edge.archive import Archive
 from support.disks import fill
 from support.proxy import FAULTS
@@ -24,6 +26,8 @@ class Faults:
         self.done = Counter()
         self.readings = Counter()
         """How many old readings each gateway was given, which its quota must spare."""
+        self.untimed = Counter()
+        """How many readings with no time the broker took for each gateway."""
 
     def deck(self):
         """One of each."""
@@ -37,11 +41,14 @@ class Faults:
             ("full quota", self._fill_quota),
             ("broker restart", self._restart_broker),
             ("kill -9 the broker, with a gateway away", self._kill_broker),
+            ("a backlog of untimed readings at QoS 0", self._queue_untimed),
+            ("the webhook refuses", self._refuse_events),
             ("duplicate samples", self._repeat_samples),
         ]
         if arena.postgres:
             cards += [
                 ("Postgres crash", arena.crash_postgres),
+                ("frozen replica", self._freeze_replica),
                 ("Redis flush", self._flush_redis),
                 ("Redis restart", self._restart_redis),
             ]
@@ -142,6 +149,43 @@ class Faults:
     def _restart_broker(self):
         self._arena.broker.stop()
         self._arena.broker.start()
+
+    def _send_untimed(self, name, sensor, payloads):
+        """The last goes at QoS 1, so its acknowledgement shows that the broker has them all."""
+        client = new_client(Broker(port=self._arena.broker.port))
+        client.connect("127.0.0.1", self._arena.broker.port)
+        client.loop_start()
+        for left, payload in zip(reversed(range(len(payloads))), payloads, strict=True):
+            topic = f"plant/{self._arena.structure(name)}/{sensor}"
+            sent = client.publish(topic, payload, qos=int(not left))
+        sent.wait_for_publish(60)
+        client.disconnect()
+        client.loop_stop()
+        self.untimed[name] += len(payloads)
+
+    def _refuse_events(self):
+        webhook, name = self._arena.webhook, self._random.choice(self._arena.named("gateway"))
+        refused, webhook.status = len(webhook.refused), 400
+        self._send_untimed(name, f"tilt-{self.done.total()}", [b"9"])
+        eventually(lambda: len(webhook.refused) > refused)
+        self._pause()
+        webhook.status = 200
+
+    def _freeze_replica(self):
+        process = self._arena.stack.processes[self._random.choice(["cloud", REPLICA])]
+        process.send_signal(signal.SIGSTOP)
+        self._pause()
+        process.send_signal(signal.SIGCONT)
+
+    def _queue_untimed(self):
+        """They come while the gateway is frozen, and it is killed as it catches up."""
+        name = self._random.choice(self._arena.named("gateway"))
+        process = self._arena.stack.processes[name]
+        process.send_signal(signal.SIGSTOP)
+        self._send_untimed(name, "tilt", [b"0.5"] * 600)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(self._random.uniform(0, 0.2))
+        self._kill(name)
 
     def _kill_broker(self):
         """It is killed with a queue for one gateway, and messages in flight to any others."""

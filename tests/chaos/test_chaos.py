@@ -12,7 +12,7 @@ def chaos(capsys, *options):
     return failed, json.loads(capsys.readouterr().out.splitlines()[-1])
 
 
-@pytest.mark.parametrize(("database", "faults"), [("sqlite", 19), ("postgres", 23)])
+@pytest.mark.parametrize(("database", "faults"), [("sqlite", 21), ("postgres", 26)])
 def test_nothing_acknowledged_is_lost_or_doubled(capsys, database, faults):
     failed, totals = chaos(capsys, "--database", database)
     assert {kind: totals[kind] for kind in FAILURES} == dict.fromkeys(FAILURES, 0)
