@@ -28,10 +28,18 @@ RUN cd /src \
     && python requirements.py --aggregator $EXTRAS > requirements.txt \
     && pip install --no-compile --constraint images.lock --requirement requirements.txt
 COPY --from=wheel /wheel /wheel
-# The last step checks that nothing is missing, and compiles what a start imports.
+# Babel only reads the catalogues, and needs only English. zstandard's cffi half is for PyPy.
+# No aggregator uses those parts of SciPy.
+# The last steps check that nothing is missing, and compile what a start imports.
 RUN pip install --no-deps /wheel/*.whl \
     && pip uninstall --yes pip setuptools \
-    && find /opt/spanwise/lib -type d -name tests -prune -exec rm -r {} + \
+    && cd /opt/spanwise/lib/python3*/site-packages \
+    && find . -type d \( -name tests -o -name SelfTest \) -prune -exec rm -r {} + \
+    && find . -type f -regex '.*\.\(c\|h\|pxd\|pyi\|pyx\)' -delete \
+    && find babel/locale-data -name '*.dat' ! -name root.dat ! -name en.dat -delete \
+    && rm zstandard/_cffi.* \
+    && rm -r scipy/integrate scipy/interpolate scipy/optimize scipy/signal scipy/spatial scipy/stats \
+    && python -c "from spanwise.node.pages.language import catalogues; assert catalogues('zh')" \
     && python -c "import spanwise_cli.main, spanwise_cloud.service, spanwise_region.service"
 
 FROM base AS aggregator

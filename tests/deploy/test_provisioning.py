@@ -1,3 +1,4 @@
+import re
 import runpy
 import subprocess
 import sys
@@ -110,6 +111,14 @@ def test_the_lock_holds_every_dependency_at_a_version_that_is_allowed():
     for wanted in map(Requirement, stated):
         version = locked.get(canonicalize_name(wanted.name))
         assert version and version in wanted.specifier, f"{wanted}: run `make lock`"
+
+
+def test_no_aggregator_uses_a_part_of_scipy_that_its_image_leaves_out():
+    parts = "|".join(re.findall(r"scipy/(\w+)", (REPOSITORY / "Dockerfile").read_text()))
+    uses = re.compile(rf"scipy(\.| import .*)\b({parts})\b(?!`)")
+    assert uses.search("from scipy import fft, stats")
+    for folder in ("shared", "services/cloud-aggregator", "services/regional-aggregator"):
+        assert not [p for p in (REPOSITORY / folder).rglob("*.py") if uses.search(p.read_text())]
 
 
 def test_no_aggregator_imports_what_its_image_leaves_out():
