@@ -5,6 +5,7 @@ import sys
 
 HEAVY = {"torch", "matplotlib", "pyarrow", "apprise", "huggingface_hub", "cryptography"}
 HEAVY |= {"psycopg", "redis", "amqtt", "scipy.signal", "scipy.stats", "scipy.optimize"}
+HEAVY |= {"pygments", "rich", "google.protobuf"}
 
 MONITORING = """
 import sys, time
@@ -13,8 +14,11 @@ import spanwise_cli.main
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Measurement, Record
-from spanwise_edge import service
-from spanwise_edge.config import GatewayConfig
+from spanwise_edge.memory import without_optional_libraries
+
+with without_optional_libraries():
+    from spanwise_edge import service
+    from spanwise_edge.config import GatewayConfig
 
 broker = Broker(port=int(sys.argv[2]))
 config = GatewayConfig(name="north", data_dir=sys.argv[1], ingest={"broker": broker})

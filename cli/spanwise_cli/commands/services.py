@@ -36,9 +36,12 @@ def region(config: Config) -> None:
 @app.command()
 def gateway(config: Config) -> None:
     """Run an edge gateway."""
-    from spanwise.node.service import run
-    from spanwise_edge.config import GatewayConfig
-    from spanwise_edge.service import running
+    from spanwise_edge.memory import without_optional_libraries
+
+    with without_optional_libraries():
+        from spanwise.node.service import run
+        from spanwise_edge.config import GatewayConfig
+        from spanwise_edge.service import running
 
     run(GatewayConfig, config, running)
 

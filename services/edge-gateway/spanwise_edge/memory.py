@@ -1,16 +1,36 @@
-"""Gives freed memory back to the system. glibc would keep what each large analysis once needed."""
+"""Keeps a gateway's resident memory low, since it may run on a small computer."""
 
 import ctypes
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from spanwise.node.loops import Loop
 
-_EVERY_S = 30.0
+_EVERY_S = 10.0
+_M_ARENA_MAX = -8
+_OPTIONAL = ("pygments", "charset_normalizer")
+"""httpx, Mako and NumPy load these, if they can, for their own command lines. They take 11 MB."""
+
+
+@contextmanager
+def without_optional_libraries() -> Iterator[None]:
+    """Make the imports inside this go without the optional libraries. Later ones find them."""
+    hidden = [name for name in _OPTIONAL if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def trimming() -> Loop:
-    """Return a loop that trims the heap. With another C library it does nothing."""
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+    """Return a loop that gives freed memory back to the system, which glibc would keep."""
+    library = ctypes.CDLL(None) if sys.platform == "linux" else None
+    trim = getattr(library, "malloc_trim", None)
+    if library and trim:
+        library.mallopt(_M_ARENA_MAX, 1)  # each thread would have a heap, whose top is not trimmed
 
     def step() -> float:
         if trim:

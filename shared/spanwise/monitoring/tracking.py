@@ -126,6 +126,7 @@ def identify_modes(records: Sequence[Record]) -> list[Track]:
     """Return the lowest modes that can be followed in records that share their channels."""
     joined = np.concatenate([detrend(record.samples) for record in records], axis=1)
     peaks = find_modes(joined, records[0].rate_hz)
+    del joined
     spectra = [Spectra(record) for record in records]
     modes = [peak for peak in peaks if not peak.tone]
     found = [track for mode in modes if (track := _track(mode.hz, mode.damping, spectra))]

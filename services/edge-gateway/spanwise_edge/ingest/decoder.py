@@ -13,7 +13,7 @@ from spanwise.signals import units, wire
 from spanwise.signals.types import Frame, Measurement, Reading, Record
 from spanwise.signals.values import Label, number, unix_seconds
 from spanwise_edge.archive.counters import Reject
-from spanwise_edge.ingest import payloads, sparkplug
+from spanwise_edge.ingest import payloads
 from spanwise_edge.ingest.admission import NO_ROOM, Objection, SensorNames, clock_objection
 from spanwise_edge.ingest.decoder_state import DecoderState
 from spanwise_edge.ingest.message import Message, OtherPort, Repeated, Stale
@@ -142,6 +142,8 @@ class Decoder:
         if mapping.plugin:
             return list(map(_checked_output, self._plugins[mapping.plugin](message)))
         if mapping.format == "sparkplug":
+            from spanwise_edge.ingest import sparkplug  # which imports protobuf
+
             return sparkplug.measurements(mapping, message, self._state)
         metadata = self._metadata(mapping, message.topic)
         items = payloads.measurements(mapping, message, names.get("channel", "value"), metadata)

@@ -181,6 +181,8 @@ def _pick(record: Record, names: list[str]) -> Record:
 
 
 def _fill(record: Record, names: list[str]) -> Record:
+    if tuple(names) == record.channels:
+        return record
     rows = dict(zip(record.channels, record.samples, strict=True))
     silent = np.zeros(record.samples.shape[1])
     samples = np.array([rows.get(name, silent) for name in names])
