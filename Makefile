@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # PyPI's torch brings gigabytes of CUDA, which Spanwise never uses. Empty means PyPI's.
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+# The measured vibration that `bench` stores, if it is there. Otherwise it is simulated.
+RECORD ?= $(wildcard $(SPANWISE_DATA)/records/timber-building-100hz.csv)
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo test lint chaos bench lock compose-file
@@ -48,6 +50,7 @@ chaos: install
 
 bench: install .venv-flower/installed
 	$(BIN)/python benchmarks/versus_flower .venv-flower/bin/python
+	$(BIN)/python benchmarks/versus_influxdb.py $(RECORD)
 
 .venv-flower/installed:
 	$(PYTHON) -m venv .venv-flower

@@ -57,3 +57,14 @@ def test_what_waits_is_stored_with_a_breach_or_at_a_stop(mosquitto, monkeypatch)
         publisher.publish(*wire.encode(calm(2)))
         eventually(lambda: pacing.seen == 3)
     assert archive.counts()["blocks"] == 3
+
+
+def test_a_breach_gets_past_what_fills_the_brokers_window(mosquitto, monkeypatch):
+    monkeypatch.setattr(ingest, "HOLD_S", 3600)
+    archive, pacing, broker = Archive(open_database(None)), Scripted(), Broker(port=mosquitto.port)
+    service = Ingest("north", IngestSettings(broker=broker), archive, pacing=pacing)
+    with service, Publisher(broker) as publisher:
+        eventually(lambda: service.ready)
+        for second in range(51):
+            publisher.publish(*wire.encode(calm(second, 0.6 * (second == 50))))
+        eventually(lambda: archive.counts()["blocks"] == 51)

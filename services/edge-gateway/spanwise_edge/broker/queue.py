@@ -5,9 +5,11 @@ disk only if it has waited for `SYNC_AFTER_S`. A gateway that keeps up has commi
 its file is deleted before the kernel writes it, so the broker does not wear the flash.
 """
 
+import errno
 import os
 import struct
 import time
+import weakref
 import zlib
 from bisect import bisect_right
 from collections import deque
@@ -78,6 +80,7 @@ class Queue:
         self._read: tuple[int, list[Message]] = (-1, [])
         self._newest: list[Message] = []
         self._newest_bytes = 0
+        self._closing: weakref.finalize[[], Queue] | None = None
         self._unsynced: deque[tuple[int, float]] = deque()
         self.end = 0
         """The number that the next message gets."""
@@ -97,9 +100,9 @@ class Queue:
         if self._newest_bytes >= _FILE_BYTES or len(self._newest) >= _FILE_MESSAGES:
             self._start_file()
         record = encode(message)
-        with self._path(self._firsts[-1]).open("r+b") as file:
-            file.seek(self._newest_bytes)  # over whatever a full disk left of the last try
-            file.write(record)
+        # It goes over whatever a full disk left of the last try.
+        if os.pwrite(self._file.fileno(), record, self._newest_bytes) < len(record):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._newest.append(message)
         self._newest_bytes += len(record)
         self.size_bytes += len(record)
@@ -147,7 +150,10 @@ class Queue:
         return self._read[1]
 
     def _start_file(self) -> None:
-        self._path(self.end).touch()
+        self._file = self._path(self.end).open("wb", buffering=0)
+        if self._closing:
+            self._closing()
+        self._closing = weakref.finalize(self, self._file.close)
         self._firsts.append(self.end)
         self._newest, self._newest_bytes = [], 0
 

@@ -18,8 +18,9 @@ from spanwise.node.loops import Backoff
 
 log = logging.getLogger(__name__)
 
-_WINDOW = 20
-"""Mosquitto sends no more until some of this many are acknowledged."""
+_LEAST_WINDOW = 20
+"""By default, Mosquitto sends no more until some of this many are acknowledged."""
+_WINDOW_KNOWN_S = 10.0
 _LINGER_S = 0.05
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
@@ -72,6 +73,8 @@ class Subscriber:
         self._taken = 0
         """How many of the pending messages the store has seen."""
         self._due = self._commit_due = 0.0
+        self._window, self._window_until = _MAX_MESSAGES, 0.0
+        """How many messages the broker seems to send before it waits for acknowledgements."""
         self._backoff = Backoff(first_s=0.1, longest_s=5.0, jitter=False)
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
         self._client = new_client(broker, session)
@@ -122,12 +125,20 @@ class Subscriber:
                 self._commit(acknowledge=False)  # QoS 0 messages will not come again
                 self._report(self.problem or f"lost the broker at {self._broker.address}")
                 return
+            self._learn_window()
             self._hand_over()
             most_bytes = min(_HELD_BYTES, self._store.commit_bytes)
-            is_full = len(self._pending) >= _WINDOW or self._pending_bytes >= most_bytes
+            is_full = len(self._pending) >= self._window or self._pending_bytes >= most_bytes
             if is_full or time.monotonic() >= self._commit_due:
                 self._commit(acknowledge=True)
         self._commit(acknowledge=True)
+
+    def _learn_window(self) -> None:
+        """Take a pause after many messages for a full window, since MQTT 3.1.1 does not say."""
+        if len(self._pending) == self._taken >= _LEAST_WINDOW:
+            self._window, self._window_until = self._taken, time.monotonic() + _WINDOW_KNOWN_S
+        elif time.monotonic() > self._window_until:
+            self._window = _MAX_MESSAGES
 
     def _hand_over(self) -> None:
         if new := self._pending[self._taken :]:
@@ -142,9 +153,10 @@ class Subscriber:
             connection: Any = client.socket()
             if connection is None:
                 return False
-            wait_s = _IDLE_S
-            if len(self._pending) > self._taken:
-                wait_s = 0 if len(self._pending) >= _WINDOW else self._due - time.monotonic()
+            wait_s = _IDLE_S if self._taken < _LEAST_WINDOW else _LINGER_S
+            if new := len(self._pending) - self._taken:
+                is_enough = new >= _LEAST_WINDOW or len(self._pending) >= self._window
+                wait_s = 0 if is_enough else self._due - time.monotonic()
             if client.want_write():
                 client.loop_write()
             # TLS may hold bytes that the socket no longer shows.
