@@ -118,7 +118,7 @@ def assemble(
     study = Study(dataset, task, site_items, first, cache.rows(_embedding(plan, first, site_items)))
     if not any(len(site.data.train) for site in study.sites.values()):
         raise BadInput(f"{dataset.name} has no usable file in its training split")
-    for note in study.unsent_classes() if task.model.is_solved else ():
+    for note in study.unsent_classes():
         warn(note)
     for name, site in study.sites.items() if task.privacy.by_record else ():
         if len(np.unique(site.data.train.cases)) < task.privacy.fewest_units:

@@ -20,10 +20,10 @@ from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay, parse
 from spanwise_edge.learning.models.examples import Case, Examples, RowCache, SiteData
+from spanwise_edge.learning.training.admission import waiting_labels
 from spanwise_edge.learning.training.learner import TrainingContext
 from spanwise_edge.learning.training.selection import train_alone
 from spanwise_edge.learning.training.site_model import SiteModel
-from spanwise_edge.learning.training.site_sums import recordings_by_class
 from spanwise_lab.experiment.partition import Partition, cases_of, partition_test_split
 from spanwise_lab.experiment.plan import Plan
 from spanwise_lab.experiment.suggest import as_name, task_for
@@ -98,16 +98,13 @@ class Study:
         return self.task.model.captures_events or (is_kept and None not in named)
 
     def unsent_classes(self) -> list[str]:
-        """Say which sites hold too few recordings of a class for its sums to leave."""
-        labels, notes = getattr(self.task.model, "labels", ()), []
-        for name, site in self.sites.items():
-            held = recordings_by_class(site)
-            if few := [labels[n] for n in sorted(held) if len(held[n]) < FEWEST_RECORDINGS]:
-                notes.append(
-                    f"{name} sends no sums of {', '.join(few)}: a class needs "
-                    f"{FEWEST_RECORDINGS} recordings at a site"
-                )
-        return notes
+        """Say which sites hold too few recordings of a class to share anything of it."""
+        return [
+            f"{name} shares nothing of {', '.join(few)}: a class needs "
+            f"{FEWEST_RECORDINGS} recordings at a site"
+            for name, site in self.sites.items()
+            if (few := waiting_labels(site))
+        ]
 
     def score(self, tensors: Tensors) -> Figures:
         """Score one model on the whole test split."""

@@ -72,7 +72,7 @@ def test_merging_on_each_arrival_does_not_hurry_the_learning_rates_decay(monkeyp
     numbers, train = [], local_round.train
     monkeypatch.setattr(local_round, "train", lambda *a: numbers.append(a[-1]) or train(*a))
     task = ringing_task(merge={"quorum": 1}, method={"standardise": False})
-    rounds(learning_fleet(task, {name: cases(name, {"loose": 2}) for name in "abc"}, 0), 3)
+    rounds(learning_fleet(task, {name: cases(name, {"loose": 6}) for name in "abc"}, 0), 3)
     assert numbers[::3] == [0, 1, 2]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from spanwise_edge.learning.training import admission
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.methods.scaffold import VARIATE
 from support.fleet import play, queue, tensor_fleet
@@ -36,7 +37,11 @@ METHODS = {
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_each_method_changes_training_and_learns_classes_that_no_site_has_together(name):
+def test_each_method_changes_training_and_learns_classes_that_no_site_has_together(
+    name, monkeypatch
+):
+    monkeypatch.setattr(admission, "_BLUR", 0)  # three of the classes have four to train on
+
     def trained(settings):
         return rounds(learning_fleet(ringing_task(**settings, training=short), SKEWED), 5)
 

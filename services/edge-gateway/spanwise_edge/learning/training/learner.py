@@ -21,7 +21,7 @@ from spanwise_edge.learning.models.examples import Case, CaseSource, Examples, R
 from spanwise_edge.learning.models.kind import METHOD, Baselines, of_network
 from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
-from spanwise_edge.learning.training import disclosure, local_round, notes, voting
+from spanwise_edge.learning.training import admission, disclosure, local_round, notes, voting
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
@@ -216,9 +216,13 @@ class Learner:
         too_few = self._too_few(state, self._site_model)
         self._has_enough = not too_few and (len(data.train) > 0 or self._has_sums(state))
         with self._database.write() as db:
-            unknown = _unknown_labels(state, cases)
             notes.change(
-                db, state.name, too_few=too_few, unknown_labels=unknown, no_reference=lacking
+                db,
+                state.name,
+                too_few=too_few,
+                unknown_labels=_unknown_labels(state, cases),
+                scarce_labels=None if too_few else _scarce_labels(self._site_model),
+                no_reference=lacking,
             )
         return self._site_model
 
@@ -233,10 +237,15 @@ class Learner:
             return None
         if privacy.by_record and len(set(data.train.groups)) < privacy.fewest_units:
             return f"it keeps its budget until it has {privacy.fewest_text}"
-        if state.task.model.is_solved and not self._has_sums(state):
+        if state.task.model.is_solved:
+            lacks_class = not self._has_sums(state)
+        else:
+            waiting = admission.waiting_labels(site_model)
+            lacks_class = bool(waiting) and len(waiting) == len(site_model.recordings_by_class())
+        if lacks_class:
             return f"it needs {FEWEST_RECORDINGS} labelled recordings of a class to train on"
         is_few = len(set(data.recordings)) < FEWEST_RECORDINGS
-        if is_few and disclosure.shares_moments(state.layout):
+        if is_few and (admission.applies(site_model) or disclosure.shares_moments(state.layout)):
             return f"it needs {FEWEST_RECORDINGS} labelled recordings to train on"
         return None
 
@@ -296,6 +305,7 @@ class Learner:
         # Where every arrival may be a merge, the fleet's count runs far ahead of any site's.
         if not state.task.is_synchronous:
             number = min(number, memory.next_number)
+        site_model = admission.admit(self._database, site_model)
         trained = local_round.train(site_model, self._sharing, layout.split(start), kept, number)
         update, vector = local_round.update_of(site_model, layout, base, start, trained, done + 1)
         memory.base, memory.revision = base, self._revision
@@ -314,6 +324,15 @@ def _unknown_labels(state: TaskState, cases: Sequence[Case]) -> str | None:
         return None
     return (
         "labels of a class that the task lacks go unused: correct them, or add it to model.labels"
+    )
+
+
+def _scarce_labels(site_model: SiteModel) -> str | None:
+    if not (waiting := admission.waiting_labels(site_model)):
+        return None
+    return (
+        f"the fleet learns nothing of {', '.join(waiting[:4])[:150]} from this site, since a class "
+        f"needs {FEWEST_RECORDINGS} labelled recordings to train on"
     )
 
 

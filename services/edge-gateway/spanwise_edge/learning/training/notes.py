@@ -10,13 +10,14 @@ class Notes(BaseModel):
     too_few: str | None = None
     """Why the site's labels are too few to share."""
     unknown_labels: str | None = None
+    scarce_labels: str | None = None
     no_reference: str | None = None
     false_alarms: str | None = None
     """Why the stable version is not served."""
 
     @property
     def notice(self) -> str | None:
-        notices = self.false_alarms, self.no_reference, self.unknown_labels
+        notices = self.false_alarms, self.no_reference, self.unknown_labels, self.scarce_labels
         return "; ".join(filter(None, notices)) or None
 
 

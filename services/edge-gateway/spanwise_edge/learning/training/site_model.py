@@ -66,6 +66,14 @@ class SiteModel:
     def seed(self, round_number: int) -> int:
         return int(digest(f"{self.task.seed}/{self.name}/{round_number}".encode())[:15], 16)
 
+    def recordings_by_class(self) -> dict[int, set[str]]:
+        """Return the recordings that a classifier trains on, by the number of their class."""
+        train, found = self.data.train, defaultdict(set)
+        firsts = np.unique(train.cases, return_index=True)[1]
+        for label, name in zip(train.targets[firsts].tolist(), self.data.recordings, strict=True):
+            found[label].add(name)
+        return found
+
     def observe_statistics(self) -> None:
         """Put this site's own moments in the network."""
         if self.standardiser:

@@ -59,7 +59,7 @@ class SiteSums:
     def has_any(self, site_model: SiteModel) -> bool:
         """Return whether the site has sent sums, or has enough recordings to."""
         released = self._released()
-        return bool(released.by_class or _changes(released, recordings_by_class(site_model)))
+        return bool(released.by_class or _changes(released, site_model.recordings_by_class()))
 
     def could_be_urgent(self, state: TaskState, cases: Sequence[Case]) -> bool:
         """Return whether these cases, before they are read, look as if they could not wait."""
@@ -73,7 +73,10 @@ class SiteSums:
     def release(self, state: TaskState, site_model: SiteModel, only_urgent: bool) -> bool:
         """Release the classes that have changed by enough, and return whether there were any."""
         released = self._released()
-        before, changes = released.recordings(), _changes(released, recordings_by_class(site_model))
+        before, changes = (
+            released.recordings(),
+            _changes(released, site_model.recordings_by_class()),
+        )
         urgent = _is_urgent(before, before | changes)
         if not changes or (only_urgent and not urgent):
             return False
@@ -165,14 +168,6 @@ def _terms(state: TaskState, sending: _Sending, outbox: Outbox) -> tuple[int, ..
     """All that an offer of masked sums depends on. When any of it changes, the offer is void."""
     classes = state.layout.shapes[sums.BIAS][0]
     return sending.sequence, outbox.state.counted, outbox.state.recounts, state.head.epoch, classes
-
-
-def recordings_by_class(site_model: SiteModel) -> Recordings:
-    train, found = site_model.data.train, defaultdict(set)
-    firsts = np.unique(train.cases, return_index=True)[1]
-    for label, name in zip(train.targets[firsts].tolist(), site_model.data.recordings, strict=True):
-        found[label].add(name)
-    return found
 
 
 def _changes(released: _Released, present: Recordings) -> Recordings:
