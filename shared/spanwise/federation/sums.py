@@ -21,7 +21,7 @@ MOST_FEATURES = 4096
 NEVER = 30.0
 """A class with no examples has a logit this far below the mean of the others."""
 
-_COUNTS, TOTALS, _SCATTER = (f"{STATISTICS}{name}" for name in ("counts", "sums", "scatter"))
+COUNTS, TOTALS, SCATTER = (f"{STATISTICS}{name}" for name in ("counts", "sums", "scatter"))
 _LEAST_VARIANCE = 1e-3
 """As a share of the mean variance, so that a constant feature cannot blow up."""
 _SHRINKAGE = 1.5
@@ -33,8 +33,8 @@ _ROWS_AT_ONCE = 4096
 
 def layout(parts: int, classes: int, features: int) -> Layout:
     """Return the layout in which sums travel. Of the scatter, that is the upper triangle."""
-    shapes = {_COUNTS: (parts, classes), TOTALS: (parts, classes, features)}
-    return Layout(shapes | {_SCATTER: (features * (features + 1) // 2,)})
+    shapes = {COUNTS: (parts, classes), TOTALS: (parts, classes, features)}
+    return Layout(shapes | {SCATTER: (features * (features + 1) // 2,)})
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,12 @@ class Sums:
         tensors = shape.split(vector.astype(float))
         size = tensors[TOTALS].shape[-1]
         upper = np.zeros((size, size))
-        upper[_upper(size)] = tensors[_SCATTER]
-        return cls(tensors[_COUNTS], tensors[TOTALS], upper + np.triu(upper, 1).T)
+        upper[_upper(size)] = tensors[SCATTER]
+        return cls(tensors[COUNTS], tensors[TOTALS], upper + np.triu(upper, 1).T)
 
     def vector(self) -> np.ndarray:
         triangle = self.scatter[_upper(len(self.scatter))]
-        tensors = {_COUNTS: self.counts, TOTALS: self.totals, _SCATTER: triangle}
+        tensors = {COUNTS: self.counts, TOTALS: self.totals, SCATTER: triangle}
         return layout(*self.totals.shape).flatten(tensors)
 
     @cached_property

@@ -36,6 +36,8 @@ class SumsHeader(Settings):
     """From a region: the gateways behind each part. A gateway's own sums are one part."""
     urgent: bool = False
     """Whether they are a site's first, bring a new class or take a site out. These go at once."""
+    keeps_scatter: bool = False
+    """Whether the scatter is left out, so that the parent keeps the one that it has."""
     since: Count | None = None
     """Under secure aggregation: the sequence of the counted sums that these add to, or 0 if none
     are counted. None asks the aggregator to start afresh."""

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, Restart, Retrain, SpanwiseError
 from spanwise.federation import payload, sums, task_store, versions
-from spanwise.federation.aggregator import quarantine, slots
+from spanwise.federation.aggregator import quarantine, slots, summing
 from spanwise.federation.aggregator.slots import Arrival, uploads
 from spanwise.federation.aggregator.sync_request import has_returned
 from spanwise.federation.layout import Layout, digest
@@ -114,7 +114,10 @@ def _checked_sums(state: TaskState, update: Update, payload: Bytes) -> np.ndarra
     if update.sums.classes > state.layout.shapes[sums.BIAS][0]:
         raise BadInput(f"the sums are of more classes than task {state.name!r} has")
     layout = update.layout(state.layout)
-    vector = layout.flatten(views(payload))
+    tensors = views(payload)
+    if update.sums.keeps_scatter:  # it is filled in under the lock
+        tensors[sums.SCATTER] = np.zeros(layout.shapes[sums.SCATTER], "f4")
+    vector = layout.flatten(tensors)
     layout.checked_norm(vector)
     sums.Sums.of_vector(vector, layout).check()
     return vector
@@ -142,6 +145,8 @@ def store_update(
     if sequence <= latest:
         return Receipt(id=arrival.id, sequence=sequence, outcome="superseded")
     position = _base_position(db, state, update)
+    if update.sums and update.sums.keeps_scatter:
+        summing.keep_scatter(db, state, slot, arrival)
     receipt = Receipt(id=arrival.id, sequence=sequence, outcome="waiting")
     slots.fill(db, state, child, slot, arrival, sequence, position, now)
     return slots.issue(db, state, child, receipt)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from spanwise.errors import Retrain
 from spanwise.federation import sums
 from spanwise.federation.aggregator import quarantine, rounds, slots
 from spanwise.federation.aggregator.slots import Arrival
@@ -98,6 +99,18 @@ def add_up(db: Connection, state: TaskState) -> Summed:
     slots.mark_merged(db, state, rows)
     stored.put(db, f"summed/{state.name}", [state.head.epoch, [row.child for row in rows]])
     return Summed(total, parts, urgent or any(h and h.urgent for h in fresh), contributors)
+
+
+def keep_scatter(db: Connection, state: TaskState, slot: sa.Row | None, arrival: Arrival) -> None:
+    """Give sums that came with no scatter the one in their slot, scaled to their examples."""
+    if slot is None:
+        raise Retrain("no scatter of this child's is held here: send the sums whole")
+    vector = blobs.floats(db, slots.blob(state.name, slot.child))
+    old = _header(slot).layout(state.layout).split(vector)
+    new = arrival.update.layout(state.layout).split(arrival.vector)
+    growth = new[sums.COUNTS].sum() / max(old[sums.COUNTS].sum(), 1)
+    new[sums.SCATTER][:] = growth * old[sums.SCATTER]
+    state.layout.checked_norm(arrival.vector)
 
 
 def is_next(db: Connection, state: TaskState, child: str, update: Update) -> bool:

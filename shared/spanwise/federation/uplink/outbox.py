@@ -11,6 +11,7 @@ import numpy as np
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from spanwise.federation import sums
 from spanwise.federation.layout import digest
 from spanwise.federation.payload import decode, encode, pack
 from spanwise.federation.task_store import TaskState
@@ -29,6 +30,10 @@ outboxes = sa.Table(
 )
 
 _LOAD = sa.select(outboxes.c.state).where(outboxes.c.task == sa.bindparam("task"))
+_MUCH_GROWTH = 1.1
+"""Until the examples have grown by this factor, the parent keeps the scatter that it has."""
+_LARGE_SCATTER = 100_000
+"""A scatter of fewer values costs too little to be worth leaving out."""
 
 
 class _State(BaseModel):
@@ -55,6 +60,10 @@ class _State(BaseModel):
     """Under secure aggregation, the sequence of the sums that the parent's total holds."""
     recounts: int = 0
     """Rises whenever `counted` changes, or this node is invited back."""
+    examples: float = 0
+    """The examples behind the last sums that the parent took."""
+    scatter_examples: float = 0
+    """Those behind the last scatter that it took."""
 
 
 class Outbox:
@@ -108,11 +117,13 @@ class Outbox:
         """Turn the waiting update into the sealed one."""
         update = self.state.waiting
         assert update is not None
-        layout = update.layout(self._task.layout)
+        if update.sums and self._has_grown_little(update):
+            header = update.sums.model_copy(update={"keeps_scatter": True})
+            update = update.model_copy(update={"sums": header})
         self._drop(self.state.sealed)
         vector = blobs.floats(self._db, self._blob(update.sequence, "vector"))
         if compression.codec == "none" and self._owed(update) is None:
-            payload = pack(update, layout.split(vector))
+            payload = self._plain_payload(update, vector)
         else:
             update, payload = self._compress(update, vector.copy(), compression)
         self.state.waiting, self.state.sealed, self.state.sealed_id = None, update, digest(payload)
@@ -126,7 +137,7 @@ class Outbox:
         if payload := blobs.read(self._db, self._blob(update.sequence, "payload")):
             return payload
         vector = blobs.floats(self._db, self._blob(update.sequence, "vector"))
-        return pack(update, update.layout(self._task.layout).split(vector))
+        return self._plain_payload(update, vector)
 
     def acknowledge(self, receipt: Receipt) -> None:
         """Note that the parent has the sealed update.
@@ -141,6 +152,10 @@ class Outbox:
         state.inherited, state.remainder_base = inherited, sealed.base
         state.remainder = None if sealed.codec == "none" else sealed.sequence
         state.acknowledged, state.refusal = receipt.id, None
+        if sealed.sums:
+            state.examples = sealed.weight
+            if not sealed.sums.keeps_scatter:
+                state.scatter_examples = sealed.weight
         state.unmerged = receipt.outcome != "superseded" or state.waiting is not None
         self._drop(sealed, parts=("vector", "payload"))
         state.sealed = None
@@ -211,6 +226,18 @@ class Outbox:
         self._drop_remainders()
         self.state = _State(sequence=self.state.sequence)
         self._save()
+
+    def _has_grown_little(self, update: Update) -> bool:
+        """Return whether these sums only add a few examples, so that they need no new scatter."""
+        (size,), state = update.layout(self._task.layout).shapes[sums.SCATTER], self.state
+        is_little = state.examples < update.weight < _MUCH_GROWTH * state.scatter_examples
+        return is_little and size >= _LARGE_SCATTER and not self.is_urgent
+
+    def _plain_payload(self, update: Update, vector: np.ndarray) -> bytes:
+        tensors = update.layout(self._task.layout).split(vector)
+        if update.sums and update.sums.keeps_scatter:
+            del tensors[sums.SCATTER]
+        return pack(update, tensors)
 
     def _owed(self, update: Update) -> int | None:
         """Whose remainder this update must carry."""

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from spanwise.errors import Conflict
-from spanwise.federation import sums
-from spanwise.federation.aggregator import quarantine
+from spanwise.federation import sums, task_store
+from spanwise.federation.aggregator import quarantine, slots
 from spanwise.federation.sync import Call
 from spanwise.federation.tasks.merge import DAY_S
+from spanwise.federation.uplink import outbox
 from spanwise.federation.uplink.pace import Pacing
 from spanwise_cloud import registry
 from support.fleet import gateway
@@ -101,6 +102,52 @@ def test_sums_leave_only_when_five_recordings_of_a_class_are_new():
     assert [site for site, sent in bytes_up(fleet).items() if sent > before[site]] == ["a"]
     held["a"].remove(more[-1])  # the one new `loose` recording stayed behind
     assert_pooled(fleet, held)
+
+
+WIDE = {"model": {"bands": 56, "window_s": 4}, "training": {"held_out": 0}}
+
+
+@pytest.fixture
+def wide_fleet(monkeypatch):
+    """A fleet that has made one exchange, and whose scatter counts as large."""
+    monkeypatch.setattr(outbox, "_LARGE_SCATTER", 1000)
+    fleet, held = solved_fleet(SKEWED | {"a": {"healthy": 40, "loose": 40}}, 1, **WIDE)
+    rounds(fleet, 2)
+    return fleet, held
+
+
+def sent_after(fleet, held, more):
+    """Return the bytes that a gateway and its region send, once the gateway has more labels."""
+    links = gateway(fleet, "a").uplink, fleet.regions[0].uplink
+    before = [link.traffic.up for link in links]
+    held["a"] += more
+    rounds(fleet, 2)
+    return [link.traffic.up - sent for link, sent in zip(links, before, strict=True)]
+
+
+def test_the_scatter_goes_only_when_the_examples_have_grown_by_a_tenth(wide_fleet):
+    (fleet, held), scatter_bytes = wide_fleet, 4 * 57 * 58 // 2
+    first, more = fleet.state().head, cases("later", {"healthy": 10})
+    assert all(0 < sent < scatter_bytes for sent in sent_after(fleet, held, more[:5]))
+    assert fleet.state().head != first and accuracy(fleet.latest()) == 1
+    site, region = sent_after(fleet, held, more[5:])
+    assert site > scatter_bytes > region > 0
+
+
+def test_a_parent_that_has_lost_the_scatter_is_sent_it_again(wide_fleet):
+    fleet, held = wide_fleet
+    link, region = fleet.links["a"], fleet.regions[0]
+
+    def upload_after_a_loss(*arguments):
+        del link.upload
+        with region.database.write() as db:
+            slots.clear(db, task_store.lock(db, "t"), "a")
+        return link.upload(*arguments)
+
+    link.upload = upload_after_a_loss
+    held["a"] += cases("later", {"healthy": 5})
+    fresh = rounds(learning_fleet(fleet.task, held, 1), 1).tensors[sums.WEIGHT]
+    assert rounds(fleet, 4).tensors[sums.WEIGHT] == pytest.approx(fresh, abs=2e-3)
 
 
 def test_a_site_with_four_recordings_of_each_class_sends_nothing():
