@@ -14,7 +14,7 @@ _UNITS_AT_EPSILON_1 = 50
 
 class Privacy(Settings):
     epsilon: float | None = Field(None, ge=0.01, le=100)
-    """Each site's budget for the task's whole life. With none, nothing is noised."""
+    """The most that the task ever spends on one unit. With none, nothing is noised."""
     delta: float = Field(1e-5, ge=1e-15, le=0.01)
     unit: Literal["file", "group", "site"] = "file"
     """What the guarantee hides: one recording or image, one group of them, or all of a site."""

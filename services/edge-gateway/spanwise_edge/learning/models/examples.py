@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -71,6 +71,13 @@ class Examples:
     def take(self, rows: np.ndarray) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows], self.cases[rows], self.groups[rows])
 
+    def of_cases(self, chosen: np.ndarray) -> "Examples":
+        """Return the rows of the cases that a mask marks, with the cases numbered afresh."""
+        if chosen.all():
+            return self
+        kept = self.take(np.flatnonzero(chosen[self.cases]))
+        return replace(kept, cases=np.unique(kept.cases, return_inverse=True)[1])
+
     @classmethod
     def join(cls, parts: Sequence[tuple[Case, Rows]]) -> "Examples":
         if not parts:
@@ -104,6 +111,8 @@ class SiteData:
     structures: dict[str, float] = field(default_factory=dict)
     recordings: Sequence[str] = ()
     """The recording behind each case of `train`."""
+    units: tuple[Sequence[str], Sequence[str]] = (), ()
+    """Under ε: the file or group behind each case of `train`, and of `held_out`."""
 
 
 def held_out_groups(cases: Sequence[Case], share: float) -> set[str]:

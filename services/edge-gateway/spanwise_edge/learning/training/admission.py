@@ -81,10 +81,7 @@ def admit(database: Database, site_model: SiteModel) -> SiteModel:
     for name in blurred:
         train.inputs[names == name] += torch.from_numpy(noises[name])
     chosen = np.isin(data.recordings, list(blurred.union(*admitted.values())))
-    if not chosen.all():
-        train = train.take(np.flatnonzero(chosen[train.cases]))
-        train = replace(train, cases=np.unique(train.cases, return_inverse=True)[1])
-    recordings = np.array(data.recordings)[chosen].tolist()
+    train, recordings = train.of_cases(chosen), np.array(data.recordings)[chosen].tolist()
     return replace(site_model, data=replace(data, train=train, recordings=recordings))
 
 

@@ -103,6 +103,8 @@ class Learner:
         if state.progress.head is None:
             self._seed(state)
             return math.inf
+        if self._sharing.renew(state, self._source):
+            self._site_model = None
         with self._database.read() as db:
             memory = _Memory(**stored.get(db, f"learner/{state.name}", {}))
             obstacle = self._sharing.obstacle(db, state)
@@ -235,8 +237,10 @@ class Learner:
         data, privacy = site_model.data, state.task.privacy
         if not len(data.train):
             return None
-        if privacy.by_record and len(set(data.train.groups)) < privacy.fewest_units:
-            return f"it keeps its budget until it has {privacy.fewest_text}"
+        if privacy.by_record:
+            units = set(self._sharing.shareable(site_model).data.train.groups)
+            if len(units) < privacy.fewest_units:
+                return f"it keeps its budget until it has {privacy.fewest_text}"
         if state.task.model.is_solved:
             lacks_class = not self._has_sums(state)
         else:
@@ -305,7 +309,7 @@ class Learner:
         # Where every arrival may be a merge, the fleet's count runs far ahead of any site's.
         if not state.task.is_synchronous:
             number = min(number, memory.next_number)
-        site_model = admission.admit(self._database, site_model)
+        site_model = self._sharing.shareable(site_model)
         trained = local_round.train(site_model, self._sharing, layout.split(start), kept, number)
         update, vector = local_round.update_of(site_model, layout, base, start, trained, done + 1)
         memory.base, memory.revision = base, self._revision

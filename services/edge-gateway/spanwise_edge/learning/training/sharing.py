@@ -13,8 +13,9 @@ from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Update
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store.database import Connection, Database
-from spanwise_edge.learning.models.examples import Case, SiteData
-from spanwise_edge.learning.training.privacy import ledger, releases
+from spanwise_edge.learning.models.examples import Case, CaseSource, SiteData
+from spanwise_edge.learning.training import admission
+from spanwise_edge.learning.training.privacy import batches, ledger, releases
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.privacy.releases import Gain
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel
@@ -27,6 +28,26 @@ class Sharing:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unpaid: PrivateDescent | None = None
+        self._looked_at: tuple[int, int] | None = None
+
+    def renew(self, state: TaskState, source: CaseSource) -> bool:
+        """Open a new budget if the last is spent and enough labels are new, and say whether."""
+        if not state.task.privacy.by_record:
+            return False
+        with self._database.read() as db:
+            budget = ledger.load(db, state)
+        now = source.revision(), budget.earlier_updates + budget.updates
+        if budget.updates_left or now == self._looked_at:
+            return False
+        opened = batches.turn_over(self._database, state, source.cases())
+        self._looked_at = now
+        return opened
+
+    def shareable(self, site_model: SiteModel) -> SiteModel:
+        """Return the site with only the data that may shape its next update."""
+        if site_model.task.privacy.by_record:
+            return batches.present_batch(self._database, site_model)
+        return admission.admit(self._database, site_model)
 
     def obstacle(self, db: Connection, state: TaskState) -> str | None:
         """Return why no more updates may be sent, if so."""
@@ -75,9 +96,9 @@ class Sharing:
         self, site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]
     ) -> Gain:
         """Return the gain behind a private vote. It runs the network, so it comes before `vote`."""
-        return (
-            releases.gain(site_model, heads, tensors) if site_model.task.privacy.by_record else ()
-        )
+        if not site_model.task.privacy.by_record:
+            return ()
+        return releases.gain(self.shareable(site_model), heads, tensors)
 
     def vote(self, db: Connection, state: TaskState, vote: Vote, gain: Gain) -> None:
         if ledger.objection(db, state):

@@ -10,7 +10,8 @@ from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store import state as stored
 from spanwise_cloud import registry
 from spanwise_edge.learning import served
-from spanwise_edge.learning.training.privacy import ledger
+from spanwise_edge.learning.training.privacy import ledger, releases
+from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.sharing import Sharing
 from support.private_sites import Sites, linear_task
 
@@ -49,13 +50,70 @@ def test_a_spent_budget_stops_sharing_across_restarts_while_the_model_is_still_s
         sites.restart()
     assert len(sites.sent) == 3
     told = shown(sites)["tasks"]["t"]
-    assert (told["updates_left"], told["not_sharing"]) == (0, "its privacy budget is spent")
+    assert told["updates_left"] == 0
+    assert told["not_sharing"].startswith("its privacy budget is spent: it needs ")
     assert 0.98 < told["epsilon_spent"] <= 1
     with sites.fleet.cloud.database.write() as db:
         registry.promote(db, "t", "1", False, "test")
     sites.play(1)
     with sites.fleet.gateways[0].database.read() as db:
         assert served.about(db, "t").version == 1
+
+
+def labelled_in_batches(monkeypatch):
+    """Return a site that has spent its budget on 100 of its 400 files, and the number of files
+    that each of its updates and votes has read."""
+    sites, read = private(files=400, training={"held_out": 0}, epsilon=4), []
+    descend, gained = PrivateDescent.__init__, releases._gained
+
+    def descent(self, site_model, budget):
+        read.append(("update", len(site_model.data.train)))
+        descend(self, site_model, budget)
+
+    monkeypatch.setattr(PrivateDescent, "__init__", descent)
+    monkeypatch.setattr(
+        releases, "_gained", lambda *given: read.append(("vote", len(given[-1]))) or gained(*given)
+    )
+    every = sites.cases["s0"]
+
+    def label(count, rounds):
+        sites.cases["s0"] = every[:count]
+        sites.restart()
+        read.clear()
+        sites.play(rounds)
+        return read
+
+    assert label(100, 3).count(("update", 100)) == 3
+    label(100, 0)
+    sites.fleet.gateways[0].work(sites.fleet.state(sites.fleet.gateways[0].database))
+    return sites, label
+
+
+def test_a_new_budget_is_spent_only_on_new_labels_and_only_on_enough_of_them(
+    monkeypatch, seeded_noise
+):
+    sites, label = labelled_in_batches(monkeypatch)
+    assert label(120, 2) == [("vote", 100)]  # the last of the first batch
+    wanted = f"it needs {sites.ledger().units_to_renew} new labelled files"
+    assert wanted in shown(sites)["tasks"]["t"]["not_sharing"]
+    read = label(400, 6)
+    assert set(read) == {("update", 300), ("vote", 300)} and len(sites.sent) == 6
+    assert 3.9 < shown(sites)["tasks"]["t"]["epsilon_spent"] <= 4
+
+
+def test_a_restored_ledger_takes_no_label_for_new_that_a_lost_batch_may_have_used(
+    monkeypatch, seeded_noise
+):
+    sites, label = labelled_in_batches(monkeypatch)
+    database, keys = sites.fleet.gateways[0].database, ("privacy/ledger/t", "privacy/units/t")
+    with database.read() as db:
+        backup = {key: stored.get(db, key) for key in keys}
+    label(400, 2)
+    with database.write() as db:
+        for key, value in backup.items():
+            stored.put(db, key, value)
+    label(400, 3)
+    assert len(sites.sent) == 5
 
 
 def test_a_retry_resends_the_same_bytes_and_is_paid_for_once():

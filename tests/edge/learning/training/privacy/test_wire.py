@@ -121,7 +121,7 @@ def test_a_budget_is_spent_once_across_a_restart_and_only_listed_fields_leave(
             eventually(lambda: admin.task("t")["finished"] and admin.task("t")["stable"], 200)
         admin.update_task(TASK)
         with serving(service.running, config) as gateway, gateway.client() as local:
-            eventually(lambda: told().get("not_sharing") == "its privacy budget is spent", 200)
+            eventually(lambda: "budget is spent" in str(told().get("not_sharing")), 200)
             eventually(lambda: gateway.http().get("/readyz").is_success)
             with Publisher(Broker(**broker)) as publisher:
                 for minute in range(5):

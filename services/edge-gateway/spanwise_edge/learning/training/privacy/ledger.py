@@ -1,8 +1,10 @@
 """The ledger of a gateway's privacy spending on each task, and what its status may say.
 
-Training and held-out units are disjoint, so each side has the whole budget.
+Training and held-out units are disjoint, so each side has the whole budget. So has each batch of
+labels, and the ledger counts for the present one.
 """
 
+import math
 from typing import Any
 
 from pydantic import BaseModel
@@ -39,6 +41,19 @@ class Ledger(BaseModel):
     """The next update's share under the adaptive schedule, in even shares of what is left."""
     size: float = 0.0
     """The noised number of files or groups that the site trains on."""
+    earlier_updates: int = 0
+    """Those of earlier batches of labels."""
+    is_closed: bool = False
+    """Whether the units that the last update may have used have been noted."""
+
+    @property
+    def units_to_renew(self) -> int:
+        """How many new units make a batch. Every batch adds the same noise, however small it is."""
+        return max(self.terms.fewest_units, math.ceil(self.size / 2))
+
+    def renewed(self) -> "Ledger":
+        sent = self.earlier_updates + self.updates
+        return Ledger(terms=self.terms, epsilon=self.epsilon, earlier_updates=sent)
 
     @property
     def updates_left(self) -> int:
@@ -65,7 +80,9 @@ def load(db: Connection, state: TaskState) -> Ledger:
     ledger = _find(db, state.name) or Ledger(terms=state.task.privacy)
     # After a restore from backup, the parent knows of updates that the ledger has forgotten.
     sent = max(Outbox(db, state).state.sequence, pending.load(db, state.name).offered)
+    sent -= ledger.earlier_updates
     if sent > ledger.updates:
+        ledger.is_closed = False
         ledger.updates, ledger.votes = sent, max(ledger.votes, sent + 1)
         ledger.spent = max(ledger.spent, min(1.0, sent / ledger.terms.rounds))
         if not ledger.updates_left:  # no further release will work it out
@@ -111,9 +128,11 @@ def obstacle(db: Connection, state: TaskState) -> str | None:
     """Return why it will send no more updates, if so."""
     if reason := objection(db, state):
         return reason
-    if state.task.privacy.epsilon and not load(db, state).updates_left:
-        return "its privacy budget is spent"
-    return None
+    privacy = state.task.privacy
+    if not privacy.epsilon or (ledger := load(db, state)).updates_left:
+        return None
+    more = f": it needs {ledger.units_to_renew} new labelled {privacy.unit}s to go on"
+    return "its privacy budget is spent" + more * privacy.by_record
 
 
 def _find(db: Connection, task: str) -> Ledger | None:

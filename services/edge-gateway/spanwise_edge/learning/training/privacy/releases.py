@@ -21,6 +21,7 @@ from spanwise_edge.learning.models.classification import Classification
 from spanwise_edge.learning.models.examples import Case, Examples, SiteData
 from spanwise_edge.learning.training.privacy import ledger as ledgers
 from spanwise_edge.learning.training.privacy.accountant import accountant
+from spanwise_edge.learning.training.privacy.batches import unit_of
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel
@@ -38,14 +39,15 @@ def site_data(
     Each group tosses its own secret coin to be held out: taking every tenth would let one file move
     others across. For the same reason no case is dropped to make room for a newer one.
     """
-    holds_out, by_file = _held_out_test(database, task), task.privacy.unit == "file"
+    holds_out = _held_out_test(database, task)
     sides: tuple[list, list] = ([], [])
     first_groups: dict[str, str] = {}
     for case, rows in preparer.prepare(cases):
-        unit = repr(case.key if case.file is None else case.file) if by_file else case.group
+        unit = unit_of(task.privacy, case)
         group = first_groups.setdefault(unit, case.group)  # a file is never on both sides
         sides[holds_out(group)].append((replace(case, group=unit), rows))
-    return SiteData(Examples.join(sides[False]), Examples.join(sides[True]))
+    train, held = ([case.group for case, _ in side] for side in sides)
+    return SiteData(Examples.join(sides[False]), Examples.join(sides[True]), units=(train, held))
 
 
 def _held_out_test(database: Database, task: Task) -> Callable[[str], bool]:
@@ -136,7 +138,9 @@ def _record_spending(db: Connection, state: TaskState, ledger: Ledger) -> None:
         voted = ledger.votes / (terms.rounds + 1)
         trained = (1 - VOTES_SHARE) * ledger.spent + VOTES_SHARE * voted
     ledger.epsilon = max(
-        accountant(terms).epsilon(trained), accountant(terms, sampled=False).epsilon(voted)
+        ledger.epsilon,
+        accountant(terms).epsilon(trained),
+        accountant(terms, sampled=False).epsilon(voted),
     )
     ledgers.save(db, state.name, ledger)
 
