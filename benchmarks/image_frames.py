@@ -1,6 +1,8 @@
 """CPU time of each step that a gateway takes with one frame, on a mosaic of real photographs.
 
-python benchmarks/image_frames.py DATA
+OMP_NUM_THREADS=1 python benchmarks/image_frames.py DATA
+
+The assessment is timed as this CPU runs it, and in float32 as one without bfloat16 does.
 """
 
 import io
@@ -41,11 +43,13 @@ def timed(name, step, *arguments):
 if __name__ == "__main__":
     dataset = load_dataset(Path(sys.argv[1]))
     task = for_new_task(parse(Task, {"name": "cracks"} | READY["lining-cracks"], "task"))
-    predictor = Predictor(first_model(task), exact=False)
-    for size in ((256, 256), (1280, 720), (3840, 2160)):
+    predictor, exact = (Predictor(first_model(task), exact=exact) for exact in (False, True))
+    for size in ((256, 256), (1280, 720), (1800, 1800), (3840, 2160)):
         frame = mosaic(dataset.items, *size)
         print(f"{size[0]} × {size[1]}, {len(frame.data) // 1000} kB")
         timed("check", frames.check_image, frame.data)
         timed("camera faults", frames.measure_quality, frame.data, frames.WHOLE)
         answer = timed("assessment", predictor.predict, frame)
+        timed("assessment in float32", exact.predict, frame)
+        timed("heat map in float32", exact.heat_map, frame, answer, "crack")
         timed(f"heat map ({len(answer.tiles)} tiles)", predictor.heat_map, frame, answer, "crack")
