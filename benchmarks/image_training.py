@@ -61,11 +61,22 @@ def plain(dataset):
         yield accuracy
 
 
-def gateway(dataset, train):
-    model = {"train": train, "size_px": SIDE_PX}
+def one_site(dataset, model, solved=None):
+    model |= {"size_px": SIDE_PX}
     task = task_for(dataset, {"model": model, "training": {"held_out": 0}})
     site_items = {"site": [item for item in dataset.items if item.split == "train"]}
-    study = Study(dataset, task, site_items, first_model(task))
+    return Study(dataset, task, site_items, first_model(task, solved))
+
+
+def gateway(dataset, train, from_solved):
+    if from_solved:
+        study = one_site(dataset, {"train": "solve"})
+        solved, head = first_model(study.task), study.together(1)
+        print(f"solved: {study.score(head)['accuracy']:.1%}")
+        solved.tensors.update(head)
+        study = one_site(dataset, {"train": train, "first_head": "solved"}, solved)
+    else:
+        study = one_site(dataset, {"train": train})
     site = study.sites["site"]
     for number in itertools.count():
         site.observe_statistics()
@@ -78,9 +89,11 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("arm", choices=["plain", "full", "later", "head"])
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--from-solved", action="store_true")
     given = parser.parse_args()
     data = for_validation(load_dataset(given.data))
-    epochs, spent_s = plain(data) if given.arm == "plain" else gateway(data, given.arm), 0.0
+    epochs = plain(data) if given.arm == "plain" else gateway(data, given.arm, given.from_solved)
+    spent_s = 0.0
     for epoch in range(1, given.epochs + 1):
         started = time.process_time()
         score = next(epochs)

@@ -14,6 +14,7 @@ from spanwise_cli.pipes import piped_in
 
 if TYPE_CHECKING:
     from spanwise.client import Client
+    from spanwise.federation.model_file import ModelFile
     from spanwise.federation.tasks.task import Task
 
 app = typer.Typer()
@@ -125,7 +126,11 @@ def create(
     client: "Client",
     file: File,
     model: Annotated[
-        Path | None, typer.Option(help="Start from this model file.", callback=piped_in)
+        Path | None,
+        typer.Option(
+            help="Start from this model file. A solved one can start `later` or `full`.",
+            callback=piped_in,
+        ),
     ] = None,
     recall: Recall = None,
     as_json: AsJson = False,
@@ -136,7 +141,10 @@ def create(
 
     task, first = read_task(file, recall), model.read_bytes() if model else None
     if first:
-        task = defaults.following(task, ModelFile.from_bytes(first).description.model)
+        given = ModelFile.from_bytes(first)
+        task = defaults.following(task, given.description.model)
+        if given.description.model.is_solved and not task.model.is_solved:
+            first = _from_solved(task, given)
     else:
         task = defaults.for_new_task(task)
         first = first_model_bytes(task)
@@ -222,6 +230,16 @@ def first_model_bytes(task: "Task") -> bytes | None:
     except BadInput as error:
         progress(f"a gateway will make the first model, since this machine cannot: {error}")
         return None
+
+
+def _from_solved(task: "Task", solved: "ModelFile") -> bytes:
+    if getattr(task.model, "first_head", None) != "solved":
+        raise BadInput('a solved model can start only a task with train = "later" or "full"')
+    if not find_spec("torch"):
+        raise BadInput("starting from a solved model needs PyTorch: run this at a gateway")
+    from spanwise_edge.learning.training.first_model import first_model
+
+    return first_model(task, solved).to_bytes()
 
 
 def emit_task(task: dict[str, Any], as_json: bool) -> None:

@@ -8,7 +8,7 @@ from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise.federation.tasks.task import Stop, Task
 from spanwise.settings import overlay, parse
 
-_CHOSEN_ONCE = {"train", "network", "weights", "size_px"}
+_CHOSEN_ONCE = {"train", "network", "weights", "size_px", "first_head"}
 NO_ENCODER = "needs a built-in network: your own is not split into an encoder and a head"
 
 
@@ -36,6 +36,8 @@ def following(task: Task, model: ModelSettings) -> Task:
     if type(task.model) is not type(model):
         return task
     kept = model.model_dump(include=_CHOSEN_ONCE - task.model.model_fields_set)
+    if model.is_solved and getattr(task.model, "train", None) in ("later", "full"):
+        kept["first_head"] = "solved"
     return _with_model(task, kept)
 
 

@@ -27,6 +27,9 @@ class ImageModel(Classifier):
     train: Literal["solve", "head", "later", "full"] = "head"
     """The part of a pretrained network that trains, or "solve" for a head that is solved from sums.
     Other networks train whatever needs a gradient."""
+    first_head: Literal["new", "solved"] = Field("new", exclude_if=lambda v: v == "new")
+    """Whether `later` or `full` starts from a solved model. The default is never written out, since
+    release 0.1.0 would refuse the key."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a layer between the frozen stages and the head."""
     size_px: int = Field(128, ge=32, le=1024)
@@ -58,7 +61,7 @@ class ImageModel(Classifier):
 
     @property
     def is_newer_than_0_1(self) -> bool:
-        return self.is_solved or self.network == DINOV2
+        return self.is_solved or self.network == DINOV2 or self.first_head == "solved"
 
     @property
     def is_linear(self) -> bool:
@@ -79,7 +82,12 @@ class ImageModel(Classifier):
         if self.is_resnet and self.weights == FROM_SCRATCH and self.train != "full":
             raise ValueError('with no weights, frozen stages would stay random: set train = "full"')
         if self.network == DINOV2 and not self.is_frozen:
-            raise ValueError('DINOv2 stays frozen: it needs weights, and train = "solve" or "head"')
+            raise ValueError(
+                'DINOv2 stays frozen: it needs weights, and train = "solve" or "head". To train '
+                'more, use network = "se-resnet18"'
+            )
+        if self.first_head == "solved" and (self.is_frozen or not self.is_pretrained):
+            raise ValueError('first_head is for a pretrained ResNet with train = "later" or "full"')
         if self.network == DINOV2 and self.size_px % PATCH_PX:
             raise ValueError(f"DINOv2 needs a size_px that is a multiple of {PATCH_PX}")
         if self.is_solved and not self.is_frozen:

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
 
 from spanwise.errors import BadInput
 from spanwise.federation.model_file import ModelFile
+from spanwise.federation.tasks import defaults
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
 from spanwise.signals.types import Frame
@@ -111,7 +113,7 @@ def test_a_dark_and_a_bright_site_give_a_finite_model_that_survives_saving(weigh
     )
     for gateway in fleet.gateways:
         name = gateway.name
-        shots = [Frame(0, photo(n, n % 2, lights[name])) for n in range(8)]
+        shots = [Frame(0, photo(n, n % 2, lights[name])) for n in range(12)]
         cases = [
             Case((name, n), LABELS[n % 2], str(n), name, lambda s=s: s) for n, s in enumerate(shots)
         ]
@@ -216,3 +218,42 @@ def test_an_installed_module_trains_and_its_batch_statistics_stay_put(installed)
 def test_a_model_that_cannot_be_built_says_why(installed, model, cause):
     with pytest.raises(BadInput, match=cause):
         first_model(task_of(**model))
+
+
+def solved_model(weights, **model):
+    """A model of a solved task, whose head is random."""
+    solved = first_model(task_of(weights=weights, train="solve", **model))
+    solved.tensors["head.weight"] = np.random.default_rng(0).normal(0, 0.1, (2, 1920)).astype("f4")
+    return solved
+
+
+@pytest.mark.parametrize(("train", "first_trained"), [("later", 2), ("full", 0)])
+def test_training_starts_from_a_solved_models_answers_and_moves_its_stages(
+    weights, train, first_trained
+):
+    solved, frame = solved_model(weights), Frame(0, photo(1))
+    task = defaults.following(task_of(train=train), solved.description.model)
+    first = first_model(task, solved)
+    before, after = (logit(Predictor(m).predict(frame).scores["crack"]) for m in (solved, first))
+    assert abs(before) > 0.1 and after == pytest.approx(0.05 * before, rel=1e-3)
+
+    shots = [Frame(0, image) for image in photos(12)]
+    held = [Case(n, LABELS[n % 2], str(n), "a", lambda s=s: s) for n, s in enumerate(shots)]
+    fleet = Fleet(task, first, ["a"], 0)
+    (gateway,) = fleet.gateways
+    gateway.work = Learner("a", gateway.database, fleet.clock, FixedSource(held), serves=False).step
+    fleet.round()  # no round of statistics comes first
+    latest, names = (
+        fleet.latest().tensors,
+        [f"backbone.stages.{n}.0.conv1.weight" for n in range(4)],
+    )
+    moved = [not np.array_equal(latest[name], solved.tensors[name]) for name in names]
+    assert moved == [stage >= first_trained for stage in range(4)]
+
+
+def test_a_solved_model_that_does_not_fit_the_task_is_refused(weights):
+    task = task_of(train="full", first_head="solved", weights=weights)
+    with pytest.raises(BadInput, match="--model"):
+        first_model(task)
+    with pytest.raises(BadInput, match=r"model\.labels must be"):
+        first_model(task, solved_model(weights, labels=LABELS[::-1]))

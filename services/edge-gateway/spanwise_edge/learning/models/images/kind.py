@@ -25,6 +25,7 @@ from spanwise_edge.learning.models.images.networks import (
     FullResNet,
     LaterResNet,
     SmallCnn,
+    SolvedResNet,
     TunedResNet,
     scaled,
     textures,
@@ -93,6 +94,8 @@ class ImageKind(Classification, settings=ImageModel):
         if not settings.is_resnet:
             return SmallCnn(classes)
         gated = settings.network == "se-resnet18"
+        if settings.first_head == "solved":
+            return SolvedResNet(classes, gated, later=settings.train == "later")
         if settings.train == "later":
             return LaterResNet(classes, gated, standardise)
         return FullResNet(classes, gated, not settings.is_pretrained, standardise)

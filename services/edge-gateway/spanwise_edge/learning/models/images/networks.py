@@ -24,6 +24,8 @@ _IMAGENET_MEAN = 255 * torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _IMAGENET_SPREAD = 255 * torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 
 _FIRST_LATER_STAGE = 2
+_FLOOR, _GENTLE_FLOOR = 1e-6, 1e-3
+"""Added under the root of features that are frozen, and of those that are trained."""
 _OBSERVED_ROWS = 128
 _ROWS_AT_ONCE = 16
 _LEAST_VARIANCE = 0.01
@@ -95,7 +97,7 @@ def frozen_features(backbone: ResNet18, pixels: Tensor) -> Tensor:
     """Return the pooled features of all four stages, since the early ones see cracks best. The root
     evens out their long tails."""
     with network.fast_precision(pixels.device, pixels):
-        return (pooled(backbone(scaled(pixels))) + 1e-6).sqrt()
+        return (pooled(backbone(scaled(pixels))) + _FLOOR).sqrt()
 
 
 def patch_tokens(backbone: DinoV2, pixels: Tensor) -> Tensor:
@@ -179,13 +181,42 @@ class TunedResNet(Network):
             )
 
     def _features(self, embedded: Tensor) -> Tensor:
-        return (pooled(self.maps(embedded)) + 1e-3).sqrt()
+        return (pooled(self.maps(embedded)) + _GENTLE_FLOOR).sqrt()
 
 
 class FullResNet(TunedResNet):
     def __init__(self, classes: int, gated: bool, scratch: bool, standardise: bool) -> None:
         backbone = ResNet18(range(len(WIDTHS) if gated else 0), scratch)
         super().__init__(backbone, 2 * sum(WIDTHS), classes, standardise and not scratch)
+
+
+class SolvedResNet(TunedResNet):
+    """A ResNet whose head starts as one that was solved on `frozen_features`, and so reads them as
+    they are. That head reads every stage, so with `later` the first one's output is cached."""
+
+    def __init__(self, classes: int, gated: bool, later: bool) -> None:
+        first = _FIRST_LATER_STAGE if later else 0
+        backbone = ResNet18(range(first, len(WIDTHS) if gated else 0))
+        for frozen in (backbone.conv1, backbone.stages[:first]) if later else ():
+            frozen.requires_grad_(False)
+        super().__init__(backbone, 2 * sum(WIDTHS), classes, standardise=False)
+        self._later = later
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        with network.fast_precision(inputs.device, inputs):
+            return self.backbone(scaled(inputs), stop=1)[-1] if self._later else inputs
+
+    def maps(self, embedded: Tensor) -> list[Tensor]:
+        if not self._later:
+            return super().maps(embedded)
+        first = channels_last(embedded.float())
+        return [first, *self.backbone(first, start=1)]
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        """Return the exact roots, with the gradient of gentler ones: a root is steep at zero."""
+        pools = pooled(self.maps(embedded))
+        gentle = (pools + _GENTLE_FLOOR).sqrt()
+        return gentle + ((pools + _FLOOR).sqrt() - gentle).detach()
 
 
 class LaterResNet(TunedResNet):
