@@ -6,7 +6,7 @@ import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from spanwise.errors import BadInput
@@ -18,10 +18,12 @@ SEAL_BYTES = 48
 
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 15
 """Values masked at a time: few enough to stay in the processor's cache."""
 _ZEROS = memoryview(bytes(4 * _BLOCK))
 _AES_BYTES = 16
+_BEFORE_GCM = 8
+"""The values that counters 0 and 1 give. GCM's stream begins at counter 2."""
 
 
 def derive(secret: bytes, purpose: str) -> bytes:
@@ -57,24 +59,49 @@ def unseal(secret: bytes, sealed: bytes, context: str) -> bytes:
 
 
 class Mask:
-    """The streams of some 32-byte keys, less those of others."""
+    """The AES-256-CTR streams of some 32-byte keys, less those of others.
+
+    They are drawn through GCM, which with a nonce of zeros encrypts by the same stream, and for
+    which OpenSSL has wider code. GCM cannot seek, so pieces are cheapest in order.
+    """
 
     def __init__(self, added: Sequence[bytes], subtracted: Sequence[bytes]) -> None:
-        self._streams = [
-            (Cipher(algorithms.AES256(key), modes.CTR(bytes(_AES_BYTES))).encryptor(), operation)
-            for keys, operation in ((added, np.add), (subtracted, np.subtract))
-            for key in keys
-        ]
+        self._keys = [algorithms.AES256(key) for key in (*added, *subtracted)]
+        self._operations = [np.add] * len(added) + [np.subtract] * len(subtracted)
         self._buffer = bytearray(4 * _BLOCK + _AES_BYTES)
+        self._place = _BEFORE_GCM
+        self._rewind()
 
     def apply(self, integers: np.ndarray, start: int) -> np.ndarray:
-        """Mask integers in place. `start`, a multiple of 4, is their place in the whole vector."""
-        for stream, _ in self._streams:
-            stream.reset_nonce((4 * start // _AES_BYTES).to_bytes(_AES_BYTES))
-        drawn = np.frombuffer(self._buffer, "<i4")
+        """Mask integers in place. `start` is their place in the whole vector."""
+        first, rest = np.split(integers, [max(_BEFORE_GCM - start, 0)])
+        if len(first):
+            streams = self._start(modes.CTR(bytes(_AES_BYTES)))
+            self._skip(streams, start)
+            self._add(streams, first)
+        if (start := max(start, _BEFORE_GCM)) < self._place:
+            self._rewind()
+        self._skip(self._streams, start - self._place)
+        self._add(self._streams, rest)
+        self._place = start + len(rest)
+        return integers
+
+    def _rewind(self) -> None:
+        self._streams = self._start(modes.GCM(bytes(12)))
+        self._place = _BEFORE_GCM
+
+    def _start(self, mode: modes.CTR | modes.GCM) -> list[CipherContext]:
+        return [Cipher(key, mode).encryptor() for key in self._keys]
+
+    def _skip(self, streams: Sequence[CipherContext], count: int) -> None:
+        for block in ring.pieces(count, _BLOCK):
+            for stream in streams:
+                stream.update_into(_ZEROS[: 4 * (block.stop - block.start)], self._buffer)
+
+    def _add(self, streams: Sequence[CipherContext], integers: np.ndarray) -> None:
         for block in ring.pieces(len(integers), _BLOCK):
             part = integers[block]
-            for stream, operation in self._streams:
-                stream.update_into(_ZEROS[: part.nbytes], self._buffer)
-                operation(part, drawn[: len(part)], out=part)
-        return integers
+            zeros, drawn = _ZEROS[: part.nbytes], np.frombuffer(self._buffer, "<i4", len(part))
+            for stream, operation in zip(streams, self._operations, strict=True):
+                stream.update_into(zeros, self._buffer)
+                operation(part, drawn, out=part)

@@ -38,8 +38,9 @@ def test_a_mask_is_aes_256_in_counter_mode_as_another_library_has_it():
     masked = mask.apply(quantised(np.full(size, 0.26, np.float32), 10), 0)
     assert masked.nbytes == 4 * size
     assert np.array_equal(masked, 3 + added - subtracted)
-    later = mask.apply(np.zeros(size - 40_000, "<i4"), start=40_000)
-    assert np.array_equal(later, (added - subtracted)[40_000:])
+    for start, stop in ((40_000, size), (0, 3), (3, 9), (9, 11), (50_001, 50_002), (5, 6), (8, 9)):
+        piece = mask.apply(np.zeros(stop - start, "<i4"), start)
+        assert np.array_equal(piece, (added - subtracted)[start:stop])
 
 
 @given(
