@@ -71,7 +71,7 @@ def measure(watch, folder, scale):
         monitor = Monitor().fit(deck.samples[:, :half], rate_hz=RATE_HZ)
         monitor.update(deck.samples[:, half:], rate_hz=RATE_HZ)
 
-    t, readings = gauge_history(rng, 8760 * scale)
+    t, readings = gauge_history(rng, 24 * (14 + 30 * scale))
 
     def judge_gauges():
         first, units = 14 * 24, ["degC", *["mm"] * GAUGES]
@@ -81,4 +81,4 @@ def measure(watch, folder, scale):
     watch.time("Python", "`Trigger`, 20 minutes", lambda: Trigger().add(deck), 3)
     watch.time("Python", "`Rainflow`", lambda: Rainflow().add(strain[0]), 3)
     watch.time("Python", "`Monitor`, vibration", judge_vibration, 3)
-    watch.time("Python", "`Monitor`, a year of 10 hourly gauges", judge_gauges, 3)
+    watch.time("Python", "`Monitor`, judging a month of 10 hourly gauges", judge_gauges, 3)

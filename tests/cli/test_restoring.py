@@ -114,7 +114,7 @@ def publish(node, value):
 def test_no_node_keeps_an_older_model_under_a_restored_clouds_number(tmp_path, lost):
     def model(node, number):
         with suppress(errors.NotFound):  # the region may not have heard of the task yet
-            with_number = stack.client(node).task("t")["latest"] == number
+            with_number = [task["latest"] for task in stack.client(node).tasks()] == [number]
             return with_number and stack.client(node).model("t", number).tensors["w"][0]
         return None
 
