@@ -17,8 +17,8 @@ from support.servers import Mosquitto, eventually, free_port
 from support.visiting import sign_in
 
 HEADER = ",".join(["time", "air (degC)", *(f"crack-{n} (mm)" for n in range(GAUGES))]) + "\n"
-LIMITS = '[[limits]]\nchannel = "*crack-*"\nunit = "mm"\nabove = 3\n'
-SERIES = "/v1/structures/quay/series?channel=logger/crack-0"
+LIMITS = '[[limits]]\nchannel = "crack-*"\nunit = "mm"\nabove = 3\n'
+SERIES = "/v1/structures/quay/series?channel=crack-0"
 
 
 def lines(t, readings):
