@@ -18,6 +18,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import safetensors.numpy
+import to_a_model
 import work
 
 from spanwise_cli.deploy import plan, provision
@@ -143,6 +144,7 @@ def main(flower_python: str, *chosen: str) -> None:
         "rules_5": partial(computed, flower, "_5", "rules", 5),
         "rules_50": partial(computed, flower, "_50", "rules", 50),
         "mask_s": partial(computed, flower, "", "mask"),
+        "model": partial(to_a_model.rows, flower_python),
     }
     rows = {}
     for name in chosen or jobs:
