@@ -58,7 +58,7 @@ def sensors(publisher, load, record=None):
     """Four sensors that take turns, so that no two messages arrive together.
 
     Readings start in the past and catch up. That fills SQLite's log once, as a gateway's first hour
-    does. While the log still grows, each commit also writes the file system's own blocks.
+    does, so that the measured time is like any later one.
     """
     period_s, past_s = (1, 0) if load == "vibration" else (60, 4500)
     began, turns = time.time() - past_s, count()

@@ -44,6 +44,7 @@ for target in cloud region simulator edge; do
 done
 
 within cloud spanwise init . --regions 1 --gateways 1 --port "$port" --broker-port $((port + 9))
+printf '\n[unusual_frames]\nenabled = false\n' >>"$work/gateway-1.toml" # so it downloads nothing
 start simulator broker --port $((port + 9))
 start cloud cloud cloud.toml
 start region region region-1.toml

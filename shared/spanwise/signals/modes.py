@@ -107,7 +107,8 @@ def identify(samples: np.ndarray, rate_hz: float) -> Identification:
 
 def _prepared(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return level signals with their gaps bridged, and the matrix that makes channels of them."""
-    signals, scales, live = np.empty(samples.shape), np.empty(len(samples)), []
+    signals, scales = np.empty(samples.shape), np.empty(len(samples))
+    live: list[int] = []
     ramp = np.linspace(-1, 1, samples.shape[1])
     for row, values in enumerate(map(bridged, samples)):  # one at a time, to spare memory
         values -= values[0]
