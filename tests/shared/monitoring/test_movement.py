@@ -61,6 +61,16 @@ def test_a_gauge_that_gathers_speed_slowly_does_not_hide_in_its_own_scatter():
     assert [each.first.cause for each in episodes(changes)] == ["change:crack", "speeding:crack"]
 
 
+def test_the_evidence_of_a_speed_up_is_how_far_the_gauge_has_moved_and_not_its_last_rate():
+    day, mm, air = crack(48)
+    grows = mm + 0.05 * air + 0.002 * np.maximum(day - 25, 0) ** 2
+    _, changes = watched(day, grows, names=NAMES[:1], units=UNITS[:1])
+    [worst] = [each.worst for each in episodes(changes) if each.first.cause == "speeding:crack"]
+    grown = [0.002 * max(t / DAY_S - 25, 0) ** 2 for t in (worst.since, worst.t)]
+    [evidence] = worst.evidence
+    assert evidence.observed - evidence.expected == pytest.approx(grown[1] - grown[0], abs=0.05)
+
+
 def test_a_step_is_not_told_as_a_rate():
     day, mm, air = crack(45)
     monitor, _ = watched(day, mm + 1.0 * (day >= 30), air)

@@ -366,7 +366,7 @@ class MovementDetector(Detector):
             sentences = [words.moved(verb, found.size, found.since, found.limit, found.scatters[0])]
         loads = [each for each in followed.uses if self.context.role(each) == "load"]
         sentences.append(ruled_out(["temperature"] * (len(followed.uses) > len(loads)) + loads))
-        moved = found.size * (seen.t - found.since) if kind == "speeding" else found.size
+        moved = _covered(followed, model, found, seen.t) if kind == "speeding" else found.size
         celsius = seen.lagged_c[0] if seen.lagged_c and TEMPERATURE in followed.uses else None
         evidence = tuple(
             Evidence(
@@ -407,6 +407,16 @@ class MovementDetector(Detector):
     def _sent(self, name: str) -> str | None:
         channel = self.context.channels.get(name)
         return channel.unit if channel else None
+
+
+def _covered(followed: Followed, model: ShiftModel, speeding: Open, t: float) -> float:
+    """Return how far a series has moved since it sped up. Its rate may since have grown."""
+    half_s = speeding.window_s / 2
+    then = model.rest(followed.between(speeding.since - half_s, speeding.since + half_s))
+    now = model.rest(followed.tail(speeding.window_s, 1))
+    if not then.t.size or not now.t.size:
+        return speeding.size * (t - speeding.since)
+    return float(now.y[-1] - np.median(then.y))
 
 
 def _left(group: Group, model: ShiftModel, change: Open) -> Series | None:
