@@ -94,8 +94,14 @@ def export(
 @group.command()
 @connected
 def promote(client: "Client", task: str, version: Version, as_json: AsJson = False) -> None:
-    """Make a version stable without a vote."""
-    emit_task(client.promote(task, version), as_json)
+    """Make a version stable without a vote. This lifts a pin: `pin` moves one."""
+    promoted = client.promote(task, version)
+    emit_task(promoted, as_json)
+    if promoted.get("lifted_pin"):
+        progress(
+            "the pin was lifted, so votes move `stable` again; to keep this version, run "
+            f"`spanwise model pin {task} {promoted['stable']}`"
+        )
 
 
 @group.command()

@@ -108,9 +108,14 @@ def reason_to_stop(state: TaskState) -> str | None:
 
 
 def promote(db: Connection, name: str, which: str, pin: bool, by: str) -> TaskState:
-    """Make a version stable, on every gateway. A pin keeps it so until it is lifted."""
+    """Make a version stable, on every gateway. A pin keeps it so until it is lifted.
+
+    Promoting without a pin lifts the one that there was, which the audit log records.
+    """
     state = task_store.lock(db, name)
     version = resolve_version(db, state, which)
+    if state.progress.pinned and not pin:
+        audit.record(db, by, "unpin", name)
     state.progress.stable, state.progress.pinned = version, pin
     state.progress.orders += 1
     if state.progress.candidate:  # its votes compared it with another version

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from spanwise.errors import BadInput
+from spanwise.federation import task_store
 from spanwise.federation.aggregator import status
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks import defaults
@@ -75,7 +76,13 @@ def router(cloud: Cloud) -> APIRouter:
 
     @routes.put("/{task}/stable")
     def promote(task: Name, choice: Promotion, who: Admin) -> Json:
-        return change(registry.promote, task, str(choice.version), choice.pin, who.name)
+        """Make a version stable. Without `pin` this lifts a pin, and `lifted_pin` says so."""
+        with cloud.database.write() as db:
+            was_pinned = task_store.lock(db, task).progress.pinned
+            state = registry.promote(db, task, str(choice.version), choice.pin, who.name)
+            summary = status.task_summary(db, cloud, state)
+        cloud.wake()
+        return summary | {"lifted_pin": was_pinned and not choice.pin}
 
     @routes.delete("/{task}/pin")
     def unpin(task: Name, who: Admin) -> Json:

@@ -88,8 +88,6 @@ def _promote(db: Connection, task: str, number: int, fields: dict[str, str], by:
     pin = fields.get("pin")
     if task_store.lock(db, task).progress.pinned and pin not in ("move", "lift"):
         raise Conflict("another version is pinned: reload the page, and move or lift the pin")
-    if pin == "lift":
-        registry.unpin(db, task, by)
     return registry.promote(db, task, str(number), pin not in (None, "lift"), by)
 
 

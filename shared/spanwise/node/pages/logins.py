@@ -129,7 +129,7 @@ def _administrator(who: Visitor) -> Account:
 Administrator = Annotated[Account, Depends(_administrator)]
 
 
-async def _fields(request: Request) -> dict[str, str]:
+async def read_fields(request: Request) -> dict[str, str]:
     """Return those that were filled in, from a form that one of our own pages showed.
 
     Each showing of a form has its own `once`, so the same body again is the same act again.
@@ -150,4 +150,4 @@ async def _fields(request: Request) -> dict[str, str]:
     return fields
 
 
-Fields = Annotated[dict[str, str], Depends(_fields)]
+Fields = Annotated[dict[str, str], Depends(read_fields)]

@@ -202,8 +202,16 @@ def _add_sign_in(routes: APIRouter, page: Callable[..., Response], database: Dat
         return response
 
     @routes.post("/logout")
-    def sign_out(request: Request) -> Response:
-        # An older tab has another login's form key. Another site's form carries no cookie.
+    async def sign_out(request: Request) -> Response:
+        """An older tab has another login's form key, so it is asked again with this one's."""
+        try:
+            await logins.read_fields(request)
+        except Forbidden:
+            await run_in_threadpool(logins.visitor, request)
+            return page(request, "logout.html")
+        await run_in_threadpool(end_login, request)
+        return RedirectResponse("/login", 303)
+
+    def end_login(request: Request) -> None:
         with database.write() as db:
             logins.end(db, logins.cookie(request))
-        return RedirectResponse("/login", 303)

@@ -108,10 +108,15 @@ def test_a_refused_form_shows_its_note_and_can_be_sent_again(browser):
     assert submit(http, "/count", **form).headers["location"] == "/?acts=2"
 
 
-def test_an_older_tab_signs_out(browser):
+def test_signing_out_with_an_older_key_or_none_asks_again_with_this_logins(browser):
     http = browser()
     older = form_key(sign_in(http, "admin"))
-    sign_in(http, "admin").post("/logout", data={"form_key": older})
+    sign_in(http, "admin")
+    for sent in ({"form_key": older}, {}):
+        asked = http.post("/logout", data=sent).text
+        assert "still signed in as admin" in asked and form_key(http) in asked
+    assert http.get("/").status_code == 200
+    assert submit(http, "/logout").headers["location"] == "/login"
     assert http.get("/").status_code == 303
 
 
