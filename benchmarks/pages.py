@@ -1,10 +1,13 @@
-"""CPU time and size of the cloud's pages and metrics, for made-up fleets with five years behind
+"""Elapsed time and size of the cloud's pages and metrics, for made-up fleets with five years behind
 them: `python benchmarks/pages.py [STRUCTURES ...]`."""
 
 import re
+import statistics
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 from fastapi.testclient import TestClient
@@ -13,7 +16,9 @@ from spanwise.federation import reports
 from spanwise.federation.tasks import merge
 from spanwise.federation.trends import Changes, Run
 from spanwise.node.access.accounts import hash_token
+from spanwise.node.pages.formatting import TONES
 from spanwise.node.store.database import Connection
+from spanwise.node.store.schema import reports as stored
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.pages import history
@@ -22,7 +27,8 @@ from spanwise_cloud.trends import store
 
 YEAR = "/structures/span-0?channel=crack&last=year"
 PATHS = ("/", YEAR, "/trends?period=five-years", "/incidents", "/nodes", "/metrics")
-INCIDENTS_EACH, CHANGES_EACH, SENSORS_EACH, REPEATS = 20, 60, 8, 3
+INCIDENTS_EACH, CHANGES_EACH, SENSORS_EACH, REPEATS = 20, 60, 8, 9
+GOOD, ALARM = TONES.index("good"), TONES.index("alarm")
 
 
 def fill(db: Connection, structures: int, now: float) -> None:
@@ -48,9 +54,10 @@ def fill(db: Connection, structures: int, now: float) -> None:
             }
         batch = [reports.Posted(kind=k, key=n, revision=1, body=b) for (k, n), b in bodies.items()]
         reports.receive(db, gateway, batch, now)
-        row = {"gateway": gateway, "structure": name, "worst": "alarm", "last": "good"}
-        days = range(int(now // merge.DAY_S) - 1, 0, -30)[:CHANGES_EACH]
-        db.execute(tones.insert(), [row | {"day": day} for day in days])
+        row = {"gateway": gateway, "structure": name, "day": int(now // merge.DAY_S) - 1}
+        worst = bytes([GOOD] * 29 + [ALARM]) * CHANGES_EACH
+        db.execute(tones.insert(), row | {"worst": worst, "last": GOOD})
+    db.execute(stored.update().values(unsent=False))  # years of incidents were long since announced
 
 
 def add_a_year(db: Connection, now: float) -> None:
@@ -67,6 +74,7 @@ def measure(structures: int, folder: Path) -> None:
         with app.state.database.write() as db:
             fill(db, structures, time.time())
             add_a_year(db, time.time())
+            history.note(db, time.time())
             began = time.process_time()
             history.note(db, time.time())
             print(f"{structures} structures: history {1e3 * (time.process_time() - began):.0f} ms")
@@ -74,11 +82,11 @@ def measure(structures: int, folder: Path) -> None:
         [key] = re.findall(r'name="form_key" value="(\w+)"', http.get("/login").text)
         http.post("/login", data={"token": "reader", "form_key": key})
         for path in PATHS:
-            size, began = len(http.get(path).raise_for_status().content), time.process_time()
-            for _ in range(REPEATS):
-                http.get(path)
-            cpu_ms = 1e3 * (time.process_time() - began) / REPEATS
-            print(f"  {path:44}{cpu_ms:6.0f} ms{size / 1e3:7.0f} kB")
+            size = len(http.get(path).raise_for_status().content)
+            times_s = timeit.repeat(
+                partial(http.get, path), "gc.enable()", repeat=REPEATS, number=1
+            )
+            print(f"  {path:44}{1e3 * statistics.median(times_s):6.0f} ms{size / 1e3:7.0f} kB")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import sqlalchemy as sa
@@ -17,17 +18,20 @@ from spanwise.federation import reports
 from spanwise.monitoring.channels import ChannelStatus
 from spanwise.node.store.database import Database
 from spanwise.signals.files import Options
+from spanwise.structure_pages.channel_chart import Band
 from spanwise_cloud import service
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.trends import store
 from spanwise_edge.archive import Archive
 from spanwise_edge.archive.chunks import series_chunk
 from spanwise_edge.archive.importing import Placement, import_file
+from spanwise_edge.monitoring.bands import BandSpan
 from spanwise_edge.office.trends import TrendSender
 from spanwise_edge.schema import open_database
 from support import reporting
 from support.served import credentials, serving
 from support.servers import Postgres, free_port
+from support.visiting import DESKTOP, chromium, visit
 
 FIRST_DAY = 20_000
 STRUCTURES, CHANNELS, ASKED = 1000, 20, 20
@@ -58,10 +62,19 @@ def imported(path):
 
 
 def live(channels):
-    """Noise compresses worst. The first day, with its saved-up bytes, is not counted."""
+    """Noise compresses worst, so readings and bands are noise. The first day is not counted."""
     archive, cloud, rng = Archive(open_database(None)), Database(None), np.random.default_rng(0)
     latest, sizes, now = [], [], 0.0
-    sender = TrendSender(archive, lambda: latest, bool, lambda: now)
+
+    def spans(structure):
+        return {each.name: BandSpan(86_400 * FIRST_DAY, each.t, 1) for _, each in latest}
+
+    def band(structure, channel, t, unit):
+        expected = rng.normal(size=len(t))
+        return Band(t, expected - 3, expected + 3), []
+
+    bands = SimpleNamespace(spans=spans, at=band)
+    sender = TrendSender(archive, lambda: latest, bool, lambda: now, bands)
     for step in range(72 * (1 + LIVE_DAYS)):
         now = 86_400 * FIRST_DAY + 1200.0 * step
         t, values = now - np.array([600, 300]), rng.normal(size=(channels, 2))
@@ -135,6 +148,20 @@ def query():
                     f"slowest {max(times):.0f} ms, median CPU {statistics.median(cpu):.0f} ms, "
                     f"and at Postgres {1e3 * (server_cpu_s(postgres) - before) / ASKED:.0f} ms"
                 )
+            draw(cloud.url)
+
+
+def draw(url):
+    """Time a year's page in Chromium, from the request until a picture of it has been taken."""
+    with chromium() as browser, visit(browser, url, "reader", DESKTOP) as page:
+        times = []
+        for number in range(STRUCTURES - 1, 0, -STRUCTURES // ASKED):
+            started = time.perf_counter()
+            page.goto(f"/structures/site-{number}?channel=g{CHANNELS - 1}&last=all")
+            page.screenshot()
+            times.append(1e3 * (time.perf_counter() - started))
+            assert page.locator("[data-zoom] path").count()
+        print(f"drawn: median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms")
 
 
 if __name__ == "__main__":

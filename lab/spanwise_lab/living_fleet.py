@@ -18,7 +18,14 @@ from spanwise_edge.archive.chunks import chunk_of, series_chunk
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.schema import open_database
 from spanwise_lab.stack import Json, Progress, Stack
-from spanwise_sim.fleets.showcase import CRACK_LIMIT_MM, FLEET, HISTORY_S, Showcased, Signals
+from spanwise_sim.fleets.showcase import (
+    BASELINE_S,
+    CRACK_LIMIT_MM,
+    FLEET,
+    HISTORY_S,
+    Showcased,
+    Signals,
+)
 
 TUNNEL_GATEWAY = "gateway-4"
 _HOSTED = {"gateway-1": FLEET[:1], "gateway-2": FLEET[1:4:2], "gateway-3": FLEET[2:3]}
@@ -72,7 +79,7 @@ def living(
         config = load(GatewayConfig, folder / f"{gateway}.toml")
         with closing(open_database(config.database_path)) as database:
             for each in own:
-                _import(Archive(database), each.name, signals[each.name], now)
+                _import(Archive(database), each.name, signals[each.name])
     with ExitStack() as held:
         publisher = held.enter_context(Publisher(config.ingest.broker, timeout_s=None))
         messages = heapq.merge(*(each.live() for each in signals.values()), key=lambda m: m[0])
@@ -92,13 +99,14 @@ def living(
         yield
 
 
-def _import(archive: Archive, structure: str, signals: Signals, now: float) -> None:
+def _import(archive: Archive, structure: str, signals: Signals) -> None:
+    """Store the history. Its first year counts as imported, so the rest is judged as it comes."""
     chunks = [series_chunk(structure, *series) for series in signals.past_readings()]
     end = max(chunk.end for chunk in chunks)
     chunks += map(chunk_of, signals.past_records())
     with archive.database.write() as db:
         archive.add_chunks(db, chunks)
-    archive.note_import(structure, end - HISTORY_S, end)
+    archive.note_import(structure, end - HISTORY_S, end - HISTORY_S + BASELINE_S)
 
 
 def _has_learned(stack: Stack) -> bool:

@@ -49,6 +49,8 @@ def incidents(
         query = query.filter_by(key=key)
     if region is not None:
         query = query.where(reports.in_region(stored.c.origin, region))
+    if (gateway := where.get("gateway")) is not None:
+        query = query.filter_by(origin=gateway)
     # The database passes by those that are long over, or another structure's. It looks at the text
     # because Postgres's JSON operators would fail the whole query on one body with a NUL in it.
     text = sa.cast(stored.c.body, sa.Text)

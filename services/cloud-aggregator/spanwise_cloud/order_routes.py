@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 
 from spanwise.errors import BadInput
 from spanwise.federation.orders import bodies
+from spanwise.federation.orders.messages import REJECTIONS
 from spanwise.federation.orders.site import SITE, LimitPreview, SiteChange, SiteRollback
 from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.access.accounts import Account
@@ -146,6 +147,11 @@ def _structures(queue: Orders) -> APIRouter:
     def ask_for_frame(asked: Asked, structure: Name, body: bodies.FrameRequest) -> Json:
         """Ask for a frame. Once the order is done, it is at `/v1/orders/{id}/record`."""
         return place(asked, "frame", structure, body)
+
+    @routes.post("/rejections", status_code=202)
+    def ask_for_rejections(asked: Asked, structure: Name) -> Json:
+        """Ask why sensors' data is being rejected. The order's `result` then lists the reasons."""
+        return place(asked, REJECTIONS, structure, bodies.Nothing())
 
     return routes
 

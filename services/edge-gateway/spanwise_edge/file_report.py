@@ -160,6 +160,8 @@ class JudgedFiles:
             opened=first.t,
             latest=episode.cleared or episode.latest.t,
             summary=worst.summary,
+            cause=worst.cause,
+            worst_t=worst.t,
             channels=first.channels + worst.channels,
         )
 

@@ -19,9 +19,9 @@ class OfficeSettings(Settings):
     orders: bool = False
     """The cloud's users may act on incidents, labels, baselines and site settings."""
     trends: bool = False
-    """Each channel's hourly minimum, mean and maximum go to the cloud."""
+    """Each channel's hourly minimum, mean, maximum and expected band go to the cloud."""
     records: bool = False
-    """A waveform or a frame goes to the cloud when a person asks for it."""
+    """A waveform, a frame or why data was rejected goes to the cloud when a person asks."""
 
     @property
     def on(self) -> list[Switch]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from spanwise.federation.update import Base, Count
+from spanwise.monitoring.findings import MOVEMENTS, Cause
 from spanwise.settings import Name, Text
 
 Time = Annotated[float, Field(gt=-1e15, lt=1e15)]
@@ -115,6 +116,16 @@ class IncidentReport(Body):
     """What a verdict names as `seen`."""
     alerts: Count | None = None
     """How many times it has been opened, has recurred or has worsened."""
+    worst_t: Time | None = None
+    """When the finding that `summary` and `evidence` describe was made."""
+    episode_count: Count = 1
+    episode_spans: list[tuple[Time, Time, str | None]] = []
+    """If it has recurred: the start, the end and the level of each of its latest episodes."""
+    frame_count: Count = 0
+
+    @property
+    def is_movement(self) -> bool:
+        return Cause(self.cause).type in MOVEMENTS
 
 
 class Reason(Body):
@@ -123,6 +134,8 @@ class Reason(Body):
     text: str
     level: str | None = None
     incident: Text | None = None
+    as_of: Time | None = None
+    """When its figures were measured, if they may be old."""
 
 
 class ChannelReport(Body):

@@ -15,6 +15,7 @@ from spanwise.federation.report_types import Body, Time
 from spanwise.federation.update import Count
 
 KIND = "trend"
+BAND_HOURS = 1000
 _MOST_UNPACKED_BYTES = 1 << 20
 
 Label = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -33,6 +34,15 @@ class Run(Body):
     values: list[Hour] = Field(max_length=24)
 
 
+class BandRun(Body):
+    """The least and the greatest value that were expected of a gauge in consecutive hours."""
+
+    channel: Label
+    unit: Label
+    hour: int = Field(gt=-1e8, lt=1e8)
+    values: list[tuple[float, float] | None] = Field(max_length=BAND_HOURS)
+
+
 class Latest(Body):
     """A channel's latest value."""
 
@@ -48,6 +58,9 @@ class Changes(Body):
     """Channels whose history is deleted before the runs are stored, as after a recalibration."""
     runs: list[Run] = []
     latest: dict[Label, Latest] = {}
+    relearned: list[Label] = []
+    """Gauges whose band is deleted before `bands` are stored, as after a new baseline."""
+    bands: list[BandRun] = []
 
 
 class Contents(Body):

@@ -15,6 +15,10 @@ State = Literal[
 ]
 STATES: tuple[State, ...] = get_args(State)
 """The states of a structure or a part of it, from the worst to the best."""
+MOVEMENTS = ("change", "speeding", "drift")
+"""The types of cause that are restated only when they have grown, so their figures need a date."""
+SET_ASIDE = ("refused", "sensor-limit", "logger-file")
+"""The types of cause under which a structure's data arrives, and is not stored."""
 SOURCES = ("limit", "vibration", "slow", "camera", "response", "fused", "other", "sensor", "system")
 """What a level can be set for: the sources of structural findings, and the two other kinds."""
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from spanwise.errors import BadInput, Conflict, NotFound
 from spanwise.federation.orders.site import PlaceReport, SiteReport, SiteSettings
+from spanwise.federation.report_types import Body, Time
 from spanwise.monitoring.channels import JUDGED_ROLES, sensor_of
-from spanwise.monitoring.settings import Limit
+from spanwise.monitoring.settings import DAY_S, HOUR_S, Limit
 from spanwise.node.pages.charts import Chart, Mark
 from spanwise.node.pages.formatting import local, to_the_second
 from spanwise.node.pages.language import _
@@ -22,6 +23,7 @@ from spanwise.structure_pages.channel_chart import (
     channel_chart,
     limits_on,
 )
+from spanwise.structure_pages.drawing import shaded_until
 from spanwise.structure_pages.source import Channel, Values
 
 T = TypeVar("T")
@@ -45,6 +47,16 @@ class Subject(Protocol):
     def site(self) -> SiteReport: ...
 
 
+class Learned(Body):
+    """When a structure's baselines ended, as its status says. `to` is the end of the last."""
+
+    to: Time | None = None
+    later: list[str] = []
+    """The gauges, or the modes, whose baseline ended well after `others_to`."""
+    others_to: Time | None = None
+    imported_to: Time | None = None
+
+
 @dataclass(eq=False)
 class ChannelRow:
     """One channel over the period. `history` is None if it has no value there."""
@@ -54,6 +66,8 @@ class ChannelRow:
     gaps: list[tuple[float, float]] = field(default_factory=list)
     availability: float | None = None
     """The share of the period outside its gaps, or None if its history cannot be read here."""
+    rare_s: float | None = None
+    """Its usual spacing, if that is so long that it leaves gaps. `gaps` has only longer ones."""
     trend: figures.Trend | None = None
     limits: list[tuple[Limit, float | None]] = field(default_factory=list)
     """Each of its limits, with the margin that was left."""
@@ -118,10 +132,8 @@ class Section:
         ]
 
     @property
-    def learned_until(self) -> float | None:
-        """The end of the baseline, if there is one."""
-        end = (self.subject.status.baseline or {}).get("to")
-        return end if isinstance(end, int | float) else None
+    def baseline(self) -> Learned:
+        return Learned.read(self.subject.status.baseline) or Learned()
 
     def charts(self) -> Iterator[Chart]:
         for row in self.rows:
@@ -162,8 +174,7 @@ class Section:
             history = Values(channel.unit, np.empty(0), np.empty(0))
         if history is not None:
             row.history = history if len(history.t) else None
-            row.gaps = figures.gaps(history.t, *span)
-            row.availability = 1 - sum(b - a for a, b in row.gaps) / (self.end - self.start)
+            self._add_gaps(row, history)
         unit = history.unit if history else channel.unit
         limits = self.settings.limits if self.settings else ()
         row.limits = [
@@ -172,13 +183,27 @@ class Section:
         ]
         return row
 
+    def _add_gaps(self, row: ChannelRow, history: History) -> None:
+        """A reading stands for a day at most. Vibration stands for an hour, unless it is flat."""
+        t, longest_s, length_s = history.t, DAY_S, self.end - self.start
+        if row.channel.role in ("vibration", "member"):
+            longest_s = HOUR_S
+            if length_s >= HOUR_S:  # a shorter period's steps may be single samples
+                t = t[history.max > history.min]
+        t = t[np.unique(t // (length_s / figures.steps(0, length_s)), return_index=True)[1]]
+        row.gaps = figures.gaps(t, self.start, self.end, longest_s)
+        row.availability = 1 - sum(b - a for a, b in row.gaps) / length_s
+        if row.gaps and figures.is_rare(t, longest_s):
+            row.rare_s = figures.spacing_s(t)
+            row.gaps = [(a, b) for a, b in row.gaps if b - a > 2 * row.rare_s]
+
     def _marks(self, channel: str) -> Iterator[Mark]:
         for event in self.events:
             if event.extreme:
                 yield Mark(event.start, event.end, to_the_second(event.start), "c1")
         for each in self.incidents:
             if {channel, sensor_of(channel)} & set(each.channels):
-                span = each.since or each.opened, each.latest or each.opened
+                span = each.since or each.opened, shaded_until(each, each.latest or each.opened)
                 colour = "alarm" if each.kind == "structure" else "warning"
                 yield Mark(*span, local(each.summary), colour)
 

@@ -1,7 +1,7 @@
 """Writes a report as one file of HTML, which holds its styles and charts and loads nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,7 +13,7 @@ from spanwise.errors import NotFound
 from spanwise.node.pages import language
 from spanwise.node.pages.formatting import TONES, current_zone, in_zone, tone
 from spanwise.node.pages.templating import environment
-from spanwise.owner_reports.contents import Section, Subject
+from spanwise.owner_reports.contents import ChannelRow, Section, Subject
 from spanwise.owner_reports.request import ReportRequest
 from spanwise.signals import display
 from spanwise.structure_pages.channel_chart import limit_text
@@ -85,6 +85,7 @@ def _templates() -> Environment:
         policy=POLICY,
         release=__version__,
         longest=_longest,
+        rare=_rare,
         strongest=_strongest,
     )
     templates.filters.update(limit_text=limit_text, change=_change, floored=_floored)
@@ -102,6 +103,15 @@ def _floored(share: float | None) -> float | None:
 
 def _longest(gaps: Sequence[tuple[float, float]], count: int) -> list[tuple[float, float]]:
     return sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[:count])
+
+
+def _rare(rows: Iterable[ChannelRow]) -> dict[str, list[str]]:
+    """Return the names of the channels that are seldom measured, by their spacing in words."""
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        if row.rare_s:  # a duration is rounded down, and a logger may wake a little early
+            names.setdefault(display.duration(1.02 * row.rare_s), []).append(row.channel.name)
+    return names
 
 
 def _strongest(events: Sequence[Any]) -> list[Any]:

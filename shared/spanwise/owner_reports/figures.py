@@ -12,6 +12,7 @@ _MOST_STEPS = 9000
 """A year is read hour by hour."""
 _GAP_SPACINGS = 2.5
 """One missed reading is no gap, and two in a row are."""
+_RARE_SPACINGS = 1.5
 _FEWEST_FOR_TREND = 10
 _MOST_CORRELATION = 0.9
 """Where temperature follows time more closely than this, their effects cannot be told apart."""
@@ -22,19 +23,30 @@ def steps(start: float, end: float) -> int:
     return int(np.clip((end - start) / HOUR_S, STEPS, _MOST_STEPS))
 
 
-def gaps(t: np.ndarray, start: float, end: float) -> list[tuple[float, float]]:
+def spacing_s(t: np.ndarray) -> float:
+    return float(np.median(np.diff(t))) if len(t) > 1 else 0
+
+
+def gaps(
+    t: np.ndarray, start: float, end: float, longest_s: float = DAY_S
+) -> list[tuple[float, float]]:
     """Return the stretches of a period in which a channel's steps at `t` left it unmeasured.
 
-    A step stands for the channel's usual spacing, but for a day at most.
+    A step stands for the channel's usual spacing, but for `longest_s` at most.
 
     >>> gaps(np.array([0.0, 10, 20, 30, 80, 90]), 0, 100)
     [(40.0, 80.0)]
     """
-    usual_s = min(float(np.median(np.diff(t))), DAY_S) if len(t) > 1 else 0
-    usual_s = max(usual_s, (end - start) / steps(start, end))
+    usual_s = max(min(spacing_s(t), longest_s), (end - start) / steps(start, end))
     edges = np.r_[start - usual_s, t, end]
-    at = np.flatnonzero(np.diff(edges) > _GAP_SPACINGS * usual_s)
+    spacings = _RARE_SPACINGS if is_rare(t, usual_s) else _GAP_SPACINGS
+    at = np.flatnonzero(np.diff(edges) > spacings * usual_s)
     return list(zip((edges[at] + usual_s).tolist(), edges[at + 1].tolist(), strict=True))
+
+
+def is_rare(t: np.ndarray, longest_s: float) -> bool:
+    """Return whether a channel's usual spacing itself leaves gaps."""
+    return spacing_s(t) > _RARE_SPACINGS * longest_s
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,9 @@ def trend(history: History, temperature: History | None) -> Trend | None:
         degrees = np.interp(t, temperature.t, temperature.mean)
         if np.ptp(degrees) and abs(np.corrcoef(terms[1], degrees)[0, 1]) < _MOST_CORRELATION:
             terms.append(degrees)
-    return Trend(float(np.linalg.lstsq(np.transpose(terms), history.mean)[0][1]), len(terms) > 2)
+    weights = np.sqrt(np.minimum(np.gradient(t), DAY_S))  # a dense spell counts only for its time
+    fitted = np.linalg.lstsq(np.transpose(np.array(terms) * weights), history.mean * weights)[0]
+    return Trend(float(fitted[1]), len(terms) > 2)
 
 
 def margin(history: History, limit: Limit) -> float | None:

@@ -35,7 +35,11 @@ def amount(value: float, unit: str, sent: str | None = None) -> str:
     '0.552 mm'
     """
     value, unit = convert(value, unit, sent)
-    return f"{number(value)} {_SYMBOLS.get(unit, unit)}".rstrip()
+    return f"{number(value)} {symbol(unit)}".rstrip()
+
+
+def symbol(unit: str) -> str:
+    return _SYMBOLS.get(unit, unit)
 
 
 def difference(change: float, unit: str, sent: str | None = None) -> str:

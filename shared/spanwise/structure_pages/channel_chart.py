@@ -10,7 +10,7 @@ from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.settings import Limit
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Mark, Series
-from spanwise.node.pages.formatting import measure, when
+from spanwise.node.pages.formatting import channel, measure, when
 from spanwise.node.pages.language import _
 from spanwise.signals import display
 
@@ -93,10 +93,10 @@ def channel_chart(
         if len(t) < STEPS / 10:
             series.append(Series("", t, mean, "dots"))
     series += _limit_lines(history, limits, start, end)
-    unit = display.amount(0, history.unit)[2:]
+    unit = display.symbol(history.unit)
     zones = dict.fromkeys(when(each, "%Z") for each in (start, end))
     return charts.plot(
-        f"{name}, {unit}" if unit else name,
+        ", ".join(filter(None, (channel(name), unit))),
         " / ".join(zones),
         series,
         lambda low, high: charts.times(start, end),

@@ -104,7 +104,7 @@ def around(source: Source, incident: Any, now: float) -> Iterator[Drawn]:
     ]
     since = incident.since or incident.opened
     latest = incident.latest or incident.opened
-    worst = incident.worst.t if hasattr(incident, "worst") else incident.opened
+    worst = incident.worst_t or incident.opened
     for channel in named[:_INCIDENT_CHANNELS]:
         try:
             start, end = worst - _CLOSE_S, worst + _CLOSE_S
@@ -132,6 +132,11 @@ def _drawn(source: Source, channel: str, history: History, start: float, end: fl
     return Drawn(channel, start, end, chart, notes=notes)
 
 
+def shaded_until(incident: Any, latest: float) -> float:
+    """A movement that has not cleared goes on past its latest finding."""
+    return math.inf if incident.active and incident.is_movement else latest
+
+
 def marks(source: Source, channel: str) -> Iterator[Mark]:
     """Yield the structure's events, and each episode of the incidents that concern a channel."""
     for event in source.events():
@@ -142,6 +147,8 @@ def marks(source: Source, channel: str) -> Iterator[Mark]:
             colour = "alarm" if incident.kind == "structure" else "warning"
             whole = incident.since or incident.opened, incident.latest or incident.opened
             episodes = [(each.since, each.latest) for each in getattr(incident, "episodes", ())]
-            for start, end in episodes or [whole]:
+            episodes += [each[:2] for each in getattr(incident, "episode_spans", ())]
+            *earlier, (began, ended) = episodes or [whole]
+            for start, end in [*earlier, (began, shaded_until(incident, ended))]:
                 text = f"{to_the_second(start)}: {local(incident.summary)}"
                 yield Mark(start, end, text, colour, url("/incidents/{}", incident.id))

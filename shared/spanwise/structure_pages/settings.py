@@ -5,9 +5,10 @@ from typing import Any, get_args
 
 from fastapi import Request, Response
 
-from spanwise.errors import BadInput, Conflict, Forbidden
+from spanwise.errors import BadInput, Conflict, Forbidden, NotFound
 from spanwise.federation.orders.site import (
     SiteChange,
+    SiteReport,
     SiteRollback,
     SiteSettings,
     StructureSettings,
@@ -24,6 +25,8 @@ from spanwise.structure_pages.routes import only
 from spanwise.structure_pages.source import Find, Source
 
 _LIMIT_FIELDS = ("channel", "unit", "above", "below", "peak", "change", "within_h", "level")
+_FORM_FIELDS = (*_LIMIT_FIELDS, "index", "base")
+"""With `index`, the form changes that limit of the settings' version `base`."""
 Sections = dict[str, Any]
 Edit = Callable[[Source, SiteSettings, dict[str, str]], Sections]
 
@@ -42,7 +45,7 @@ def add_pages(site: PageSet, find: Find) -> None:
         request: Request, who: Visitor, structure: Text, gateway: Text | None = None
     ) -> Response:
         source = only(find, who, structure, gateway)
-        typed = {name: request.query_params.get(name, "") for name in _LIMIT_FIELDS}
+        typed = {name: request.query_params.get(name, "") for name in _FORM_FIELDS}
         values = source.details("settings", None) | {"source": source, "typed": typed}
         with in_zone(source.place.time_zone):
             try:
@@ -51,10 +54,15 @@ def add_pages(site: PageSet, find: Find) -> None:
                 return site.page(request, "settings.html", off=off, **values)
             settings = parse(SiteSettings, current.settings, "site settings")
             tried = "tried" in request.query_params and who.role in ACTING_ROLES
+            edited = _chosen(source, typed) if typed["index"] else None
+            if edited and not tried:
+                typed |= _as_typed(edited)
             return site.page(
                 request,
                 "settings.html",
                 off=None,
+                edited=edited,
+                edited_is_shared=edited and _is_shared(source, edited),
                 current=current,
                 channels=[each for each in source.channels() if each.role != "camera"],
                 limits=[
@@ -74,7 +82,7 @@ def add_pages(site: PageSet, find: Find) -> None:
     ) -> Response:
         source = acting(who, structure, gateway)
         source.ask_for_trial(_limit(source, fields))
-        typed = {name: fields.get(name) for name in _LIMIT_FIELDS}
+        typed = {name: fields.get(name) for name in _FORM_FIELDS}
         return go_to("/settings", structure=structure, gateway=gateway, tried=1, **typed)
 
     @routes.post("/settings/rollback")
@@ -91,16 +99,46 @@ def add_pages(site: PageSet, find: Find) -> None:
         ) -> Response:
             source = acting(who, structure, gateway)
             current = source.site()
-            if fields.pop("base", None) != str(current.version):
-                raise Conflict("the site settings have changed: reload the page and try again")
+            _check_base(current, fields)
             sections = edit(source, parse(SiteSettings, current.settings, "site settings"), fields)
             source.change_site(SiteChange(settings=SiteSettings(**sections), base=current.version))
             return go_to("/settings", structure=structure, gateway=gateway)
 
-    add_edit("limit", _add_limit)
+    add_edit("limit", _set_limit)
     add_edit("remove-limit", _remove_limit)
     add_edit("role", _set_role)
     add_edit("place", _set_place)
+
+
+def _check_base(current: SiteReport, fields: dict[str, str]) -> None:
+    if fields.get("base") != str(current.version):
+        raise Conflict("the site settings have changed: reload the page and try again")
+
+
+def _chosen(source: Source, fields: dict[str, str]) -> Limit:
+    """Return the limit that a form or an address names by its `index`."""
+    _check_base(current := source.site(), fields)
+    for index, limit in enumerate(parse(SiteSettings, current.settings, "site settings").limits):
+        if str(index) == fields.get("index") and matches(source.name, limit.structure):
+            return limit
+    raise NotFound(f"{source.name} has no such limit")
+
+
+def _is_shared(source: Source, limit: Limit) -> bool:
+    """Return whether a limit names its structures by a pattern, and so may guard others too."""
+    return limit.structure != source.name
+
+
+def _confirmed(source: Source, fields: dict[str, str]) -> Limit:
+    """Return the limit to change or remove. One that is shared takes a confirmation."""
+    if _is_shared(source, limit := _chosen(source, fields)) and "everywhere" not in fields:
+        raise Conflict("this limit is shared with other structures: confirm that it changes there")
+    return limit
+
+
+def _as_typed(limit: Limit) -> dict[str, str]:
+    values = limit.model_dump() | {"within_h": limit.change and limit.within_s / HOUR_S}
+    return {name: "" if values[name] is None else str(values[name]) for name in _LIMIT_FIELDS}
 
 
 def _limit(source: Source, fields: dict[str, str]) -> Limit:
@@ -114,7 +152,10 @@ def _limit(source: Source, fields: dict[str, str]) -> Limit:
         within_s = float(given.pop("within_h", 1)) * HOUR_S
     except ValueError:
         raise BadInput("give the time of a change as a number of hours") from None
-    limit = Limit(structure=source.name, unit=unit, within_s=within_s, **given)
+    structure = _chosen(source, fields).structure if fields.get("index") else source.name
+    limit = Limit(structure=structure, unit=unit, within_s=within_s, **given)
+    if _is_shared(source, limit):  # its channels may be another structure's
+        return limit
     if all(each.unit for each in channels if each.role != "camera") and not any(
         limits_on([limit], source.name, each.name, each.unit) for each in channels
     ):
@@ -122,21 +163,29 @@ def _limit(source: Source, fields: dict[str, str]) -> Limit:
     return limit
 
 
-def _add_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    return {"limits": tuple(dict.fromkeys((*settings.limits, _limit(source, fields))))}
+def _set_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
+    """Add a limit, or put it in the place of the one that the form names."""
+    new = _limit(source, fields)
+    old = _confirmed(source, fields) if "index" in fields else None
+    limits = [new if limit == old else limit for limit in settings.limits]
+    return {"limits": tuple(dict.fromkeys((*limits, new)))}
 
 
 def _remove_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    numbered = enumerate(settings.limits)
-    return {"limits": [limit for index, limit in numbered if str(index) != fields.get("index")]}
+    old = _confirmed(source, fields)
+    return {"limits": [limit for limit in settings.limits if limit != old]}
 
 
 def _set_role(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    new = RoleRule.model_validate(fields | {"structure": source.name})
+    new = RoleRule.model_validate(_without_base(fields) | {"structure": source.name})
     kept = [r for r in settings.roles if (r.structure, r.channel) != (new.structure, new.channel)]
     return {"roles": [*kept, new]}
 
 
 def _set_place(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    own = StructureSettings.model_validate(fields)
+    own = StructureSettings.model_validate(_without_base(fields))
     return {"structures": settings.structures | {source.name: own}}
+
+
+def _without_base(fields: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in fields.items() if name != "base"}

@@ -169,6 +169,15 @@ def test_a_rollback_sent_twice_rolls_back_once_and_promote_lifts_no_pin_unasked(
     assert "version 3 restores version 1" in http.get("/tasks/裂缝").text
 
 
+def test_a_program_that_promotes_over_a_pin_is_told_and_the_lifting_is_audited(app):
+    http = TestClient(app, headers={"Authorization": "Bearer admin"})
+    asked = [{"version": 1, "pin": True}, {"version": 2}, {"version": 1}]
+    answers = [http.put("/v1/tasks/裂缝/stable", json=each).json() for each in asked]
+    assert [each["lifted_pin"] for each in answers] == [False, True, False]
+    log = http.get("/v1/audit").json()["entries"][:4]
+    assert [each["action"] for each in log] == ["promote", "promote", "unpin", "pin"]
+
+
 def test_two_gateways_structures_of_one_name_have_a_page_each_and_a_retired_one_says_so(app):
     with app.state.database.write() as db:
         structure(db, "west", BRIDGE, time.time())
@@ -211,6 +220,18 @@ def test_a_structures_page_lists_its_own_events_in_its_time_zone(app):
         report(db, "west", "event", "e", event | {"velocity_mm_s": 77.5}, time.time())
     text = sign_in(TestClient(app), "reader").get(f"/structures/{BRIDGE}").text
     assert "1970-01-01 08:00:00 UTC+8" in text and "12.5 mm/s" in text and "77.5" not in text
+
+
+def test_a_movement_that_lasts_has_the_date_of_its_figures_and_no_end(app):
+    old = {"cause": "change:crack", "worst_t": 86_400, "latest": 86_400}
+    with app.state.database.write() as db:
+        incident(db, "west", "pier", "i3", time.time(), **old)
+        reason = {"text": "it has moved", "incident": "i3", "as_of": 86_400}
+        structure(db, "west", "pier", time.time(), "changed", "warning", [reason])
+    http = sign_in(TestClient(app), "reader")
+    assert "(as of 1970-01-02 00:00 UTC)" in http.get("/").text
+    text = http.get("/incidents/i3").text
+    assert "Figures of 1970-01-02 00:00 UTC" in text and "Not yet seen to end" in text
 
 
 def test_a_gateway_in_quarantine_is_not_said_to_take_part(app):

@@ -2,14 +2,23 @@
 
 import re
 import time
+from contextlib import closing
+from dataclasses import replace
+from hashlib import sha256
 
 import numpy as np
 import pytest
 
+from spanwise.monitoring.findings import Finding
 from spanwise.mqtt import Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement, Reading
 from spanwise_cli.deploy import certificates
+from spanwise_edge.archive import Archive
+from spanwise_edge.config import GatewayConfig
+from spanwise_edge.incidents.notifier import IncidentSettings
+from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.schema import open_database
 from support.office import Tiers
 from support.pictures import photo
 from support.served import Served
@@ -84,6 +93,7 @@ def test_a_gauge_has_its_value_limit_history_zoom_and_csv_in_the_unit_sent(tiers
         reloaded_until(page, PLACE["title"])
         follow(page, PLACE["title"])
         reloaded_until(page, "limit: above 2.5 mm")
+        eventually(lambda: page.reload() and page.locator("path.band").count())
         row = page.locator("tr", has=page.get_by_role("link", name="crack", exact=True))
         assert re.search(r"1\.\d+ mm\s.*UTC\+8", row.inner_text())
         assert "air, °C" in page.inner_text("main") and page.locator(".mark.alarm").count()
@@ -151,6 +161,11 @@ def test_a_rejected_sensor_and_a_new_frame_appear_with_no_reload_or_loss_of_focu
         eventually(redrawn)
         assert page.evaluate("document.activeElement.textContent") == "air"
 
+    with tiers.served["cloud"].http(None) as http:
+        assert "degres" not in sign_in(http, "eve").get("/structures/bridge").text
+        submit(http, "/rejections?structure=bridge&gateway=north/gw")
+        eventually(lambda: "unknown unit &#39;degres" in http.get("/structures/bridge").text)
+
 
 def test_each_form_of_the_settings_page_makes_one_version_and_a_stale_one_none(tiers):
     def site():
@@ -173,7 +188,15 @@ def test_each_form_of_the_settings_page_makes_one_version_and_a_stale_one_none(t
         )
         send("role", channel="air", role="load")
         send("place", title="Old bridge")
-        send("remove-limit", index=0)
+        for form in ("limit", "remove-limit"):  # the first limit is every structure's
+            assert "is shared" in send(form, index=0, channel="*", unit="mm", above=9).text
+        asked = {"structure": "bridge", "index": 0, "base": site()["version"]}
+        assert 'name="above" value="2.5"' in http.get("/settings", params=asked).text
+        send("limit", index=0, channel="*", unit="mm", above=9, everywhere="on")
+        changed, *others = site()["settings"]["limits"]
+        assert (changed.get("structure", "*"), changed["above"]) == ("*", 9)
+        assert others == before["settings"]["limits"][1:]
+        send("remove-limit", index=0, everywhere="on")
         assert send("remove-limit", index=0, base=before["version"]).status_code == 409
         now = site()["settings"]
         assert now["limits"] == before["settings"]["limits"][1:]
@@ -183,7 +206,7 @@ def test_each_form_of_the_settings_page_makes_one_version_and_a_stale_one_none(t
         )
         submit(http, "/settings/rollback?structure=bridge", version=before["version"])
         assert (site()["version"], site()["settings"]) == (
-            before["version"] + 4,
+            before["version"] + 5,
             before["settings"],
         )
 
@@ -195,3 +218,32 @@ def test_the_office_fetches_the_samples_of_an_incident(tiers):
         assert submit(http, f"{path}/record").status_code == 303
         link = eventually(lambda: re.search(r"/records/\w+", http.get(path).text))
         assert http.get(link[0]).text.count("\n") > 1
+
+
+def test_the_office_sees_an_incidents_episodes_and_fetches_its_frames_the_worst_first(tiers):
+    now, scores = time.time(), (0.61, 0.93, 0.72)
+    frames = [Frame(now + n, photo(n + 1, cracked=True)) for n in range(3)]
+    with closing(open_database(GatewayConfig(**tiers.configs["gw"]).database_path)) as database:
+        archive = Archive(database)
+        archive.add([Measurement("bridge", "eye", frame) for frame in frames])
+        book = Incidents("gw", IncidentSettings(), archive)
+        for frame, score in zip(frames, scores, strict=True):
+            book.clear_cause("bridge", "model:eye")
+            seen = {"frame": sha256(frame.data).hexdigest(), "label": "crack", "severity": score}
+            finding = Finding("bridge", "model:eye", "structure", frame.t, "a crack", **seen)
+            book.raise_cause(replace(finding, source="camera"))
+        path = f"/incidents/{book.listed(1)[0].id}"
+
+    with tiers.served["cloud"].http(None) as http:
+
+        def shown():
+            return re.findall(r"crack, ([\d.]+)%", http.get(path).text)
+
+        sign_in(http, "eve")
+        eventually(lambda: "3 episodes" in http.get(path).text)
+        submit(http, f"{path}/record")
+        assert eventually(shown) == ["93.0"]
+        assert "only at the gateway: 2." in http.get(path).text
+        submit(http, f"{path}/record")
+        eventually(lambda: shown() == ["93.0", "72.0", "61.0"])
+        assert "Fetch" not in http.get(path).text

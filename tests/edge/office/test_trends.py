@@ -19,6 +19,7 @@ from spanwise.monitoring.channels import ChannelStatus
 from spanwise.node.access import accounts
 from spanwise.node.store import backup
 from spanwise.node.store.database import Database
+from spanwise.structure_pages.channel_chart import Band
 from spanwise_cloud.config import CloudConfig
 from spanwise_cloud.trends import series as copy
 from spanwise_cloud.trends import store
@@ -26,6 +27,7 @@ from spanwise_edge.archive import Archive, changes, series
 from spanwise_edge.archive.chunks import series_chunk
 from spanwise_edge.archive.tables import changed_days, readings
 from spanwise_edge.config import GatewayConfig
+from spanwise_edge.monitoring.bands import BandSpan
 from spanwise_edge.office.trends import TrendSender
 from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
@@ -49,11 +51,13 @@ class Pair:
 
     def __init__(self, gateway, cloud):
         self.archive, self.cloud = Archive(gateway), cloud
-        self.now, self.sent_bytes, self.latest = 0.0, 0, []
+        self.now, self.sent_bytes, self.latest, self.bands = 0.0, 0, [], None
         self.restart()
 
     def restart(self):
-        self.sender = TrendSender(self.archive, lambda: self.latest, bool, lambda: self.now)
+        self.sender = TrendSender(
+            self.archive, lambda: self.latest, bool, lambda: self.now, self.bands
+        )
 
     def step(self, deliveries=1):
         self.sender.step()
@@ -95,6 +99,34 @@ def test_the_cloud_has_each_hour_in_the_unit_that_was_sent(pair):
     assert pair.read(most=1).mean == pytest.approx([(9 + 5_400_000.123 + 7) / 5])
     assert len(pair.read(start=DAY_0 + 3700, end=DAY_0 + 30 * 3600).t) == 1
     assert not len(pair.read(end=DAY_0).t)
+
+
+def test_the_expected_band_follows_its_readings_and_is_replaced_with_the_baseline(pair):
+    spans, level = {}, [1.0]
+    pair.bands = SimpleNamespace(
+        spans=lambda structure: spans,
+        at=lambda s, c, t, unit: (Band(t, level[0] + (t - DAY_0) / 3.6e6, 9 + 0 * t), []),
+    )
+    pair.latest = [("bridge", ChannelStatus("gauge", "gauge", "mm", 1, DAY_0, None, None))]
+    pair.restart()
+
+    def band():
+        pair.now += 86_400
+        pair.settle()
+        with pair.cloud.read() as db:
+            found = copy.band(db, "gw", "bridge", "gauge", pair.read().t)
+        return dict(zip((found.t - DAY_0) / 3600, found.min.round(6), strict=True))
+
+    add(pair.archive, [0, 0.5, 100, 2500, 2600], [1] * 5)
+    assert band() == {}
+    spans["gauge"] = BandSpan(DAY_0, DAY_0 + 2550 * 3600, 7)
+    assert band() == {0: 1, 100: 1.1, 2500: 3.5}
+    spans["gauge"], level[0] = BandSpan(DAY_0 + 3600, DAY_0 + 2550 * 3600, 8), 2.0
+    assert band() == {100: 2.1, 2500: 4.5}
+    spans["gauge"] = spans["gauge"]._replace(end=DAY_0 + 2601 * 3600)
+    pair.now += 86_400
+    pair.step(deliveries=0)
+    assert band() == {100: 2.1, 2500: 4.5, 2600: 4.6}
 
 
 def test_vibration_is_found_by_its_sensor_as_at_a_gateway(pair):

@@ -118,7 +118,7 @@ def test_with_no_link_an_engineer_sees_the_signal_and_closes_an_incident(browser
             follow(page, "Structures")
             text = follow(page, "大桥")
             assert page.inner_text("h1") == BRIDGE
-            assert "Signal, m/s2" in text and "mode 2, Hz" in text and "range of the" in text
+            assert "Signal, m/s²" in text and "mode 2, Hz" in text and "range of the" in text
             assert peak_hz(page) in (pytest.approx(3.1, abs=0.1), pytest.approx(8.4, abs=0.1))
             with page.expect_navigation():
                 page.get_by_label("Channel").first.select_option("桥面/a2")

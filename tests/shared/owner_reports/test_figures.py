@@ -1,13 +1,18 @@
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
 
 from spanwise.errors import BadInput
+from spanwise.federation.orders.site import PlaceReport, SiteReport
+from spanwise.federation.report_types import StructureReport
 from spanwise.monitoring.settings import Limit
 from spanwise.owner_reports import figures
+from spanwise.owner_reports.contents import Section
+from spanwise.owner_reports.document import on_structure
 from spanwise.owner_reports.request import ReportRequest
-from spanwise.structure_pages.source import Values
+from spanwise.structure_pages.source import Channel, Values
 
 DAY = 86_400
 HOURS = np.arange(0, 30 * DAY, 3600.0)
@@ -27,6 +32,50 @@ def test_a_gap_runs_from_the_first_missed_reading_to_the_next_one():
 def test_two_readings_do_not_stand_for_a_month():
     found = figures.gaps(np.array([0.0, 20 * DAY]), 0, 30 * DAY)
     assert found == [(DAY, 20 * DAY), (21 * DAY, 30 * DAY)]
+
+
+def section(role, t, spread=1.0, baseline=None):
+    history = SimpleNamespace(unit="g", t=t, min=0 * t, mean=0 * t, max=0 * t + spread)
+    subject = SimpleNamespace(
+        name="span",
+        gateway=None,
+        place=PlaceReport(),
+        status=StructureReport(structure="span", state="normal", baseline=baseline),
+        channels=lambda: [Channel("a1", role, judged=True)],
+        modes=dict,
+        history=lambda *_: history,
+        outlook=lambda *_: (None, []),
+        incidents=list,
+        events=lambda limit: [],
+        site=lambda: SiteReport(version=1, settings={}),
+    )
+    return Section(subject, 0, 30 * DAY)
+
+
+@pytest.mark.parametrize(
+    ("role", "every_h", "share"),
+    [("vibration", 1, 1), ("vibration", 48, 1 / 48), ("gauge", 24, 1), ("gauge", 48, 0.5)],
+)
+def test_a_burst_stands_for_an_hour_at_most_and_a_reading_for_a_day(role, every_h, share):
+    found = section(role, HOURS[::every_h])
+    assert found.availability == pytest.approx(share)
+    assert ("only about once in 2 days" in on_structure(found, 0)) == (share < 1)
+
+
+def test_a_flat_accelerometer_is_not_available():
+    assert section("vibration", HOURS, spread=HOURS < 3 * DAY).availability == pytest.approx(0.1)
+
+
+def test_one_late_baseline_does_not_make_the_whole_period_a_baseline():
+    learned = {"to": 20 * DAY, "later": ["crack-9"], "others_to": -DAY, "imported_to": 9 * DAY}
+    text = on_structure(section("gauge", HOURS, baseline=learned), 0)
+    assert "crack-9 was still being learned until as late as 1970-01-21" in text
+    assert "1970-01-10 00:00 UTC was imported" in text and "is the baseline" not in text
+
+
+def test_a_dense_spell_of_readings_does_not_tilt_a_trend():
+    t = np.r_[HOURS, HOURS[-1] + np.arange(1, 500)]
+    assert figures.trend(Values("mm", t, 1.0 * (t > HOURS[-1])), None).change < 0.01
 
 
 def test_a_warm_spell_is_no_trend_if_a_thermometer_saw_it():

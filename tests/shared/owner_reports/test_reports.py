@@ -55,7 +55,7 @@ def test_a_report_gives_the_range_the_limit_and_the_gap_in_the_structures_zone(t
     assert "2026-01-01 00:00 UTC+8 to 2026-02-01 00:00 UTC+8" in text
     assert "tilt gauge 90.3% 1 mrad 2.5 mrad" in text  # 672 of 744 hours
     assert "above 2 mrad exceeded by 0.5 mrad" in text
-    assert "No data from tilt: 2026-01-11 00:00 UTC+8 to 2026-01-14 00:00 UTC+8" in text
+    assert "No usable data from tilt: 2026-01-11 00:00 UTC+8 to 2026-01-14 00:00 UTC+8" in text
     assert MARKUP in text
     assert not re.search(rb"<(img|script|link)|url\(|href=\"[^#]", document)
 
@@ -124,5 +124,5 @@ def test_the_cloud_says_what_a_gateway_does_not_share_and_claims_no_figure(tmp_p
     assert "Not shown here: limits." in text
     assert "Not shown here: tilt." in text
     assert "Availability –" in text
-    assert "No data from" not in text
+    assert "No usable data" not in text
     assert "No channel has a limit" not in text

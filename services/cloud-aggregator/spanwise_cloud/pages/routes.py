@@ -91,7 +91,7 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
                 "trends.html",
                 period=period,
                 grades=history.grades(db, sees, period, now),
-                incidents=history.incidents(reported.incidents(db, sees), period, now),
+                incidents=history.incidents(db, sees, period, now),
                 accuracy=history.accuracy(db, period, now),
             )
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+import sqlalchemy as sa
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import office, reports
 from spanwise.federation.event_report import EventReport
+from spanwise.federation.orders.messages import REJECTIONS, Rejections
 from spanwise.federation.orders.site import (
     SITE,
     LimitPreview,
@@ -20,7 +24,8 @@ from spanwise.monitoring.settings import Limit
 from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
 from spanwise.node.store.database import Connection
-from spanwise.structure_pages.channel_chart import History
+from spanwise.node.store.schema import reports as stored
+from spanwise.structure_pages.channel_chart import Band, History
 from spanwise.structure_pages.source import Channel, Source, Trial
 from spanwise_cloud import orders, reported, site_settings
 from spanwise_cloud.orders import Orders
@@ -36,6 +41,15 @@ def places(db: Connection) -> Callable[[Any], PlaceReport]:
     """Return a function that gives the place of a reported structure, or of an incident's."""
     known, unknown = site_settings.places(db), PlaceReport()
     return lambda each: known.get((each.gateway, each.structure), unknown)
+
+
+def rejected(db: Connection, who: Account, gateway: str, structure: str) -> dict[str, Any]:
+    """Return a gateway's last answer on a structure's rejected data, and when it came."""
+    own = {"gateway": gateway, "subject": structure, "action": REJECTIONS, "status": "done"}
+    for order in orders.listed(db, who, 1, 0, **own):
+        if found := Rejections.read(order["result"]):
+            return {"refusals": found.refusals, "refusals_at": order["settled"]}
+    return {"refusals": [], "refusals_at": None}
 
 
 @dataclass(frozen=True)
@@ -106,17 +120,32 @@ class CopiedSource(Source):
         with self._read() as db:
             return series.read(db, self.gateway, self.name, channel, start, end, most)
 
-    def incidents(self, limit: int | None = None, offset: int = 0) -> Sequence[ReportedIncident]:
+    def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]:
+        if not any(each.name == channel and each.role == "gauge" for each in self.status.channels):
+            return None, []
         with self._read() as db:
-            found = reported.incidents(db, self.gateway.__eq__, structure=self.name)
-        return found[offset:][:limit]
+            found = series.band(db, self.gateway, self.name, channel, history.t)
+        return Band(found.t, found.min, found.max), []
+
+    def incidents(self, limit: int | None = None, offset: int = 0) -> Sequence[ReportedIncident]:
+        return self._incidents[offset:][:limit]
 
     def events(self, limit: int | None = 100) -> Sequence[EventReport]:
+        return self._events[:limit]
+
+    @cached_property
+    def _incidents(self) -> list[ReportedIncident]:
+        own = {"gateway": self.gateway, "structure": self.name}
         with self._read() as db:
-            own = reports.latest(db, EventReport.KIND)
-        parsed = (EventReport.read(each.body) for each in own if each.origin == self.gateway)
+            return reported.incidents(db, reported.everything, None, **own)
+
+    @cached_property
+    def _events(self) -> list[EventReport]:
+        query = sa.select(stored.c.body).filter_by(kind=EventReport.KIND, origin=self.gateway)
+        with self._read() as db:
+            parsed = list(map(EventReport.read, db.scalars(query)))
         found = [event for event in parsed if event and event.structure == self.name]
-        return sorted(found, key=lambda event: -event.start)[:limit]
+        return sorted(found, key=lambda event: -event.start)
 
     def site(self) -> SiteReport:
         with self._read() as db:
@@ -148,7 +177,8 @@ class CopiedSource(Source):
                 return {"grades": history.grades(db, self.gateway.__eq__, "year", now, self.name)}
             summary = reported.measured(db, now, self.name).get((self.gateway, self.name))
             off = {name: office.why_off(db, self.gateway, name) for name in office.SWITCHES}
-        return {"summary": summary, "off": off, "orders": self._orders(self.name)}
+            refused = rejected(db, self._who, self.gateway, self.name)
+        return {"summary": summary, "off": off, "orders": self._orders(self.name)} | refused
 
     def _orders(self, subject: str) -> list[orders.Json]:
         with self._read() as db:

@@ -48,7 +48,24 @@ def read(
     most: int = 1000,
 ) -> Series:
     """Return the hours that touch a range, merged into at most `most` steps."""
-    found, days = _find(db, gateway, structure, channel), store.days
+    found = _find(db, gateway, structure, channel)
+    bins = _hours(db, store.days, found, start, end)
+    if len(bins) > most:
+        since_s = bins["t"] - bins["t"][0]
+        bins = merge(bins, np.floor(since_s * most / (since_s[-1] + 3600)))
+    return Series.of(bins, found.unit)
+
+
+def band(db: Connection, gateway: str, structure: str, channel: str, t: np.ndarray) -> Series:
+    """Return the least and greatest value that were expected in each of the steps that begin at
+    `t`, where the gateway has sent them."""
+    found = _find(db, gateway, structure, channel)
+    last_s = np.median(np.diff(t)) if len(t) > 1 else 3600
+    bins = _hours(db, store.bands, found, t[0], t[-1] + last_s)
+    return Series.of(merge(bins, t.searchsorted(bins["t"], "right")), found.unit)
+
+
+def _hours(db: Connection, days: sa.Table, found: Any, start: float, end: float) -> np.ndarray:
     query = sa.select(days.c.day, days.c.data).order_by(days.c.day)
     query = query.filter_by(channel=found.id, si_unit=units.si_unit(found.unit))
     first, last = (int(np.clip(t / 86_400, -1e8, 1e8) // 1) for t in (start, end))
@@ -58,11 +75,7 @@ def read(
     bins["t"] = 3600.0 * np.add.outer([24 * row.day for row in rows], np.arange(24)).ravel()
     for name in ("count", "min", "mean", "max"):
         bins[name] = hours[name]
-    bins = bins[(bins["count"] > 0) & (bins["t"] + 3600 > start) & (bins["t"] < end)]
-    if len(bins) > most:
-        since_s = bins["t"] - bins["t"][0]
-        bins = merge(bins, np.floor(since_s * most / (since_s[-1] + 3600)))
-    return Series.of(bins, found.unit)
+    return bins[(bins["count"] > 0) & (bins["t"] + 3600 > start) & (bins["t"] < end)]
 
 
 def _rows(db: Connection, gateway: str, structure: str) -> list[Any]:

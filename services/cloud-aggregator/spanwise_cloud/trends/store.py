@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from spanwise.federation import bulletins, reports
-from spanwise.federation.trends import KIND, Batch, Changes, Contents, Request, Run, Wanted
+from spanwise.federation.trends import KIND, BandRun, Batch, Changes, Contents, Request, Run, Wanted
 from spanwise.node.loops import Loop
 from spanwise.node.store import backup, state
 from spanwise.node.store.database import Connection, Database
@@ -39,6 +39,9 @@ days = sa.Table(
     sa.Column("si_unit", sa.Text, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )
+
+bands = days.to_metadata(metadata, name="trend_bands")
+"""What was expected of a gauge, in the form of its days."""
 
 HOUR = np.dtype([("min", "<f8"), ("mean", "<f8"), ("max", "<f8"), ("count", "<f4")])
 """One stored hour, in SI. A day's `data` is 24 of them, with a count of 0 where there is none."""
@@ -134,13 +137,16 @@ def apply(db: Connection, gateway: str, structure: str, changes: Changes) -> Non
     """Store what is new of one structure."""
     place = {"gateway": gateway, "structure": structure}
     known = {row.name: row._asdict() for row in db.execute(channels.select().filter_by(**place))}
-    changed = {*changes.erased, *changes.latest, *(run.channel for run in changes.runs)}
+    changed = {*changes.erased, *changes.latest, *changes.relearned}
+    changed |= {run.channel for run in changes.runs} | {run.channel for run in changes.bands}
     for name in sorted(changed - known.keys()):
         added = channels.insert().values(name=name, **place).returning(channels)
         known[name] = db.execute(added).one()._asdict()
     for name in changes.erased:
         db.execute(days.delete().filter_by(channel=known[name]["id"]))
         known[name]["unit"] = None
+    for name in (*changes.erased, *changes.relearned):
+        db.execute(bands.delete().filter_by(channel=known[name]["id"]))
     for run in changes.runs:
         known[run.channel]["unit"] = run.unit
     for name, latest in changes.latest.items():
@@ -151,25 +157,28 @@ def apply(db: Connection, gateway: str, structure: str, changes: Changes) -> Non
         db.execute(
             update, [{"of": r["id"], "unit": r["unit"], "latest": r["latest"]} for r in rows]
         )
-    _store_runs(db, [(known[run.channel]["id"], run) for run in changes.runs])
+    _store_runs(db, days, [(known[run.channel]["id"], run) for run in changes.runs])
+    kept = [run for run in changes.bands if run.channel not in changes.erased]
+    _store_runs(db, bands, [(known[run.channel]["id"], run) for run in kept])
 
 
-def _store_runs(db: Connection, runs: Iterable[tuple[int, Run]]) -> None:
+def _store_runs(db: Connection, table: sa.Table, runs: Iterable[tuple[int, Run | BandRun]]) -> None:
     new: dict[tuple[int, int], dict[int, tuple[float, ...]]] = defaultdict(dict)
     si_units = {}
     for channel, run in runs:
         si_units[channel] = units.si_unit(run.unit)
-        for hour, value in enumerate(run.values, run.hour):
+        values: Iterable[tuple[float, ...] | None] = run.values
+        for hour, value in enumerate(values, run.hour):
             if value:
-                *stats, count = (*value * 3, 1) if len(value) == 1 else value
+                *stats, count = value if len(value) == 4 else _as_hour(value[0], value[-1])
                 si = (units.to_si(each, run.unit)[0] for each in stats)
                 new[channel, hour // 24][hour % 24] = (*si, count)
     if not new:
         return
-    touched = days.delete().where(sa.tuple_(days.c.channel, days.c.day).in_(list(new)))
+    touched = table.delete().where(sa.tuple_(table.c.channel, table.c.day).in_(list(new)))
     old = {
         (row.channel, row.day): row.data
-        for row in db.execute(touched.returning(days))
+        for row in db.execute(touched.returning(table))
         if row.si_unit == si_units[row.channel]
     }
     rows = []
@@ -178,4 +187,8 @@ def _store_runs(db: Connection, runs: Iterable[tuple[int, Run]]) -> None:
         data[list(hours)] = list(hours.values())
         row = {"channel": channel, "day": day, "si_unit": si_units[channel]}
         rows.append(row | {"data": data.tobytes()})
-    db.execute(days.insert(), rows)
+    db.execute(table.insert(), rows)
+
+
+def _as_hour(least: float, greatest: float) -> tuple[float, ...]:
+    return least, least / 2 + greatest / 2, greatest, 1

@@ -12,12 +12,21 @@ from spanwise.federation.orders.bodies import Outcome, Verdict
 from spanwise.federation.report_types import IncidentReport
 from spanwise.federation.tasks.classifier import Classifier
 from spanwise.federation.tasks.task import Task
-from spanwise.monitoring.findings import Evidence, Finding, IncidentKind, IncidentStatus
+from spanwise.monitoring.findings import (
+    MOVEMENTS,
+    Cause,
+    Evidence,
+    Finding,
+    IncidentKind,
+    IncidentStatus,
+)
 from spanwise.signals.values import Label
 
 DISMISSALS = ("false-alarm", "sensor-fault")
 _MOST_EVIDENCE = 32
 _MOST_STEPS = 100
+_REPORTED_EPISODES = 20
+"""A report is sent again each minute while its cause lasts, so it must stay small."""
 
 
 class Step(BaseModel):
@@ -142,6 +151,14 @@ class Incident(BaseModel):
             "frames": [frame] if frame["frame"] else [],
         }
 
+    @property
+    def worst_t(self) -> float:
+        return self.worst.t
+
+    @property
+    def is_movement(self) -> bool:
+        return Cause(self.cause).type in MOVEMENTS
+
     def log(self, step: Step) -> None:
         """Add a step to the history. A full one drops its oldest automatic step."""
         if len(self.history) >= _MOST_STEPS and (old := [s for s in self.history[1:] if not s.by]):
@@ -150,7 +167,20 @@ class Incident(BaseModel):
 
     def for_cloud(self) -> dict[str, Any]:
         """Return the incident without names, notes or anything that points at raw data."""
-        return self.model_dump(mode="json", include=set(IncidentReport.model_fields))
+        named = IncidentReport.model_fields.keys() - {"episode_count"}
+        shown = self.model_dump(mode="json", include=named)
+        shown["worst_t"] = self.worst_t
+        if self.episode_count > 1:
+            shown["episode_count"] = self.episode_count
+            shown["episode_spans"] = [
+                [round(each.since), round(each.latest), each.worst.level]
+                for each in self.episodes[-_REPORTED_EPISODES:]
+            ]
+        return shown | ({"frame_count": len(self.frames)} if self.frames else {})
+
+    def worst_frames(self) -> list[AlarmFrame]:
+        """Return the alarm frames: that of the worst finding, then the others by their scores."""
+        return sorted(self.frames, key=lambda each: (each.frame != self.frame, -(each.score or 0)))
 
     def check_seen(self, verdict: Verdict) -> None:
         """Raise Conflict if there is evidence that the verdict's author has not seen.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from spanwise.monitoring.channels import ChannelStatus, is_modal, sensor_of
-from spanwise.monitoring.findings import STATES, Cause, State, worst
+from spanwise.monitoring.findings import SET_ASIDE, STATES, Cause, State, worst
 from spanwise.monitoring.monitor import MonitorState
-from spanwise.monitoring.settings import Grades
+from spanwise.monitoring.settings import DAY_S, Grades
 from spanwise_edge.archive import Sensor
 from spanwise_edge.incidents.incident import Incident
 from spanwise_edge.monitoring.arrivals import ArrivalChecks
@@ -17,8 +17,7 @@ from spanwise_edge.monitoring.runner import MonitorRunner
 _MOST_REASONS, _MOST_SENSORS, _MOST_MODES, _MOST_NAMES = 30, 200, 32, 4
 NOT_COMPUTED = "analysis"
 """The type of cause of a configured channel, such as a calibrated one, that cannot be computed."""
-_SET_ASIDE = ("refused", "sensor-limit", "logger-file")
-"""The types of cause under which a structure's data arrives, and is not stored."""
+_ALIKE_S = 3 * DAY_S
 _HEALTH = ("silent", "faulty", "not judged", "ok")
 
 
@@ -47,7 +46,8 @@ def status(
                 level = incident.level if chosen else grades.level(incident.source)
         elif incident.active and _leaves_data_unjudged(incident):
             states.append("not judged")
-        reasons.append({"text": incident.summary, "level": level, "incident": incident.id})
+        dated = {"as_of": incident.worst_t} if incident.is_movement else {}
+        reasons.append({"text": incident.summary, "level": level, "incident": incident.id} | dated)
     ranks = {level: rank for rank, level in enumerate(grades.levels)}
     reasons.sort(key=lambda reason: -ranks.get(reason["level"] or "", -1))
     state = worst(states)
@@ -65,7 +65,7 @@ def status(
 
 def _leaves_data_unjudged(incident: Incident) -> bool:
     cause = Cause(incident.cause).type
-    return cause == NOT_COMPUTED or (cause in _SET_ASIDE and incident.verdict != "false-alarm")
+    return cause == NOT_COMPUTED or (cause in SET_ASIDE and incident.verdict != "false-alarm")
 
 
 def _not_judged(channels: Iterable[ChannelStatus]) -> list[str]:
@@ -124,13 +124,22 @@ class StructureView(NamedTuple):
 
 
 def _baseline(runner: MonitorRunner) -> dict[str, Any]:
-    frozen = runner.monitor.baselines.values()
-    return {
+    """Return the span of all baselines, and name those that ended well after the first."""
+    frozen = runner.monitor.baselines
+    ends = {name: each.end for name, each in sorted(frozen.items())}
+    shown: dict[str, Any] = {
         "version": runner.monitor.memory.version,
-        "from": min((baseline.start for baseline in frozen), default=None),
-        "to": max((baseline.end for baseline in frozen), default=None),
+        "from": min((each.start for each in frozen.values()), default=None),
+        "to": max(ends.values(), default=None),
         "unread_import": runner.progress.unread_import,
     }
+    first = min(ends.values(), default=0)
+    if later := [name for name, end in ends.items() if end > first + _ALIKE_S]:
+        others = max(end for end in ends.values() if end <= first + _ALIKE_S)
+        shown |= {"later": later[:_MOST_SENSORS], "others_to": others}
+    if imports := runner.progress.imports:
+        shown["imported_to"] = max(end for _, end in imports)
+    return shown
 
 
 def _summary(memory: MonitorState) -> dict[str, Any]:

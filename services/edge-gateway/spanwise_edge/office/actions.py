@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from spanwise.federation.orders import bodies
-from spanwise.federation.orders.messages import Order
+from spanwise.federation.orders.messages import REJECTIONS, Order, Rejection, Rejections
 from spanwise.federation.orders.site import LimitPreview, SiteChange, SiteRollback
 from spanwise.settings import Settings
 from spanwise.signals.values import Label
@@ -19,6 +19,7 @@ from spanwise_edge.office.records import RecordFile
 from spanwise_edge.office.site_settings import Site
 
 Result = dict[str, Any] | RecordFile | None
+_MOST_REJECTIONS = 20
 
 
 class Action(NamedTuple):
@@ -58,6 +59,7 @@ class Actions:
             "preview limits": Action(LimitPreview, self._preview),
             "waveform": Action(bodies.WaveformRequest, self._waveform),
             "frame": Action(bodies.FrameRequest, self._frame),
+            REJECTIONS: Action(bodies.Nothing, self._rejections),
         }
 
     def _acknowledge(self, order: Order, body: bodies.Remark) -> None:
@@ -103,6 +105,11 @@ class Actions:
     def _frame(self, order: Order, body: bodies.FrameRequest) -> Result:
         archive, incidents = self.monitor.archive, self.monitor.incidents
         return records.frame(archive, incidents, order.subject, body, self.record_bytes)
+
+    def _rejections(self, order: Order, body: bodies.Nothing) -> Result:
+        found = self.ingest.refusals.listed(order.subject)[:_MOST_REJECTIONS]
+        rows = [Rejection.model_validate(each, from_attributes=True) for each in found]
+        return Rejections(refusals=rows).to_json()
 
     def _steps(self, order: Order) -> int:
         found = self.monitor.incidents.listed(id=order.subject)

@@ -43,7 +43,11 @@ def frame(
     archive: Archive, incidents: Incidents, structure: str, asked: FrameRequest, most: int
 ) -> RecordFile:
     """Return a frame as an upright JPEG, without the file's own metadata."""
-    sha256 = incidents.get(asked.incident).frame if asked.incident else asked.frame
+    sha256, about = asked.frame, {}
+    if asked.incident:
+        alarms = incidents.get(asked.incident).worst_frames()
+        for each in [a for a in alarms if a.frame[:8] not in asked.held][asked.rank :][:1]:
+            sha256, about = each.frame, {"label": each.label, "score": each.score}
     if asked.sensor:
         until = math.inf if asked.at is None else math.nextafter(asked.at, math.inf)
         taken = archive.frame_index(structure, -math.inf, until)
@@ -53,5 +57,6 @@ def frame(
         raise NotFound(f"no such frame of {structure} is stored")
     for side_px in _SIDES_PX:
         if len(data := sightings.picture(found.value.data, side_px)) <= most:
-            return RecordFile(data, {"frame": sha256, "sensor": found.sensor, "t": found.value.t})
+            taken_by = {"frame": sha256, "sensor": found.sensor, "t": found.value.t}
+            return RecordFile(data, taken_by | about)
     raise TooLarge(f"this link takes {most:,} bytes a record, which is too little for a frame")

@@ -1,4 +1,4 @@
-"""Queues each channel's changed hours and latest value for the cloud, one batch at a time."""
+"""Queues each channel's changed hours, latest value and expected band for the cloud, in batches."""
 
 import math
 import secrets
@@ -19,11 +19,14 @@ from spanwise.node.loops import Loop
 from spanwise.node.store import state
 from spanwise.node.store.database import Clock, Connection
 from spanwise_edge.archive import Archive, changes, series, streams
+from spanwise_edge.monitoring.bands import Bands
 from spanwise_edge.monitoring.service import MonitoringService
+from spanwise_edge.office import band_runs
 
 _KEY = "office/trends"
 _STEP_S = 2.0
 _BACKLOG_STEP_S = 0.1
+_BANDS_EVERY_S = 10.0
 _CHECK_IN_S = 86_400.0
 """A batch goes this often even if it is empty, so that the cloud notices the loss of the last."""
 _BATCH_HOURS = 1000
@@ -44,6 +47,7 @@ class _Progress(BaseModel):
     """Of the last batch."""
     answered: int = 0
     restored: float | None = None
+    bands: band_runs.Cursors = {}
 
 
 class TrendSender:
@@ -59,11 +63,13 @@ class TrendSender:
         channels: Callable[[], Iterable[tuple[str, ChannelStatus]]],
         expect: Callable[[bool], None],
         monotonic: Clock = time.monotonic,
+        bands: Bands | None = None,
     ) -> None:
         self._archive, self._channels, self._expect = archive, channels, expect
-        self._monotonic = monotonic
+        self._monotonic, self._bands = monotonic, bands
         self._credit_bytes, self._credited_at = float(_SAVED_BYTES), monotonic()
-        self._queued_at = -math.inf
+        self._queued_at = self._looked_at = -math.inf
+        self._due: list[band_runs.Due] = []
         self._sent: LatestValues = {}
         self._has_backlog = False
         self._alerts: dict[str, tuple[Any, Any]] = {}
@@ -83,23 +89,26 @@ class TrendSender:
                     changes.note_lost(db, request.after)
                 else:
                     changes.note_all(db)
+            progress.bands, self._looked_at = {}, -math.inf
         with self._archive.database.read() as db:
             days = changes.waiting(db, _BATCH_HOURS)
             self._earn(streams.count_channels(db))
             is_alerted = self._has_new_alert(db)
-        was_backlog, self._has_backlog = self._has_backlog, _is_backlog(days)
+        bands = self._due_bands(progress)
+        was_backlog = self._has_backlog
+        self._has_backlog = _is_backlog(days) or band_runs.is_backlog(bands)
         is_free = was_backlog or self._has_backlog or bool(request) or is_alerted
         is_urgent = is_free or wanted.restored != progress.restored
         is_urgent |= self._monotonic() - self._queued_at >= _CHECK_IN_S
         if not is_urgent and self._credit_bytes < 0:
             return _STEP_S
         latest = self._new_values()
-        if not (is_urgent or days or latest):
+        if not (is_urgent or days or latest or bands):
             return _STEP_S
         progress.restored = wanted.restored
         at_once = is_urgent or self._credit_bytes >= _CALL_BYTES
         self._expect(False)
-        size_bytes = self._queue(progress, days, latest, request.id if request else 0)
+        size_bytes = self._queue(progress, days, latest, bands, request.id if request else 0)
         if not is_free:
             self._credit_bytes -= size_bytes + (_CALL_BYTES if at_once and not is_urgent else 0)
         self._expect(at_once)
@@ -113,6 +122,14 @@ class TrendSender:
         is_new = not alerts.items() <= self._alerts.items()
         self._alerts |= alerts
         return is_new
+
+    def _due_bands(self, progress: _Progress) -> list[band_runs.Due]:
+        """Looking takes the monitor's turn, so it is done seldom while no batch goes."""
+        if self._bands and self._monotonic() - self._looked_at >= _BANDS_EVERY_S:
+            structures = {structure for structure, each in self._channels() if each.role == "gauge"}
+            self._due = band_runs.due(self._bands, sorted(structures), progress.bands)
+            self._looked_at = self._monotonic()
+        return self._due
 
     def _earn(self, channels: int) -> None:
         now = self._monotonic()
@@ -130,7 +147,12 @@ class TrendSender:
         return {key: found[key] for key in oldest[:_BATCH_LATEST]}
 
     def _queue(
-        self, progress: _Progress, days: Sequence[Any], latest: LatestValues, answers: int
+        self,
+        progress: _Progress,
+        days: Sequence[Any],
+        latest: LatestValues,
+        bands: Sequence[band_runs.Due],
+        answers: int,
     ) -> int:
         """Queue a batch, and return its size."""
         chosen = _choose(days)
@@ -138,9 +160,13 @@ class TrendSender:
         with self._archive.database.write(durable=False) as db:
             changes.take(db, taken)
         news: dict[str, Changes] = defaultdict(Changes)
+        if self._bands:
+            news.update(band_runs.take(self._archive, self._bands, bands, progress.bands))
         for row, hours in chosen:
             if row.day == changes.ERASED:
                 news[row.structure].erased += streams.names(row)
+                for name in streams.names(row):
+                    progress.bands.get(row.structure, {}).pop(name, None)
             else:
                 news[row.structure].runs += _runs(self._archive, row, hours)
         for (structure, name), value in latest.items():
@@ -156,7 +182,7 @@ class TrendSender:
             changes.mark_sent(db, taken, progress.number)
             state.put(db, _KEY, progress.model_dump())
         self._sent |= latest
-        self._queued_at = self._monotonic()
+        self._queued_at, self._looked_at = self._monotonic(), -math.inf
         return len(data) + _ENVELOPE_BYTES
 
 
@@ -164,7 +190,8 @@ def sending(monitor: MonitoringService, link: Link) -> Loop:
     def channels() -> Iterable[tuple[str, ChannelStatus]]:
         return [(name, each) for name in monitor.structures() for each in monitor.channels(name)]
 
-    return Loop("trends", TrendSender(monitor.archive, channels, link.expect_trends).step)
+    sender = TrendSender(monitor.archive, channels, link.expect_trends, bands=Bands(monitor))
+    return Loop("trends", sender.step)
 
 
 def withdraw(db: Connection) -> None:

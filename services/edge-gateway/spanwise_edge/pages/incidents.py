@@ -57,7 +57,7 @@ def add_pages(site: PageSet, gateway: Gateway) -> None:
                 incident=found,
                 place=place,
                 drawn=drawn,
-                frames=sorted(found.frames, key=lambda each: -(each.score or 0)),
+                frames=found.worst_frames(),
                 labels=labels_by_task(gateway.monitor.archive, frames=bool(found.frame)),
             )
 

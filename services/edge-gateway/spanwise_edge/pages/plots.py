@@ -9,9 +9,9 @@ from spanwise.monitoring.baseline import MODES
 from spanwise.monitoring.settings import DAY_S
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
-from spanwise.node.pages.formatting import when
+from spanwise.node.pages.formatting import local, when
 from spanwise.node.pages.language import _
-from spanwise.signals import spectra, units
+from spanwise.signals import display, spectra, units
 from spanwise_edge.archive import Sensor
 from spanwise_edge.monitoring.routes import tracked
 from spanwise_edge.monitoring.service import MonitoringService
@@ -58,6 +58,7 @@ def live(monitor: MonitoringService, structure: str, channel: str | None) -> Liv
     row = record.channels.index(channel)
     unit = monitor.archive.sent_unit(structure, channel) or record.units[row]
     samples = units.from_si(record.samples[row], unit)
+    unit = display.symbol(unit) or unit
     t = record.start + np.arange(len(samples)) / record.rate_hz
     trace = charts.plot(
         _("Signal, {unit}", unit=unit), when(end, "%Z"), [Series("", t, samples)], charts.times
@@ -111,11 +112,13 @@ def _against_temperature(mode: dict[str, Any], end: float) -> Chart | None:
             0, Series(_("range of the expected"), *outline, "area", "band", sets_range=False)
         )
         series.append(Series(_("expected"), at, expected, "line", "c5"))
-    return charts.plot(f"{mode['name']}, {mode['unit']}", _("temperature, °C"), series)
+    return charts.plot(_title(mode), _("temperature, °C"), series)
 
 
 def _against_time(mode: dict[str, Any]) -> Chart | None:
     series = [Series("", mode["t"], mode["value"], "dots")]
-    return charts.plot(
-        f"{mode['name']}, {mode['unit']}", when(mode["t"][-1], "%Z"), series, charts.times
-    )
+    return charts.plot(_title(mode), when(mode["t"][-1], "%Z"), series, charts.times)
+
+
+def _title(mode: dict[str, Any]) -> str:
+    return f"{local(mode['name'])}, {mode['unit']}"

@@ -1,6 +1,5 @@
 """A gateway's structures as the shared pages see them, read from its archive and its monitor."""
 
-import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +21,6 @@ from spanwise.federation.report_types import StructureReport
 from spanwise.monitoring.channels import MODES, member_group
 from spanwise.monitoring.settings import Limit
 from spanwise.node.access.accounts import Account
-from spanwise.signals import units
 from spanwise.structure_pages.channel_chart import Band, History
 from spanwise.structure_pages.source import Channel, Source, Trial, Values
 from spanwise_edge.analysis import modes
@@ -31,6 +29,7 @@ from spanwise_edge.analysis.service import Analyses
 from spanwise_edge.archive import series
 from spanwise_edge.incidents.incident import Incident
 from spanwise_edge.ingest import Ingest
+from spanwise_edge.monitoring.bands import Bands
 from spanwise_edge.monitoring.routes import tracked
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.office.preview import preview
@@ -115,21 +114,7 @@ class LocalSource(Source):
         return [MODES, *(member_group(each.name) for each in members)]
 
     def outlook(self, channel: str, history: History) -> tuple[Band | None, list[str]]:
-        """The band covers the time from the start of the gauge's baseline to its last judgement."""
-        if not self._is_live:
-            return None, []
-        own = (each for each in self._monitor.channels(self.name) if each.name == channel)
-        if (status := next(own, None)) is None or status.role != "gauge" or not status.judged_t:
-            return None, []
-        with self._monitor.runner(self.name) as runner:
-            baseline = runner.monitor.baselines.get(channel)
-            since = baseline.start if baseline else math.inf
-            t = history.t[(history.t >= since) & (history.t <= status.judged_t)]
-            found = runner.monitor.outlook(channel, t.tolist())
-        if found is None:
-            return None, []
-        low, high = (units.from_si(np.array(e), history.unit) for e in (found.low, found.high))
-        return Band(t, low, high), found.notes
+        return Bands(self._monitor).at(self.name, channel, history.t, history.unit)
 
     def incidents(self, limit: int | None = None, offset: int = 0) -> Sequence[Incident]:
         return self._monitor.incidents.listed(limit, offset, structure=self.name)

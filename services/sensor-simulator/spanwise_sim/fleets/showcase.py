@@ -15,10 +15,11 @@ from spanwise_sim.fleets import bridges, tunnels
 from spanwise_sim.physics.sensors import GAUGES, Gauge
 from spanwise_sim.physics.weather import DAY_S
 
-HISTORY_S = 400 * DAY_S
-"""More than a year, since a gauge's drift is judged only after one."""
+BASELINE_S, HISTORY_S = 366 * DAY_S, 456 * DAY_S
+"""A year to learn from, and then three months in which a crack begins to grow."""
 CRACK_LIMIT_MM = 0.8
 _READINGS_EVERY_S, _RECORDS_EVERY_S, _RECORD_S = 7200, 2 * DAY_S, 60
+_HOURLY_S = 31 * DAY_S
 _BLOCK_S = 5
 _HEAD_START_S = 300
 """The live signals begin this long before the present, so that there are records to judge."""
@@ -40,6 +41,7 @@ class Showcased:
     kind: str
     gauges: Mapping[str, Gauge] = field(default_factory=dict)
     has_accelerometers: bool = False
+    was_hourly: bool = False
     growing_crack: str | None = None
     is_struck: bool = False
     dead_channel: str | None = None
@@ -47,7 +49,10 @@ class Showcased:
 
 _DECK = {"joint": _JOINT, "tilt": GAUGES["tilt"]}
 FLEET = (
-    Showcased("harbour", "Harbour Bridge", "Port", 30.62, 120.48, "continuous", _DECK, True),
+    Showcased(
+        "harbour", "Harbour Bridge", "Port", 30.62, 120.48, "continuous",
+        _DECK, True, was_hourly=True,
+    ),
     Showcased(
         "east-viaduct", "East Viaduct", "Ring road", 30.71, 120.41, "girder",
         {"crack-1": _CRACK, "crack-2": _CRACK}, growing_crack="crack-1",
@@ -84,9 +89,11 @@ class Signals:
             yield name, unit, t, values
 
     def past_records(self) -> Iterator[Measurement]:
-        """Yield the short records of a logger that woke every other day."""
+        """Yield the short records of a logger that woke every other day, and lately each hour."""
         if self._structure.has_accelerometers:
-            for t in np.arange(self._start - HISTORY_S, self._start, _RECORDS_EVERY_S).tolist():
+            lately = self._start - _HOURLY_S * self._structure.was_hourly
+            seldom = np.arange(self._start - HISTORY_S, lately, _RECORDS_EVERY_S)
+            for t in [*seldom.tolist(), *np.arange(lately, self._start, 3600).tolist()]:
                 record = self._site.record(_RECORD_S, self._celsius(t), {}, self._rng)
                 yield Measurement(self._structure.name, "accel", replace(record, start=t))
 

@@ -59,6 +59,10 @@ class LabelChoice(Settings):
     id: int = Field(ge=0, lt=2**63)
 
 
+class Nothing(Settings):
+    """The body of an order whose subject says it all."""
+
+
 class WaveformRequest(Settings):
     """A request for the samples of a range of time, from all sensors unless some are named."""
 
@@ -81,6 +85,10 @@ class FrameRequest(Settings):
     sensor: Name | None = None
     at: Time | None = None
     """With `sensor`, its last frame up to this time."""
+    held: tuple[Annotated[str, Field(pattern="^[0-9a-f]{8}$")], ...] = Field((), max_length=1000)
+    """With `incident`, the frames to pass over, by the start of their hashes."""
+    rank: int = Field(0, ge=0)
+    """With `incident`, how many more of the worst frames to pass over."""
 
     @model_validator(mode="after")
     def _names_one_frame(self) -> Self:
@@ -88,4 +96,6 @@ class FrameRequest(Settings):
             raise ValueError("give one of `incident`, `frame` and `sensor`")
         if self.at is not None and self.sensor is None:
             raise ValueError("`at` goes with `sensor`")
+        if (self.held or self.rank) and self.incident is None:
+            raise ValueError("`held` and `rank` go with `incident`")
         return self

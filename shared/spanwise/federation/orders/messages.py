@@ -13,13 +13,15 @@ MOST_WAITING = 100
 MARK_HEADER = "Spanwise-Orders"
 """In the answer to a sync call or a long poll, while orders wait: it changes whenever they do."""
 RECORD_ACTIONS = ("waveform", "frame")
+REJECTIONS = "list rejections"
+"""Its answer may quote what a sensor sent, so it needs the same switch as a record."""
 
 OrderId = Annotated[str, Field(pattern="^[0-9a-f]{24}$")]
 
 
 def switch_for(action: str) -> Switch:
     """Return the `[office]` switch that an action needs."""
-    return "records" if action in RECORD_ACTIONS else "orders"
+    return "records" if action in (*RECORD_ACTIONS, REJECTIONS) else "orders"
 
 
 class Order(BaseModel):
@@ -61,6 +63,33 @@ class OrderResult(Body):
     """The kind of refusal, as the gateway's own route would name it."""
     detail: str = ""
     result: dict[str, Any] = {}
+
+
+class Rejection(Body):
+    """Why a sensor's latest messages were set aside, and how many in a row."""
+
+    topic: str
+    sensor: str | None
+    reason: str
+    partly: bool
+    latest: Time
+    messages: int
+
+
+class Rejections(Body):
+    """The result of the order that lists a structure's rejected data, the newest first."""
+
+    refusals: list[Rejection]
+
+
+class FrameResult(Body):
+    """The result of an order for a frame. An incident's frame has its model's label and score."""
+
+    frame: str
+    sensor: str
+    t: Time
+    label: str | None = None
+    score: float | None = None
 
 
 class RecordPiece(Body):

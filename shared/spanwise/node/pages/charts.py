@@ -16,8 +16,8 @@ _DAY_S = 86_400
 _MOST_STEPS = 5
 _LATEST_S = 2.5e11
 """Near the year 9999, where calendars end."""
-_TIME_STEPS_S = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
-_DAY_STEPS = (1, 2, 3, 7, 14, 28)
+_TIME_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+_DAY_STEPS = (1, 2, 3, 7, 10, 14, 28)
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 SIZE = 1000

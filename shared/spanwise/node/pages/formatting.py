@@ -18,6 +18,7 @@ TONES: tuple[Tone, ...] = get_args(Tone)
 """From the worst to the best."""
 
 _STORED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC")
+_OWN_NAME = re.compile(r"modes|(.+ )?mode \d+")
 _zone: ContextVar[tzinfo] = ContextVar("time zone", default=UTC)
 
 
@@ -72,6 +73,11 @@ def local(text: object, zone: str | None = None) -> str:
     return _STORED_TIME.sub(moved, translated(str(text)))
 
 
+def channel(name: str) -> str:
+    """Return a channel's name, which is translated only if the monitor gave it, as to a mode."""
+    return translated(name) if _OWN_NAME.fullmatch(name) else name
+
+
 def ago(seconds: float | None) -> str:
     return "never" if seconds is None else f"{duration(seconds)} ago"
 
@@ -101,7 +107,7 @@ def sentence(text: object) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (when, to_the_second, local, figure, measure, percent, or_dash, sentence)
+    for each in (when, to_the_second, local, channel, figure, measure, percent, or_dash, sentence)
 } | {"ago": lambda s: translated(ago(s)), "duration": lambda s: translated(duration(s))}
 
 

@@ -21,6 +21,7 @@ ASSEMBLED = (
     "the modes have",
     "The effect of temp",
     "{name} is {n}",
+    "mode {n} is",
     "{name}'s clock",
 )
 """Sentences that their source builds from several pieces."""
@@ -58,7 +59,7 @@ def test_the_catalogues_hold_every_message_with_its_fields_and_no_other(code):
 @pytest.mark.parametrize("code", OTHERS)
 def test_the_fixed_words_of_each_stored_sentence_are_still_in_the_source(code):
     """A sentence that is reworded at its source would silently stay English."""
-    strings = re.sub(r'"\n +f?"', "", "\n".join(sources(".py").values()))
+    strings = re.sub(r"""["']\n +f?["']""", "", "\n".join(sources(".py").values()))
     missing = [
         form
         for form in language.catalogues(code)[language.STORED]
