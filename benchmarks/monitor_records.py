@@ -196,10 +196,13 @@ def faults(method, records):
     yield Counter(e.first.summary for e in episodes(changes) if e.first.kind == "sensor")
 
 
-def wrong(method, _):
-    """Simulated: the only thermometer of 14 bridges goes wrong for ten days, in each month."""
+def wrong(method, _, seed=2):
+    """Simulated: the only thermometer of 14 bridges goes wrong for ten days, in each month.
+
+    The rules were set on the bridges of seed 1.
+    """
     false = Counter(dict.fromkeys(WRONG, 0))
-    for each in bridge_years(14, 1):
+    for each in bridge_years(14, seed):
         t = 3600.0 * np.arange(2 * HOURS) + YEAR_S
         columns = {f"f{i}": (np.tile(hz, 2), "Hz") for i, hz in enumerate(each.frequencies_hz)}
         columns["air"] = np.tile(each.temperature_c, 2), "degC"

@@ -155,6 +155,11 @@ class ThermalModel(BaseModel):
         covariance = np.linalg.inv(np.array(self.information) + precision)
         return covariance @ (self.evidence + precision @ mean), covariance
 
+    def effect(self, from_c: float, to_c: float) -> float:
+        """Return the change that is expected from one temperature to another, ice included."""
+        before, after = basis(np.array([from_c, to_c])) @ self.posterior({})[0]
+        return float(after - before)
+
     def learned(self) -> dict[str, tuple[float, float]]:
         """Return the terms that this structure's data has settled, with their standard errors."""
         mean, covariance = self.posterior({})

@@ -174,6 +174,19 @@ def test_a_leap_within_the_weather_seen_is_a_fault_only_if_the_structure_does_no
     assert (finding.kind, finding.channels) == ("sensor", ["air"])
 
 
+def test_a_leap_out_of_frost_is_not_borne_out_by_a_little_thaw():
+    bridge = Bridge().learn(40, 25, -8)
+    assert bridge.live(3, -8, -5, swing_c=1) == []
+    changes = bridge.live(5, -3, swing_c=1, thermometer=lambda c: c + 20)
+    assert [finding.kind for finding in found(changes)] == ["sensor"]
+
+
+def test_an_offset_is_not_believed_once_a_cool_spell_brings_it_back_into_range():
+    bridge = Bridge(slope=-0.002).learn(30, 5, 22)
+    changes = bridge.live(8, 22, 6, thermometer=lambda c: c + 20)
+    assert [each.kind for each in found(changes)] == ["sensor"] and bridge.state != "normal"
+
+
 def test_a_thermometer_that_shrinks_without_a_leap_is_left_out_within_half_a_day():
     bridge = Bridge(slope=-0.002).learn(14, -6, 3)
     assert [each.kind for each in bridge.live(5, 3, 9, thermometer=lambda c: c / 10)] == ["sensor"]

@@ -37,6 +37,7 @@ _REFERENCE_WINDOWS = 10
 """A reference stays good for so many windows. After that only a move back undoes a change."""
 _FOLLOWED = 1.6
 """A series followed the temperature if it moved within this factor of what was expected."""
+_MILD_C = 15.0
 _MODAL_SHARE = 0.6
 """The least shift of the modes that counts, as a share of `least_change`, which it must find."""
 _TOO_COARSE = "its history is too short, uneven or unlike the present for a change to be seen"
@@ -184,22 +185,24 @@ class MovementDetector(Detector):
         for name, baseline in self.context.baselines.items():
             before = self.context.history(name, t - DAY_S, t - HOUR_S)
             after = self.context.history(name, t, t + DAY_S)
+            celsius = median([row.lagged_c[0] for row in before if row.lagged_c] or [_MILD_C])
             effects = {
-                mode: (float(each.thermal.posterior({})[0][1]), each.scatter[1])
+                mode: (each.thermal.effect(celsius, celsius + leap_c), each.scatter[1])
                 for mode, each in baseline.series.items()
                 if is_modal(name)
             }
             if not is_modal(name) and (group := self._groups.get(name)) and group.followed.model:
-                effects[name] = group.followed.per_c, group.followed.model.scales[0].scatter
-            for channel, (per_c, scatter) in effects.items():
+                scatter = group.followed.model.scales[0].scatter
+                effects[name] = group.followed.per_c * leap_c, scatter
+            for channel, (effect, scatter) in effects.items():
                 old, new = (
                     [r.values[channel] for r in rows if channel in r.values]
                     for rows in (before, after)
                 )
-                if old and new and abs(per_c * leap_c) > 2 * scatter:
+                if old and new and abs(effect) > 2 * scatter:
                     start, end = median(old), median(new)
                     moved = math.log(end / start) if is_modal(name) else end - start
-                    votes.append(1 / _FOLLOWED < moved / (per_c * leap_c) < _FOLLOWED)
+                    votes.append(1 / _FOLLOWED < moved / effect < _FOLLOWED)
         return 2 * sum(votes) > len(votes) if votes else None
 
     def _influence(self, name: str, t: float) -> Influence | None:

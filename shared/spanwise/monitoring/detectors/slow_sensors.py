@@ -171,8 +171,11 @@ class ThermometerCheck(BaseModel):
         return SensorFault(name, self.days[-1].middle, celsius)
 
     def _end_day(self, followed: Witness) -> None:
-        typical = self._today_is_typical()
-        if typical and self.leap and not self.refuted:
+        swings_as_usual = self._swings_as_usual()
+        moved = self.strikes and len(self.days) >= _FEWEST_DAYS and self._beyond(self.today.middle)
+        typical = swings_as_usual and moved <= _BEYOND_C / 2
+        # An offset is put to the test at once, before the weather brings it back into range.
+        if swings_as_usual and self.leap and not self.refuted:
             before = median(day.middle for day in self.days[-_STRIKES:])
             lasted = (self.today.middle - before) / self.leap[1] > 0.5
             self.refuted = lasted and followed(*self.leap) is False
@@ -198,11 +201,10 @@ class ThermometerCheck(BaseModel):
             return False
         return spell.swing * ratio < median(day.swing for day in self.days) - 1
 
-    def _today_is_typical(self) -> bool:
+    def _swings_as_usual(self) -> bool:
         if len(self.days) < _FEWEST_DAYS:
             return True
         today, typical = self.today, median(day.swing for day in self.days)
         ratio = _STILL_UNLIKE if self.strikes else _UNLIKE
         grown = today.swing > max(ratio * typical, _WILD_SWING_C)
-        moved = self.strikes and self._beyond(today.middle) > _BEYOND_C / 2
-        return not (self._is_shrunk(today, ratio) or grown or moved)
+        return not (self._is_shrunk(today, ratio) or grown)
