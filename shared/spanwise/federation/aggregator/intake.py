@@ -21,12 +21,13 @@ from spanwise.node.access import accounts
 from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Clock, Connection, Database, upsert
+from spanwise.node.store.prepared import Prepared
 
 MAX_BYTES = 1 << 30
 """The largest first model."""
 _IS = (uploads.c.task == sa.bindparam("of")) & (uploads.c.child == sa.bindparam("by"))
-_ID = sa.select(uploads.c.id).where(_IS)
-_DELETE = uploads.delete().where(_IS)
+_ID = Prepared(sa.select(uploads.c.id).where(_IS))
+_DELETE = Prepared(uploads.delete().where(_IS))
 
 
 class Delivery(NamedTuple):
@@ -40,7 +41,7 @@ class Delivery(NamedTuple):
 
 
 def upload_size(db: Connection, task: str, child: str, update_id: str) -> int:
-    held = db.scalar(_ID, {"of": task, "by": child})
+    held = _ID.scalar(db, {"of": task, "by": child})
     return blobs.size(db, _blob(task, child)) if held == update_id else 0
 
 
@@ -61,7 +62,7 @@ def read_upload(db: Connection, task: str, child: str, update_id: str, stop: int
 
 
 def discard_upload(db: Connection, task: str, child: str) -> None:
-    if db.execute(_DELETE, {"of": task, "by": child}).rowcount:
+    if _DELETE.run(db, {"of": task, "by": child}):
         blobs.delete(db, _blob(task, child))
 
 

@@ -20,6 +20,7 @@ from spanwise.federation.update import Base, Receipt, Update
 from spanwise.federation.uplink import pending
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection, upsert
+from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import metadata
 
 outboxes = sa.Table(
@@ -29,7 +30,7 @@ outboxes = sa.Table(
     sa.Column("state", sa.Text, nullable=False),
 )
 
-_LOAD = sa.select(outboxes.c.state).where(outboxes.c.task == sa.bindparam("task"))
+_LOAD = Prepared(sa.select(outboxes.c.state).where(outboxes.c.task == sa.bindparam("task")))
 _MUCH_GROWTH = 1.1
 """Until the examples have grown by this factor, the parent keeps the scatter that it has."""
 _LARGE_SCATTER = 100_000
@@ -74,7 +75,7 @@ class Outbox:
         self._task = task
         self._key = {"task": task.name}
         self._prefix = f"outbox/{task.name}"
-        stored = db.scalar(_LOAD, self._key)
+        stored = _LOAD.scalar(db, self._key)
         self.state = _State.model_validate_json(stored) if stored else _State()
 
     @property
