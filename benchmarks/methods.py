@@ -45,7 +45,11 @@ def main() -> None:
     options = parser.parse_args()
     sets: dict[str, dict[str, Any]] = {
         "beam": {"data": options.data / "beam", "sites": 4},
-        "cracks": {"data": options.data / "cracks", "sites": 4},
+        "cracks": {
+            "data": options.data / "cracks",
+            "sites": 4,
+            "task": {"model": {"train": "head"}},
+        },
         "bridges": {"simulate": "bridges", "sites": 10},
     }
     for name in _chosen(sets, options.only):
