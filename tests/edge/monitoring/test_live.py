@@ -254,7 +254,7 @@ def test_reports_hold_summaries_and_nothing_raw():
     assert set(incident.body) == {
         *("id", "structure", "cause", "kind", "source", "level", "status", "active", "since"),
         *("opened", "latest", "summary", "channels", "evidence", "verdict", "task"),
-        *("where", "revision", "alerts"),
+        *("where", "revision", "alerts", "worst_t"),
     }
     assert len(text := json.dumps([incident.body, structure.body])) < 2000 and "Bob" not in text
 

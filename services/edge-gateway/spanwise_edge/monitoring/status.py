@@ -35,7 +35,7 @@ def status(
     states = [*parts.values(), *(channel.state for channel in channels if channel.state)]
     texts = [f"{name}: {own}" for name, own in parts.items() if own not in ("normal", "changed")]
     texts += _not_judged(channels) if states else ["nothing that it sends has been judged yet"]
-    reasons = []
+    reasons: list[dict[str, Any]] = []
     for incident in incidents:
         level = None
         dismissed = incident.verdict in ("false-alarm", "sensor-fault")
