@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from monitor_faults import HOURS, new_watch
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.findings import episodes
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.files import Options, read_blocks
 from spanwise_edge.monitoring.replay import replay
 from spanwise_sim.fleets.seasons import bridge_years

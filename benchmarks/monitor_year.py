@@ -11,7 +11,7 @@ import numpy as np
 from monitor_faults import new_watch
 
 from spanwise.monitoring import baseline
-from spanwise.monitoring.baseline import MODES
+from spanwise.monitoring.channels import MODES
 from spanwise.monitoring.findings import Finding
 from spanwise_cloud.climate import pool
 from spanwise_sim.fleets.seasons import bridge_years

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
+from spanwise.durations import DAY_S
 from spanwise.federation import reports
-from spanwise.federation.tasks import merge
 from spanwise.federation.trends import Changes, Run
 from spanwise.node.access.accounts import hash_token
 from spanwise.node.pages.formatting import TONES
@@ -46,7 +46,7 @@ def fill(db: Connection, structures: int, now: float) -> None:
                 "structure": name,
                 "kind": "structure",
                 "summary": "mode 1 is 3 Hz, expected 3.1",
-                "opened": now - 90 * n * merge.DAY_S,
+                "opened": now - 90 * n * DAY_S,
                 "status": "open" if current else "closed",
                 "active": current,
                 "verdict": None if current else "false-alarm",
@@ -54,7 +54,7 @@ def fill(db: Connection, structures: int, now: float) -> None:
             }
         batch = [reports.Posted(kind=k, key=n, revision=1, body=b) for (k, n), b in bodies.items()]
         reports.receive(db, gateway, batch, now)
-        row = {"gateway": gateway, "structure": name, "day": int(now // merge.DAY_S) - 1}
+        row = {"gateway": gateway, "structure": name, "day": int(now // DAY_S) - 1}
         worst = bytes([GOOD] * 29 + [ALARM]) * CHANGES_EACH
         db.execute(tones.insert(), row | {"worst": worst, "last": GOOD})
     db.execute(stored.update().values(unsent=False))  # years of incidents were long since announced

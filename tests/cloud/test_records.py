@@ -1,6 +1,6 @@
+from spanwise.durations import DAY_S
 from spanwise.federation import versions
 from spanwise.federation.aggregator import status
-from spanwise.federation.tasks.merge import DAY_S
 from support.fleet import play, tensor_fleet
 
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from spanwise.durations import DAY_S
 from spanwise.federation import reports
 from spanwise.federation.report_types import IncidentReport
-from spanwise.monitoring.settings import DAY_S, Grades
+from spanwise.monitoring.settings import Grades
 from spanwise.node.access import accounts
 from spanwise.node.loops import Loop
 from spanwise.node.retention import is_over

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from spanwise.durations import DAY_S
 from spanwise.federation import reports, sums, task_store, versions
 from spanwise.federation.aggregator import label_audit, merging, quarantine, rounds
 from spanwise.federation.aggregator.aggregator import Aggregator
@@ -13,7 +14,7 @@ from spanwise.federation.layout import Layout, digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.report_types import StatusReport
 from spanwise.federation.task_store import Definition, TaskState
-from spanwise.federation.tasks.merge import DAY_S, Merge
+from spanwise.federation.tasks.merge import Merge
 from spanwise.federation.update import CLOUD
 from spanwise.node.access import audit
 from spanwise.node.store import blobs

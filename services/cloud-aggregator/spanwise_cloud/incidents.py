@@ -14,11 +14,11 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from fastapi import APIRouter, Query
 
+from spanwise.durations import DAY_S
 from spanwise.errors import NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.contact import Contact, Contacts
 from spanwise.federation.report_types import ClimateReport, StructureReport
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.monitoring.findings import IncidentQuery
 from spanwise.node.access import accounts, audit
 from spanwise.node.access.accounts import Account

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Response
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.federation.orders import bodies
 from spanwise.federation.orders.messages import REJECTIONS
 from spanwise.federation.orders.site import SITE, LimitPreview, SiteChange, SiteRollback
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.access.accounts import Account
 from spanwise.node.web.auth import Orderer, Viewer
 from spanwise.settings import Name, Settings, Text

@@ -11,6 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, TooLarge
 from spanwise.federation import office, reports
 from spanwise.federation.aggregator.order_notifier import OrderNotifier
@@ -26,7 +27,6 @@ from spanwise.federation.orders.messages import (
 )
 from spanwise.federation.orders.store import orders as table
 from spanwise.federation.report_types import IncidentReport, StructureReport
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.access import accounts, audit
 from spanwise.node.access.accounts import Account
 from spanwise.node.loops import Loop

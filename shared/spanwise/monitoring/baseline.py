@@ -8,12 +8,10 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import ndimage
 
+from spanwise.durations import HOUR_S
 from spanwise.monitoring.channels import is_modal
-from spanwise.monitoring.settings import HOUR_S
 from spanwise.monitoring.temperature import FROST_C, LAGS_S, TERMS, Prior, ThermalModel, scatter
 
-MODES = "modes"
-"""The group of every tracked frequency. Each slow channel is a group of its own."""
 FEWEST = 8
 """Values that a series needs before it has a baseline."""
 QUICK = 5

@@ -12,6 +12,8 @@ from spanwise.signals import display, units
 
 JUDGED_ROLES: tuple[Role, ...] = ("vibration", "member", "mode", "gauge")
 """The roles whose channels must all be judged for a structure to be good."""
+EXPLAINING_ROLES: tuple[Role, ...] = ("temperature", "load")
+"""The roles whose channels explain the others."""
 MODES = "modes"
 """The group of the structure's frequencies. Each member and gauge is a group of its own."""
 LEARNING = "its baseline is still being learned"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.durations import DAY_S, HOUR_S
 
 KEPT_S = 800 * DAY_S
 _LAGS_S = {

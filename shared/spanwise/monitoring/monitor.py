@@ -11,12 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
-from spanwise.monitoring.baseline import FEWEST, MODES, Baseline, Observation
+from spanwise.monitoring.baseline import FEWEST, Baseline, Observation
 from spanwise.monitoring.channels import (
+    EXPLAINING_ROLES,
     JUDGED_ROLES,
     LEARNING,
+    MODES,
     Channel,
     ChannelStatus,
     chosen_role,
@@ -43,7 +46,7 @@ from spanwise.monitoring.detectors.slow_sensors import (
 from spanwise.monitoring.detectors.vibration import Found, ModeTracker, ModeTrackerState
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding, State, worst
 from spanwise.monitoring.outlook import Outlook
-from spanwise.monitoring.settings import DAY_S, MonitorSettings, Role, RoleRule
+from spanwise.monitoring.settings import MonitorSettings, Role, RoleRule
 from spanwise.monitoring.temperature import Prior, Weather
 from spanwise.settings import parse
 from spanwise.signals import units
@@ -86,7 +89,6 @@ _BLIND_RECORDS = 5
 _FAULTY_RECORDS = 3
 _KEEP_EACH_S = 590
 _MOST_ARRAY_CHANNELS = 1024
-_EXPLAINING = ("temperature", "load")
 _SHOWS_MODES = ("vibration", "member", "gauge")
 _NO_MODE = "its records show none of the modes"
 _NEW_MODE = "it is not in the baseline: make a new baseline to have it judged"
@@ -294,7 +296,7 @@ class Monitor:
             for name, (value, unit) in values.items()
             if math.isfinite(value)
         }
-        for name in sorted(roles, key=lambda name: (roles[name] not in _EXPLAINING, name)):
+        for name in sorted(roles, key=lambda name: (roles[name] not in EXPLAINING_ROLES, name)):
             judge = partial(self._reading, t, name, *values[name], frequencies)
             changes += self._tried([name], judge) or []
         if frequencies:

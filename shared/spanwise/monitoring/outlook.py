@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.baseline import FEWEST, Baseline
 from spanwise.monitoring.series import TEMPERATURE, Followed
-from spanwise.monitoring.settings import DAY_S
 from spanwise.monitoring.shifts import LATELY, WINDOWS, ShiftModel
 from spanwise.monitoring.wording import Wording, date
 

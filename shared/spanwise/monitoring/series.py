@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.monitoring.baseline import FEWEST
 from spanwise.monitoring.influences import Influence, Rows
-from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.monitoring.shifts import WINDOWS, Band, Series, Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import LAGS_S
 

@@ -4,12 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.monitoring.findings import SOURCES
 from spanwise.settings import Settings, Text
 from spanwise.signals.units import KnownUnit
-
-HOUR_S = 3600.0
-DAY_S = 24 * HOUR_S
 
 Role = Literal["vibration", "member", "mode", "gauge", "temperature", "load", "other"]
 

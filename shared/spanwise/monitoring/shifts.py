@@ -13,10 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from spanwise.monitoring.settings import DAY_S
+from spanwise.durations import DAY_S, YEAR_S
 from spanwise.monitoring.temperature import scatter
 
-YEAR_S = 365.25 * DAY_S
 FALSE_ALARMS_A_YEAR = 0.2
 """The nominal rate for each time scale of each series, which sets the limits."""
 _TAIL_DOF = 10

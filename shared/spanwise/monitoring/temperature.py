@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.durations import DAY_S, HOUR_S
 
 LAGS_S = (0.0, 2 * HOUR_S, 5 * HOUR_S, 12 * HOUR_S)
 """Concrete follows the air by hours. Each baseline picks the lag that explains it best."""

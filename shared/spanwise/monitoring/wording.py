@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.channels import is_modal
-from spanwise.monitoring.settings import DAY_S
 from spanwise.monitoring.shifts import Speed
 from spanwise.signals import display
 

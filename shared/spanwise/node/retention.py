@@ -5,12 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from spanwise.durations import DAY_S
 from spanwise.node.access.audit import audit
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Connection, Database
 from spanwise.node.store.schema import reports
 
-_DAY_S = 86_400.0
 ALWAYS_KEPT = 10_000
 """The newest of each, so that a clock which jumps by years cannot wipe the record."""
 
@@ -25,8 +25,8 @@ def expiring(database: Database, keep_days: float) -> Loop:
 
     def step() -> float:
         with database.write() as db:
-            expire(db, time.time() - keep_days * _DAY_S)
-        return _DAY_S
+            expire(db, time.time() - keep_days * DAY_S)
+        return DAY_S
 
     return Loop("retention", step)
 

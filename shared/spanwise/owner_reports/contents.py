@@ -7,11 +7,12 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import BadInput, Conflict, NotFound
 from spanwise.federation.orders.site import PlaceReport, SiteReport, SiteSettings
 from spanwise.federation.report_types import Body, Time
 from spanwise.monitoring.channels import JUDGED_ROLES, sensor_of
-from spanwise.monitoring.settings import DAY_S, HOUR_S, Limit
+from spanwise.monitoring.settings import Limit
 from spanwise.node.pages.charts import Chart, Mark
 from spanwise.node.pages.formatting import local, to_the_second
 from spanwise.node.pages.language import _

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spanwise.monitoring.settings import DAY_S, HOUR_S, Limit
+from spanwise.durations import DAY_S, HOUR_S
+from spanwise.monitoring.settings import Limit
 from spanwise.signals import display
 from spanwise.structure_pages.channel_chart import STEPS, History
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import UTC
 from pathlib import Path
 
+from spanwise.durations import HOUR_S
 from spanwise.errors import SpanwiseError
-from spanwise.monitoring.settings import HOUR_S
 from spanwise.node.access.accounts import Account
 from spanwise.node.loops import Loop
 from spanwise.node.pages.language import _, using

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import BadInput, Conflict, NotFound
 from spanwise.federation.orders.site import SiteSettings
 from spanwise.monitoring.channels import sensor_of
-from spanwise.monitoring.settings import DAY_S, HOUR_S, Limit
-from spanwise.node.pages.charts import Chart, Mark
+from spanwise.monitoring.settings import Limit
+from spanwise.node.pages.charts import LATEST_S, Chart, Mark
 from spanwise.node.pages.formatting import current_zone, local, to_the_second
 from spanwise.node.pages.language import _
 from spanwise.node.pages.templating import url
@@ -28,7 +29,6 @@ _PERIODS_S: dict[Period, float] = {
     "year": 366 * DAY_S,
     "all": math.inf,
 }
-_LATEST_S = 2.5e11
 _MOST_MARKS = 300
 _INCIDENT_CHANNELS = 3
 _CLOSE_S = 60.0
@@ -57,7 +57,7 @@ def moment(text: str) -> float:
         except ValueError:
             raise BadInput(f"{text[:40]!r} is not a time such as 2026-03-01T12:00") from None
         t = typed.replace(tzinfo=typed.tzinfo or current_zone()).timestamp()
-    if not abs(t) < _LATEST_S:
+    if not abs(t) < LATEST_S:
         raise BadInput(f"{text[:40]!r} is not a time such as 2026-03-01T12:00")
     return t
 
@@ -91,7 +91,7 @@ def draw(source: Source, channel: str, start: float, end: float, fit: bool = Fal
         return Drawn(channel, max(start, 0), end, problem=str(error))
     if fit and len(history.t):
         start = max(start, float(history.t[0]) - 1)
-    return _drawn(source, channel, history, max(start, -_LATEST_S), end)
+    return _drawn(source, channel, history, max(start, -LATEST_S), end)
 
 
 def around(source: Source, incident: Any, now: float) -> Iterator[Drawn]:

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from fastapi import Request, Response
 
+from spanwise.durations import HOUR_S
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound
 from spanwise.federation.orders.site import (
     SiteChange,
@@ -14,7 +15,7 @@ from spanwise.federation.orders.site import (
     StructureSettings,
 )
 from spanwise.monitoring.channels import matches
-from spanwise.monitoring.settings import HOUR_S, Limit, Role, RoleRule
+from spanwise.monitoring.settings import Limit, Role, RoleRule
 from spanwise.node.access.accounts import ACTING_ROLES, Account
 from spanwise.node.pages.formatting import in_zone
 from spanwise.node.pages.logins import Fields, Orderer, Visitor

@@ -13,6 +13,8 @@ from spanwise.monitoring.settings import Limit
 from spanwise.node.access.accounts import Account
 from spanwise.structure_pages.channel_chart import Band, History
 
+RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
+
 
 @dataclass(frozen=True)
 class Channel:

@@ -5,8 +5,8 @@ import pytest
 import sqlalchemy as sa
 from alembic import command
 
+from spanwise.durations import DAY_S
 from spanwise.federation import versions
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.store.database import Database
 from spanwise.node.store.schema import alembic_config
 from spanwise_cloud import registry

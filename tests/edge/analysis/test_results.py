@@ -5,7 +5,7 @@ import pytest
 import rainflow
 
 from spanwise.analysis.fatigue import Cycles, Detail
-from spanwise.monitoring.settings import DAY_S, HOUR_S
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise_edge import service

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring import Monitor
 from spanwise.monitoring.findings import Cleared, episodes
 from spanwise.monitoring.monitor import MonitorState
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from support.watching import found
 
 NAMES, UNITS = ["crack", "air"], ["mm", "degC"]

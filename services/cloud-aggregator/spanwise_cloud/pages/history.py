@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 import sqlalchemy as sa
 
+from spanwise.durations import DAY_S
 from spanwise.federation import task_store
 from spanwise.federation.report_types import IncidentReport
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.node.loops import Loop
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series

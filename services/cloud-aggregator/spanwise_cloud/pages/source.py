@@ -26,14 +26,13 @@ from spanwise.node.access.accounts import Account
 from spanwise.node.store.database import Connection
 from spanwise.node.store.schema import reports as stored
 from spanwise.structure_pages.channel_chart import Band, History
-from spanwise.structure_pages.source import Channel, Source, Trial
+from spanwise.structure_pages.source import RETIRED, Channel, Source, Trial
 from spanwise_cloud import orders, reported, site_settings
 from spanwise_cloud.orders import Orders
 from spanwise_cloud.pages import history
 from spanwise_cloud.reported import ReportedIncident, ReportedStructure
 from spanwise_cloud.trends import series
 
-_RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
 _ORDERS = 10
 
 
@@ -75,7 +74,7 @@ class Fleet:
             found = reported.structures(db, self.queue.clock(), sees, name) or [
                 ReportedStructure.model_validate(
                     {"structure": name, "gateway": each.origin, "received": each.received}
-                    | {"state": "retired", "reasons": [{"text": _RETIRED}]}
+                    | {"state": "retired", "reasons": [{"text": RETIRED}]}
                 )
                 for each in reports.latest(db, StructureReport.KIND, name)
                 if sees(each.origin)

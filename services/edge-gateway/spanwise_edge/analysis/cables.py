@@ -7,8 +7,8 @@ import numpy as np
 
 from spanwise.analysis.cables import LEAST_HARMONICS, tension
 from spanwise.analysis.settings import GaugedCable
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
-from spanwise.monitoring.settings import DAY_S
 from spanwise.signals.modes import find_modes
 from spanwise.signals.types import Measurement, Reading
 from spanwise.signals.units import in_si

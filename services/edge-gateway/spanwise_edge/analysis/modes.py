@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 from spanwise.analysis.changes import Location, locate, pair_modes
 from spanwise.analysis.layouts import Layout
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import BadInput, NotFound
 from spanwise.monitoring.channels import MODES
 from spanwise.monitoring.findings import Cause
-from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection, upsert
 from spanwise.signals.modes import Mode, find_modes

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from spanwise.durations import DAY_S
 from spanwise.node.store import blobs, state
 from spanwise.node.store.database import Connection, Database
 from spanwise_edge.archive import counters, gaps, labels, tables
@@ -28,7 +29,6 @@ from spanwise_edge.archive.tables import RAW, blocks, frames, readings, streams,
 
 log = logging.getLogger(__name__)
 
-DAY_S = 86_400.0
 KEPT_S = 3653 * DAY_S
 FUTURE_S = DAY_S
 """How far ahead of the gateway's clock data may be dated, and still count as good."""

@@ -19,6 +19,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from spanwise.node.store.disk import sync
+
 SYNC_AFTER_S = 4.5
 """This is above the longest time for which a gateway holds back a commit."""
 _FILE_BYTES = 1 << 20
@@ -53,15 +55,6 @@ def decode(content: bytes) -> list[Message]:
         messages.append(Message(body[_BODY.size : split].decode(), body[split:], qos, retain))
         start += length + _FRAME.size
     return messages
-
-
-def sync(path: Path) -> None:
-    """Force a file, or a folder's list of files, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def sync_all(paths: list[Path]) -> None:

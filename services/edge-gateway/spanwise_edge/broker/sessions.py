@@ -10,9 +10,10 @@ from pathlib import Path
 
 from spanwise.errors import Unavailable
 from spanwise.mqtt import GATEWAY_PREFIX
+from spanwise.node.store.disk import sync
 from spanwise.signals.wire import ROOT
 from spanwise_edge.broker.config import covers
-from spanwise_edge.broker.queue import Message, Queue, sync, sync_all
+from spanwise_edge.broker.queue import Message, Queue, sync_all
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from spanwise.durations import HOUR_S
 from spanwise.errors import BadInput, NotFound
 from spanwise.federation import payload, task_store
 from spanwise.federation.tasks.images import DINOV2_WEIGHTS, ImageModel
-from spanwise.monitoring.settings import HOUR_S
 from spanwise.node.loops import Loop
 from spanwise.node.store import blobs, state
 from spanwise.signals.frames import Box

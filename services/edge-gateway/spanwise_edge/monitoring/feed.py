@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import TooLarge
 from spanwise.monitoring.findings import Change
 from spanwise.monitoring.monitor import Monitor
-from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive, Sensor
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
 from spanwise.monitoring.baseline import FEWEST
@@ -17,7 +18,7 @@ from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
 from spanwise.monitoring.detectors.silence import SilenceDetector
 from spanwise.monitoring.findings import Change, State, episodes, worst
 from spanwise.monitoring.monitor import Monitor
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals import units
 from spanwise.signals.files import Block, Options, read_blocks
 from spanwise.signals.files.source import Notify

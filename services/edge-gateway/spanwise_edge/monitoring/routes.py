@@ -11,8 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from spanwise.federation.orders.bodies import Condition, Reasoned, Rebaseline
-from spanwise.monitoring.baseline import MODES, Observation
-from spanwise.monitoring.channels import is_modal
+from spanwise.monitoring.baseline import Observation
+from spanwise.monitoring.channels import MODES, is_modal
 from spanwise.monitoring.findings import STATES, IncidentKind
 from spanwise.node.web.auth import Engineer, Reader
 from spanwise.signals.values import time_span

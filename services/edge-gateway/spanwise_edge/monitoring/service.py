@@ -8,19 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import NotFound, Unavailable
 from spanwise.federation import bulletins, reports
 from spanwise.federation.report_types import Body, ClimateReport, StructureReport, SummaryReport
 from spanwise.monitoring import baseline
-from spanwise.monitoring.baseline import MODES
-from spanwise.monitoring.channels import ChannelStatus
+from spanwise.monitoring.channels import MODES, ChannelStatus
 from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.findings import Cleared, State
-from spanwise.monitoring.settings import DAY_S, HOUR_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.loops import Loop
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Measurement
 from spanwise_edge.archive import Archive, Sensor
+from spanwise_edge.archive.quota import KEPT_S
 from spanwise_edge.incidents.service import Incidents
 from spanwise_edge.monitoring import store
 from spanwise_edge.monitoring.arrivals import (
@@ -43,7 +44,6 @@ _WATCHDOG_S = 10.0
 _STATUS_S = 6 * HOUR_S
 _MOST_REPORTED_CHANNELS = 100
 _SUMMARY_S = 600.0
-_KEPT_S = 3653 * DAY_S
 
 
 class Reporter:
@@ -93,7 +93,7 @@ class Reporter:
         with self._archive.database.write() as db:
             if behaviour["terms"]:
                 reports.send(db, runner.structure, ClimateReport(**behaviour))
-            store.drop_observations(db, runner.structure, -math.inf, newest - _KEPT_S)
+            store.drop_observations(db, runner.structure, -math.inf, newest - KEPT_S)
 
     def _post(self, structure: str, report: Body, every_s: float, gist: object) -> None:
         kind = report.KIND

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.channels import ChannelStatus, is_modal, sensor_of
 from spanwise.monitoring.findings import SET_ASIDE, STATES, Cause, State, worst
 from spanwise.monitoring.monitor import MonitorState
-from spanwise.monitoring.settings import DAY_S, Grades
+from spanwise.monitoring.settings import Grades
 from spanwise_edge.archive import Sensor
 from spanwise_edge.incidents.incident import Incident
 from spanwise_edge.monitoring.arrivals import ArrivalChecks

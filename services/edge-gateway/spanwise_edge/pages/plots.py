@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from spanwise.monitoring.baseline import MODES
-from spanwise.monitoring.settings import DAY_S
+from spanwise.durations import DAY_S
+from spanwise.monitoring.channels import MODES
 from spanwise.node.pages import charts
 from spanwise.node.pages.charts import Chart, Series
 from spanwise.node.pages.formatting import local, when

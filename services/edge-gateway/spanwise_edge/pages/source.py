@@ -22,7 +22,7 @@ from spanwise.monitoring.channels import MODES, member_group
 from spanwise.monitoring.settings import Limit
 from spanwise.node.access.accounts import Account
 from spanwise.structure_pages.channel_chart import Band, History
-from spanwise.structure_pages.source import Channel, Source, Trial, Values
+from spanwise.structure_pages.source import RETIRED, Channel, Source, Trial, Values
 from spanwise_edge.analysis import modes
 from spanwise_edge.analysis.events.store import ChannelPeaks
 from spanwise_edge.analysis.service import Analyses
@@ -37,7 +37,6 @@ from spanwise_edge.office.site_settings import Site
 from spanwise_edge.pages import plots
 
 _VERSIONS = 20
-_RETIRED = "it was retired, and is monitored again if one of its sensors is heard"
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class LocalSource(Source):
         self._monitor, self._archive = parts.monitor, parts.monitor.archive
         self.name, self.gateway, self.place = name, None, parts.place(name)
         self._is_live = name in self._monitor.structures()
-        retired = {"structure": name, "state": "retired", "reasons": [{"text": _RETIRED}]}
+        retired = {"structure": name, "state": "retired", "reasons": [{"text": RETIRED}]}
         status = self._monitor.status(name) if self._is_live else retired
         self.status = StructureReport.model_validate(status)
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from spanwise.durations import DAY_S
 from spanwise.federation.rules import RULES, Rule
 from spanwise.settings import Name, Settings
 
-DAY_S = 86_400.0
 _LEAST_ABSENCE_S = 300.0
 
 

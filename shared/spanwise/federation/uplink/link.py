@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from spanwise.durations import DAY_S
 from spanwise.errors import SpanwiseError, Unavailable
 from spanwise.federation import reports
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.http import HttpParent
 from spanwise.federation.uplink.order_fetcher import OrderFetcher, OrderTaker
 from spanwise.federation.uplink.pace import Pacing

@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spanwise.durations import DAY_S
 from spanwise.federation.sync import MOST_ENCLOSED_BYTES
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.parent import Meter, Rate
 from spanwise.node.store import state
 from spanwise.node.store.database import Clock, Connection

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from spanwise.monitoring.baseline import MODES, Baseline, Observation
-from spanwise.monitoring.channels import JUDGED_ROLES, Channel, member_of
+from spanwise.monitoring.baseline import Baseline, Observation
+from spanwise.monitoring.channels import JUDGED_ROLES, MODES, Channel, member_of
 from spanwise.monitoring.findings import Cause, Change, State
 from spanwise.monitoring.settings import MonitorSettings, Role
 from spanwise.monitoring.temperature import Prior

@@ -8,8 +8,9 @@ from statistics import median
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.monitoring.baseline import Baseline, Observation
-from spanwise.monitoring.channels import JUDGED_ROLES, is_modal
+from spanwise.monitoring.channels import EXPLAINING_ROLES, JUDGED_ROLES, is_modal
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.detectors.novelty import Recent
@@ -17,13 +18,11 @@ from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Findi
 from spanwise.monitoring.influences import KEPT_S, Influence
 from spanwise.monitoring.outlook import Outlook
 from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Followed, Measured
-from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.monitoring.shifts import WINDOWS, Series, Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import FROST_C, THAW_S
 from spanwise.monitoring.wording import Wording, ruled_out
 from spanwise.signals import units
 
-_EXPLAINING = ("temperature", "load")
 _MOST_INFLUENCES = 8
 """Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
 _RETURNED = 0.4
@@ -137,7 +136,7 @@ class MovementDetector(Detector):
 
     def observe(self, seen: Observation) -> list[Change]:
         name = seen.group
-        if self.context.role(name) in _EXPLAINING:
+        if self.context.role(name) in EXPLAINING_ROLES:
             if influence := self._influence(name, seen.t):
                 influence.add(seen.t, seen.values[name])
             return []
@@ -218,7 +217,7 @@ class MovementDetector(Detector):
         """A group with the stored values that it has judged, and those before `t` it has not."""
         context = self.context
         for other in context.channels:
-            if context.role(other) in _EXPLAINING:
+            if context.role(other) in EXPLAINING_ROLES:
                 self._influence(other, math.inf)
         baseline, moves = context.baselines[name], self._moves.setdefault(name, Moves())
         followed = Followed(self._influences, context.settings.sigmas)

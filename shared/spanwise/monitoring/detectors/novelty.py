@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from spanwise.monitoring.baseline import MODES, QUICK, Baseline, Observation
-from spanwise.monitoring.channels import is_modal
+from spanwise.durations import DAY_S
+from spanwise.monitoring.baseline import QUICK, Baseline, Observation
+from spanwise.monitoring.channels import MODES, is_modal
 from spanwise.monitoring.debounce import Debounce
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.monitoring.temperature import COLDEST_C, FROST_C, GRID_C, STEP_C, Prior, Weather
 
 

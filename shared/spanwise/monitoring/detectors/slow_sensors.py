@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from spanwise.durations import DAY_S, HOUR_S
 from spanwise.monitoring.detectors.sensor_faults import SensorFault
-from spanwise.monitoring.settings import DAY_S, HOUR_S
 from spanwise.monitoring.temperature import COLDEST_C, HOTTEST_C
 from spanwise.signals import units
 

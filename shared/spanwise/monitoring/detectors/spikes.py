@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.channels import default_role
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
-from spanwise.monitoring.settings import DAY_S
 from spanwise.signals import display, units
 from spanwise.signals.types import Measurement, Reading
 

@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from spanwise.monitoring import members, tracking
-from spanwise.monitoring.baseline import FEWEST, MODES
-from spanwise.monitoring.channels import member_group, sensor_of
+from spanwise.monitoring.baseline import FEWEST
+from spanwise.monitoring.channels import MODES, member_group, sensor_of
 from spanwise.monitoring.detectors import sensor_faults
 from spanwise.monitoring.detectors.sensor_faults import ChannelBaseline, SensorFault
 from spanwise.monitoring.settings import Role

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from spanwise.node.access import accounts
-from spanwise.node.store.database import Connection, sync
+from spanwise.node.store.database import Connection
+from spanwise.node.store.disk import sync
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spanwise.durations import DAY_S
 from spanwise.node.pages.formatting import current_zone, when
 from spanwise.node.pages.language import _
 
-_DAY_S = 86_400
 _MOST_STEPS = 5
-_LATEST_S = 2.5e11
+LATEST_S = 2.5e11
 """Near the year 9999, where calendars end."""
 _TIME_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _DAY_STEPS = (1, 2, 3, 7, 10, 14, 28)
@@ -67,7 +67,7 @@ def times(low: float, high: float) -> Axis:
     """Return an axis for Unix seconds, labelled in the current time zone."""
     if high <= low:
         low, high = low - 60, high + 60
-    if not 0 <= low < high < _LATEST_S:
+    if not 0 <= low < high < LATEST_S:
         return Axis(low, high, {})
     zone = current_zone()
     on_the_wall = (datetime.fromtimestamp(t, zone).replace(tzinfo=UTC) for t in (low, high))
@@ -81,12 +81,12 @@ def times(low: float, high: float) -> Axis:
 def _wall_ticks(low: float, high: float) -> dict[float, str]:
     """Return round times of a clock with no zone, each with the pattern that labels it."""
     rough, day = (high - low) / (_MOST_STEPS - 1), _("%d %b")
-    for step in (*_TIME_STEPS_S, *(days * _DAY_S for days in _DAY_STEPS)):
+    for step in (*_TIME_STEPS_S, *(days * DAY_S for days in _DAY_STEPS)):
         if step >= rough:
             pattern = "%H:%M:%S" if step < 60 else "%H:%M"
-            return {t: pattern if t % _DAY_S else day for t in _multiples(low, high, step)}
+            return {t: pattern if t % DAY_S else day for t in _multiples(low, high, step)}
     first, last = (np.datetime64(int(t), "s").astype("M8[M]").astype(int) for t in (low, high))
-    months = math.ceil(rough / (30.5 * _DAY_S))
+    months = math.ceil(rough / (30.5 * DAY_S))
     months = next((n for n in (1, 2, 3, 6) if n >= months), 12 * math.ceil(months / 12))
     starts = np.array(_multiples(first + 1, last, months), int).astype("M8[M]").astype("M8[s]")
     return dict.fromkeys(starts.astype(int).tolist(), _("%b %Y") if months < 12 else "%Y")

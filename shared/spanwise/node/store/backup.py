@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from spanwise.errors import BadInput, Conflict
 from spanwise.node.store import state
 from spanwise.node.store.blobs import CHUNK_BYTES
-from spanwise.node.store.database import Connection, Database, files_of, sync
+from spanwise.node.store.database import Connection, Database, files_of
+from spanwise.node.store.disk import sync
 from spanwise.node.store.schema import blobs
 from spanwise.node.store.scratch import scratch_folder
 

@@ -20,6 +20,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from spanwise.errors import BadInput, Unavailable
+from spanwise.node.store.disk import sync
 from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import blobs, migrate
 
@@ -100,15 +101,6 @@ class BlobFiles:
             sync(self._log)
         for name in names:
             (self.folder / name).unlink(missing_ok=True)
-
-
-def sync(path: Path) -> None:
-    """Flush a file, or a folder's list of names."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class WriterLock:

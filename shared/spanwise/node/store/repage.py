@@ -6,7 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from spanwise.node.store.database import WriterLock, sync
+from spanwise.node.store.database import WriterLock
+from spanwise.node.store.disk import sync
 
 log = logging.getLogger(__name__)
 

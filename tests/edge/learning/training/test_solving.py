@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise.errors import Conflict
 from spanwise.federation import sums, task_store
 from spanwise.federation.aggregator import quarantine, slots
 from spanwise.federation.sync import Call
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink import outbox
 from spanwise.federation.uplink.pace import Pacing
 from spanwise_cloud import registry

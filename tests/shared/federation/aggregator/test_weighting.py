@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise.federation.aggregator import status
 from spanwise.federation.model_file import ModelDescription, ModelFile
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise_lab.experiment.fleet import Fleet
 from support.fleet import gateway, head, play, queue, tensor_fleet, tensor_task
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise.federation import reports
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.uplink.pace import Pace, Pacing
 from spanwise.federation.uplink.parent import Meter, Rate
 from spanwise_cloud import registry

@@ -9,9 +9,9 @@ import pytest
 import safetensors.numpy
 
 from spanwise import Client
+from spanwise.durations import DAY_S
 from spanwise.errors import Unavailable
 from spanwise.federation import deletion, payload, reports, task_store
-from spanwise.federation.tasks.merge import DAY_S
 from spanwise.federation.update import Update
 from spanwise.federation.uplink.link import Link, ParentSettings
 from spanwise.federation.uplink.outbox import Outbox

@@ -2,7 +2,8 @@
 
 import math
 
-from spanwise.monitoring.settings import DAY_S, HOUR_S, MonitorSettings
+from spanwise.durations import DAY_S, HOUR_S
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store.database import Database
 from spanwise_edge.analysis.events.service import Events
 from spanwise_edge.analysis.events.store import Event

@@ -8,7 +8,8 @@ import numpy as np
 from spanwise.analysis import events as library
 from spanwise.analysis.changes import FrequencyChange, frequency_changes
 from spanwise.analysis.trigger import LEAST_RATE_HZ
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.durations import DAY_S
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals import units
 from spanwise.signals.modes import find_modes
 from spanwise_edge.analysis import stored

@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 from spanwise.analysis import trigger
 from spanwise.analysis.changes import largest_fall
 from spanwise.analysis.trigger import LEAST_RATE_HZ, LONGEST_S, QUIET_S, Trigger
+from spanwise.durations import DAY_S
 from spanwise.errors import Unavailable
 from spanwise.federation import reports
 from spanwise.monitoring.findings import Cause
-from spanwise.monitoring.settings import DAY_S, MonitorSettings
+from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
 from spanwise.signals.types import Measurement, Reading, Record

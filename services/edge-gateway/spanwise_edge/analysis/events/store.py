@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from spanwise.analysis.changes import FrequencyChange, largest_fall
 from spanwise.analysis.trigger import LONGEST_S, USUAL_DAYS
+from spanwise.durations import DAY_S
 from spanwise.errors import NotFound
 from spanwise.monitoring.findings import Cause
-from spanwise.monitoring.settings import DAY_S
 from spanwise.node.store.database import Connection, upsert
 from spanwise_edge.archive import Archive
 from spanwise_edge.schema import metadata

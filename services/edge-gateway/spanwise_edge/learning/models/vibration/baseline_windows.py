@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import sqlalchemy as sa
 
-from spanwise.monitoring.baseline import MODES, Baseline
+from spanwise.monitoring.baseline import Baseline
+from spanwise.monitoring.channels import MODES
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
 from spanwise_edge.analysis.stored import first_time
