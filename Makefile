@@ -36,8 +36,9 @@ compose-file: install
 	$(BIN)/spanwise compose deploy/compose/plan.toml --plan-at ./deploy/compose/plan.toml \
 	  > docker-compose.yml
 
+# Three workers keep two cores busy, since many tests wait for a server.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .
