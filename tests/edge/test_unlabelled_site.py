@@ -79,7 +79,7 @@ def verdict(stack, task, send):
 
     before = len(said())
     send()
-    return stack.wait(lambda: said()[: len(said()) - before], "an assessment")[0]["label"]
+    return stack.wait(lambda: said()[::-1][before:], "an assessment")[-1]["label"]
 
 
 def test_a_camera_offers_unusual_frames_until_the_fleets_model_assesses_it(stack):

@@ -136,6 +136,10 @@ def test_a_full_disk_is_not_acknowledged_and_loses_nothing(broker, archive):
         connection.execute(f"PRAGMA max_page_count={pages['most']}").close()
 
     with running(broker, archive) as ingest:
+        with archive.database.write() as db:  # migrations leave free pages
+            db.exec_driver_sql("CREATE TABLE filler (data)")
+            while db.exec_driver_sql("PRAGMA freelist_count").scalar():
+                db.exec_driver_sql("INSERT INTO filler VALUES (zeroblob(900))")
         sa.event.listen(archive.database._engine, "checkout", limit_file)
         send(broker, *blocks(range(60), samples=10_000))
         eventually(lambda: "full" in (ingest.problem or ""))
