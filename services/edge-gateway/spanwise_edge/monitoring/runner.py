@@ -3,13 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from spanwise.errors import Unavailable
 from spanwise.monitoring import detectors
+from spanwise.monitoring.channels import MODES
 from spanwise.monitoring.findings import Cause, Change, Cleared
 from spanwise.monitoring.monitor import Monitor, MonitorState
 from spanwise.monitoring.settings import MonitorSettings
@@ -66,6 +67,7 @@ class MonitorRunner:
         self._archive = archive
         self._retry_at: dict[str, float] = {}
         self._released = False
+        self._swept_t = -math.inf
         self._begin(progress.memory)
         with archive.database.read() as db:
             self.monitor.baselines.update(store.frozen(db, structure, progress.memory.version))
@@ -128,7 +130,7 @@ class MonitorRunner:
                     version=version, weather=old.weather, recent=recent, vibration=vibration
                 )
             )
-            self._end_learning(now, quiet=False)
+            self._end_learning(list(recent), now, quiet=False)
 
     def relearn(self, channels: set[str], history_until: float, raised: set[Cause]) -> None:
         """Forget channels, and judge their stored readings again. Only what lasts is then told."""
@@ -167,7 +169,11 @@ class MonitorRunner:
         return changes
 
     def _assess(self, event: feed.FeedItem, quiet: bool) -> list[Change]:
-        self._end_learning(event.t, quiet)
+        # Looking at every group for each reading would take time in the square of their number.
+        groups: Iterable[str] = (*event.readings, MODES)
+        if event.record or abs(event.t - self._swept_t) >= self.settings.record_s:
+            groups, self._swept_t = list(self.monitor.memory.recent), event.t
+        self._end_learning(groups, event.t, quiet)
         return event.apply(self.monitor, self.progress.cursors, self.settings.record_s)
 
     def _skip(self, error: Exception) -> None:
@@ -223,12 +229,14 @@ class MonitorRunner:
             return True
         return any(start <= t <= end for start, end in progress.imports)
 
-    def _end_learning(self, t: float, quiet: bool) -> None:
+    def _end_learning(self, groups: Iterable[str], t: float, quiet: bool) -> None:
         """Left to itself it learns all of an imported history, which may hold the only winter."""
         chosen, learn_s = self.progress.learn_until, self.settings.learn_s
         if quiet and chosen is None:
             return
-        for group, recent in list(self.monitor.memory.recent.items()):
+        for group in groups:
+            if (recent := self.monitor.memory.recent.get(group)) is None:
+                continue
             if group in self.monitor.baselines or t < self._retry_at.get(group, -math.inf):
                 continue
             if chosen is not None and recent.start < chosen and group not in self._retry_at:
