@@ -22,7 +22,13 @@ from support.servers import Mosquitto, eventually, free_port
 from support.stack import running_stack
 from support.visiting import sign_in
 
-PAGES = ("/", "/structures/{structure}", "/structures/{structure}/live", "/incidents", "/frames")
+PAGES = (
+    "/",
+    "/structures/{structure}",
+    "/signal/{structure}",
+    "/incidents",
+    "/frames",
+)
 GAUGES, BLOCK_S = 10, 10
 
 
