@@ -15,7 +15,8 @@ from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Measurement, Record
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

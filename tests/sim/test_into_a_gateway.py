@@ -1,7 +1,8 @@
 import numpy as np
 
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from spanwise_sim.config import Replay, SimulatorConfig
 from spanwise_sim.datasets import generate

@@ -3,9 +3,10 @@
 import json
 
 from spanwise.settings import parse
-from spanwise_edge.ingest import IngestSettings, Message
 from spanwise_edge.ingest.decoder import Batch, Decoder
 from spanwise_edge.ingest.decoder_state import DecoderState
+from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.settings import IngestSettings
 from support.sensors import T0
 
 

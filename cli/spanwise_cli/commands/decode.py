@@ -11,7 +11,7 @@ from spanwise_cli.output import AsJson, emit, progress, table
 
 if TYPE_CHECKING:
     from spanwise.signals.types import Measurement
-    from spanwise_edge.ingest import IngestSettings
+    from spanwise_edge.ingest.settings import IngestSettings
 
 app = typer.Typer()
 
@@ -39,9 +39,9 @@ def decode(
 ) -> None:
     """Show what a captured MQTT message decodes to, in SI units, or why it does not."""
     from spanwise.errors import BadInput
-    from spanwise_edge.ingest import Message
     from spanwise_edge.ingest.decoder import Batch, Decoder
     from spanwise_edge.ingest.decoder_state import DecoderState
+    from spanwise_edge.ingest.message import Message
 
     if (config and preset) or (preset is None and (unit or rate)):
         raise BadInput("give --config, or --preset with its --unit and --rate, but not both")
@@ -74,8 +74,8 @@ def _settings(
     config: Path | None, preset: str | None, topic: str, unit: str | None, rate_hz: float | None
 ) -> "IngestSettings":
     from spanwise.settings import load, parse
-    from spanwise_edge.ingest import IngestSettings
     from spanwise_edge.ingest.presets import PRESETS
+    from spanwise_edge.ingest.settings import IngestSettings
 
     if config is not None:
         from spanwise_edge.config import GatewayConfig

@@ -19,7 +19,7 @@ from spanwise_cli.pipes import PIPE, each_piped_in
 if TYPE_CHECKING:
     from spanwise.signals.files import Options
     from spanwise_edge.archive import Archive
-    from spanwise_edge.ingest import IngestSettings
+    from spanwise_edge.ingest.settings import IngestSettings
 
 app = typer.Typer()
 

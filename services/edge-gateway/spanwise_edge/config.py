@@ -14,7 +14,7 @@ from spanwise.owner_reports.settings import MonthlyReports
 from spanwise.settings import Name
 from spanwise_edge.cameras.settings import CameraList, UnusualSettings
 from spanwise_edge.incidents.notifier import IncidentSettings
-from spanwise_edge.ingest import IngestSettings
+from spanwise_edge.ingest.settings import IngestSettings
 
 
 class GatewayConfig(NodeConfig):

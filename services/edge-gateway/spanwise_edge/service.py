@@ -30,9 +30,8 @@ from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.incidents import routes as incident_routes
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest
 from spanwise_edge.ingest import routes as ingest_routes
-from spanwise_edge.ingest.ingest import Listener
+from spanwise_edge.ingest.ingest import Ingest, Listener
 from spanwise_edge.ingest.pacing import Pacing
 from spanwise_edge.ingest.routes import IngestCollector
 from spanwise_edge.learning.inference import assessor

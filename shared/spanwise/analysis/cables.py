@@ -7,13 +7,15 @@ fundamental need not show.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import PositiveFloat
 
 from spanwise.settings import Settings
-from spanwise.signals.modes import Mode
+
+if TYPE_CHECKING:  # every config holds a `Cable`, and modes take SciPy to import
+    from spanwise.signals.modes import Mode
 
 TOLERANCE = 0.004
 """How far a harmonic may lie from the line, as a share of its frequency."""
@@ -44,7 +46,7 @@ class Tension:
     """The frequency in Hz of each harmonic that was used, by its number."""
 
 
-def tension(cable: Cable, peaks: Sequence[Mode]) -> Tension | None:
+def tension(cable: Cable, peaks: Sequence["Mode"]) -> Tension | None:
     """Return the tension that a cable's peaks imply, or None if they hold no series of harmonics.
 
     Tones count as peaks, since a stay is damped so lightly that its modes can pass for them.

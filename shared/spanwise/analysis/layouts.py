@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
-from scipy import linalg
 
 from spanwise.errors import BadInput
 from spanwise.settings import Settings, Text
@@ -43,7 +43,7 @@ class Model:
         """Return the lowest modes, with a zone that has lost this share of its stiffness."""
         flexibility = 1 + (self.zones[zone] * loss / (1 - loss) if zone else 0)
         stiffness = (self.strains.T / flexibility) @ self.strains
-        squares, shapes = linalg.eigh(stiffness + self.bedding * np.eye(len(stiffness)))
+        squares, shapes = scipy.linalg.eigh(stiffness + self.bedding * np.eye(len(stiffness)))
         return ModelModes(np.sqrt(squares)[:_MOST_MODES], (self.sensors @ shapes).T[:_MOST_MODES])
 
 
@@ -91,7 +91,11 @@ class Layout(Settings):
         def sines(places: Sequence[float] | np.ndarray) -> np.ndarray:
             return np.sin(np.outer(places - supports[0], waves))
 
-        free = linalg.null_space(sines(supports[1:-1])) if len(supports) > 2 else np.eye(len(waves))
+        free = (
+            scipy.linalg.null_space(sines(supports[1:-1]))
+            if len(supports) > 2
+            else np.eye(len(waves))
+        )
         edges = np.linspace(supports[0], supports[-1], 3 * _SINES + 1)
         middles, unit = (edges[1:] + edges[:-1]) / 2, np.pi / np.diff(supports).max()
         curvatures = sines(middles) * (waves / unit) ** 2 @ free * np.sqrt(2 / len(middles))

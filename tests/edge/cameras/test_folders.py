@@ -8,7 +8,8 @@ from spanwise_edge.cameras import folders
 from spanwise_edge.cameras.folders import WatchedFolder
 from spanwise_edge.cameras.settings import CameraSettings
 from spanwise_edge.config import GatewayConfig
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import IngestSettings
 from support.pictures import photo
 
 

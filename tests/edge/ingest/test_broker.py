@@ -14,7 +14,8 @@ from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive, counters
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block
 from support.servers import Embedded, Mosquitto, eventually, program
@@ -200,7 +201,8 @@ GATEWAY = """
 import os, signal, sys, time
 from pathlib import Path
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import Ingest, IngestSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 
 class Doomed(Archive):

@@ -10,7 +10,10 @@ from spanwise.signals import wire
 from spanwise_edge.archive import Archive
 from spanwise_edge.incidents.notifier import IncidentSettings
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest, IngestSettings, Message, admission
+from spanwise_edge.ingest import admission
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
 

@@ -16,9 +16,10 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.incidents.notifier import IncidentSettings
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest, IngestSettings, growing
+from spanwise_edge.ingest import growing
 from spanwise_edge.ingest.folders import LoggerFolder
-from spanwise_edge.ingest.settings import FolderSettings
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.settings import FolderSettings, IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0
 from support.servers import eventually

@@ -9,9 +9,9 @@ import pytest
 from spanwise.errors import BadInput
 from spanwise.settings import parse
 from spanwise.signals.types import Reading
-from spanwise_edge.ingest import IngestSettings
 from spanwise_edge.ingest.decoder import Decoder
 from spanwise_edge.ingest.decoder_state import DecoderState
+from spanwise_edge.ingest.settings import IngestSettings
 from support.decoding import decode, decoder_for
 from support.sensors import T0
 

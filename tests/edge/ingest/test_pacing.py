@@ -7,8 +7,10 @@ from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import Ingest, IngestSettings, ingest
+from spanwise_edge.ingest import ingest
+from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.ingest.pacing import Pacing
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
 from support.servers import eventually

@@ -6,8 +6,11 @@ from spanwise.node.web.server import create_app
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive, counters
-from spanwise_edge.ingest import Ingest, IngestSettings, Message, admission
+from spanwise_edge.ingest import admission
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.message import Message
 from spanwise_edge.ingest.routes import IngestCollector, router
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from support.sensors import T0, block, reading
 

@@ -6,7 +6,9 @@ import pytest
 
 from spanwise.signals.types import Reading
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import Ingest, IngestSettings, Message
+from spanwise_edge.ingest.ingest import Ingest
+from spanwise_edge.ingest.message import Message
+from spanwise_edge.ingest.settings import IngestSettings
 from spanwise_edge.schema import open_database
 from support.decoding import decode, decoder_for
 from support.sensors import T0

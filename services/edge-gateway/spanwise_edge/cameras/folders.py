@@ -16,7 +16,8 @@ from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import counters
 from spanwise_edge.cameras.settings import CameraSettings
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest, scanning
+from spanwise_edge.ingest import scanning
+from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.schema import metadata
 
 watched_files = sa.Table(

@@ -16,8 +16,8 @@ from spanwise.signals.types import Frame, Measurement
 from spanwise.signals.values import unix_seconds
 from spanwise_edge.cameras.service import Cameras
 from spanwise_edge.cameras.sightings import UNUSUAL
-from spanwise_edge.ingest import Ingest
 from spanwise_edge.ingest.admission import clock_objection
+from spanwise_edge.ingest.ingest import Ingest
 
 _PATIENCE_S = 20.0
 Limit = Annotated[int, Query(ge=1, le=1000)]

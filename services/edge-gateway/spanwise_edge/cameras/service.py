@@ -24,7 +24,7 @@ from spanwise_edge.cameras.settings import CameraSettings, UnusualSettings
 from spanwise_edge.cameras.sightings import Sighting, Sightings
 from spanwise_edge.cameras.unusual import UnusualFrames
 from spanwise_edge.incidents.service import Incidents
-from spanwise_edge.ingest import Ingest
+from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.learning import served
 from spanwise_edge.learning.models.images import threshold
 from spanwise_edge.monitoring.assessment import Assessment

@@ -10,7 +10,7 @@ from spanwise.federation.orders.site import LimitPreview, SiteChange, SiteRollba
 from spanwise.settings import Settings
 from spanwise.signals.values import Label
 from spanwise_edge.archive import labels
-from spanwise_edge.ingest import Ingest
+from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.monitoring import operator_actions, store
 from spanwise_edge.monitoring.service import MonitoringService
 from spanwise_edge.office import records

@@ -31,9 +31,8 @@ from spanwise.node.store.database import Clock, Connection, Database
 from spanwise.settings import parse
 from spanwise.signals.frames import WHOLE
 from spanwise_edge.cameras.settings import CameraSettings
-from spanwise_edge.ingest import IngestSettings
 from spanwise_edge.ingest.presets import PRESETS
-from spanwise_edge.ingest.settings import Mapping
+from spanwise_edge.ingest.settings import IngestSettings, Mapping
 
 FILE = "config file"
 """The author of the versions that come from the file."""

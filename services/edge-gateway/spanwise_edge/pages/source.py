@@ -28,7 +28,7 @@ from spanwise_edge.analysis.events.store import ChannelPeaks
 from spanwise_edge.analysis.service import Analyses
 from spanwise_edge.archive import series
 from spanwise_edge.incidents.incident import Incident
-from spanwise_edge.ingest import Ingest
+from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.monitoring.bands import Bands
 from spanwise_edge.monitoring.routes import tracked
 from spanwise_edge.monitoring.service import MonitoringService
