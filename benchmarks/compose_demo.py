@@ -34,7 +34,8 @@ def is_true(incident, began):
     opened_s = incident["first"]["t"] - began
     for damage in SCHEDULES.get(incident["structure"], ()):
         name = getattr(damage, part)
-        is_named = name is not None and incident["label"] in (None, name)
+        # The incident's own label is that of its worst finding, which may be of later damage.
+        is_named = name is not None and f"shows {name}," in incident["first"]["summary"]
         if is_named and any(map(damage.holds, np.linspace(opened_s - SLACK_S, opened_s + 1))):
             return True
     return False
