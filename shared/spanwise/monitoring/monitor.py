@@ -423,7 +423,9 @@ class Monitor:
         if sent != unit and units.si_unit(sent) != units.si_unit(unit):  # older data
             sent = unit
         si = None if value is None else units.to_si(value, unit)[0]
-        if channel is None or channel.unit != sent:
+        # Motion that came as slow readings was not judged, but it is once it comes in records.
+        is_promoted = fast and channel and channel.default == "other" != default_role(sent, fast)
+        if channel is None or channel.unit != sent or is_promoted:
             role = default_role(sent, fast, si)
             before = channel.judged_unit if channel else None
             channel = Channel(role=role, default=role, unit=sent, judged_unit=before)
