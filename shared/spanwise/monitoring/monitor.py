@@ -424,8 +424,9 @@ class Monitor:
             sent = unit
         si = None if value is None else units.to_si(value, unit)[0]
         # Motion that came as slow readings was not judged, but it is once it comes in records.
-        is_promoted = fast and channel and channel.default == "other" != default_role(sent, fast)
-        if channel is None or channel.unit != sent or is_promoted:
+        was_other = channel is not None and channel.default == "other"
+        gains_role = fast and was_other and default_role(sent, fast) != "other"
+        if channel is None or channel.unit != sent or gains_role:
             role = default_role(sent, fast, si)
             before = channel.judged_unit if channel else None
             channel = Channel(role=role, default=role, unit=sent, judged_unit=before)
