@@ -10,6 +10,6 @@ def gateway():
     return Gateway()
 
 
-@pytest.mark.parametrize("seed", [*range(20), 93, 112, 2588, 8029])
+@pytest.mark.parametrize("seed", [*range(20), 93, 112, 1160, 1206, 2588, 4641, 7897, 8029])
 def test_damage_is_never_good_for_long_and_a_sound_structure_is_good(gateway, seed):
     gateway.play(seed)

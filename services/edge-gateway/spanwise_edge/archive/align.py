@@ -159,7 +159,7 @@ def _usual_rates(
         seconds = np.cumsum([duration_s for _, duration_s in by_rate])
         covered_s[stream] = seconds[-1]
         rates[stream] = by_rate[min(np.sum(seconds <= seconds[-1] / 2), len(own) - 1)][0]
-    least_s = _LEAST_SHARE * max(covered_s.values())
+    least_s = _LEAST_SHARE * min(max(covered_s.values()), end - start)  # blocks may overlap
     return {stream: rate_hz for stream, rate_hz in rates.items() if covered_s[stream] >= least_s}
 
 

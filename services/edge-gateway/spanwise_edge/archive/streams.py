@@ -33,6 +33,7 @@ _EXTEND = (
 )
 _HAS_CHANNELS = (streams.c.kind != "image") & streams.c.heard.is_not(None)
 _IS_LISTED = streams.c.removed.is_(None)
+_NEWEST = sa.func.min(streams.c.last, streams.c.heard).desc(), streams.c.last.desc()
 _LAST_HEARD = streams.c.heard.desc(), streams.c.last.desc()
 
 
@@ -57,6 +58,11 @@ class Sensor:
     missing_s: float
     sent_units: tuple[str, ...] = ()
     """The units as the sensor last sent them, for showing to people. `units` are in SI."""
+
+    @property
+    def recency(self) -> tuple[float, float]:
+        """A key that sorts by newest data. Data that is dated ahead counts from its arrival."""
+        return min(self.last, self.heard), self.last
 
     @property
     def unit(self) -> str | None:
@@ -98,13 +104,13 @@ def layout_of(layout: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def select(
     db: Connection, structure: str, kind: str, sensors: Iterable[str] | None = None
 ) -> Sequence[sa.Row[Any]]:
-    """Return the streams that hold data, the one with the newest data first."""
+    """Return the streams that hold data, the newest first, as by `Sensor.recency`."""
     query = streams.select().where(
         streams.c.structure == structure, streams.c.kind == kind, streams.c.samples > 0
     )
     if sensors is not None:
         query = query.where(streams.c.sensor.in_(list(sensors)))
-    return db.execute(query.order_by(streams.c.last.desc())).all()
+    return db.execute(query.order_by(*_NEWEST)).all()
 
 
 def every(db: Connection, structure: str) -> Sequence[sa.Row[Any]]:

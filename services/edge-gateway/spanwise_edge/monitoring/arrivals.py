@@ -84,6 +84,8 @@ class ArrivalChecks:
         self._structure = structure
         self._settings = settings
         self._slack_s = _SLACK_RECORDS * settings.record_s
+        self._wait_s = max(settings.stale_s, self._slack_s)
+        """How long the monitor may stay further behind the arrivals than the slack."""
         self._marks: dict[str, deque[tuple[float, float]]] = defaultdict(deque)
         """For each sensor, some recent times of arrival, each with how far its data then went."""
         for sensor, t in saved.reached.items():
@@ -136,7 +138,7 @@ class ArrivalChecks:
 
     def is_current(self, sensor: str, t: float | None, now: float) -> bool:
         """Return whether a sensor's data up to `t` is recent, and none after it has waited long."""
-        overdue = now - self._settings.stale_s - self._slack_s
+        overdue = now - self._wait_s
         waited = [reached for at, reached in self._marks[sensor] if at < overdue]
         if t is None:  # none of it has been read yet
             return not waited
@@ -178,7 +180,7 @@ class ArrivalChecks:
         marks = self._marks[sensor]
         if not marks or abs(now - marks[-1][0]) >= _MARK_S:
             marks.append((now, t))
-        while len(marks) > 1 and abs(now - marks[1][0]) > self._settings.stale_s + self._slack_s:
+        while len(marks) > 1 and abs(now - marks[1][0]) > self._wait_s:
             marks.popleft()
 
     def _each(self, subject: str, check: Callable[[Detector], list[Change]]) -> list[Change]:

@@ -90,7 +90,7 @@ def items(
 ) -> Iterator[FeedItem]:
     """Yield what follows `cursors`. No record passes `complete_until`, as more may yet come."""
     floor = -math.inf if cursors.floor is None else cursors.floor
-    slow = {s.sensor: s for s in sorted(sensors, key=lambda s: s.last) if s.kind == "reading"}
+    slow = {s.sensor: s for s in sorted(sensors, key=lambda s: s.recency) if s.kind == "reading"}
     points = heapq.merge(
         *(
             _thinned(archive, sensor, cursors.readings.get(name, floor), until, record_s, thinning)
@@ -112,7 +112,7 @@ def channels(sensors: Iterable[Sensor]) -> Iterator[tuple[str, str, bool]]:
 
     Only the newest of a sensor's sets of channels counts.
     """
-    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda sensor: sensor.last)}
+    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda s: s.recency)}
     for sensor in newest.values():
         fast = sensor.kind == "vibration"
         for name, unit in zip(sensor.channels, sensor.sent_units, strict=True):

@@ -11,7 +11,7 @@ from spanwise.signals.display import duration
 _ALL_SILENT = Cause("no data")
 _GAPS = 3.5
 """A sensor is silent after this many of its usual gaps."""
-_FIRST_WAIT = 13
+_FIRST_PATIENCE = 13
 """Times `stale_s`, for a sensor heard only once: by default it may then be hourly."""
 
 
@@ -57,6 +57,8 @@ class SilenceDetector(Detector):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.saved = context.saved.part("silence", Silence)
+        self._saved_earlier: set[str] = set()
+        """The sensors whose next gap spans a restart, and so may hold messages that were heard."""
 
     def wants(self, channel: str, unit: str) -> bool:
         return False
@@ -64,6 +66,7 @@ class SilenceDetector(Detector):
     def resume(self, raised: Collection[Cause], now: float) -> None:
         self.saved.dark, self.saved.resumed = _ALL_SILENT in raised, now
         self.saved.silent = {cause.subject for cause in raised if cause.type == "silent"}
+        self._saved_earlier = {s for s, heard in self.saved.sensors.items() if heard.usual_gap_s}
 
     def stop_waiting(self, now: float) -> list[Change]:
         return [
@@ -90,7 +93,9 @@ class SilenceDetector(Detector):
             self.saved.silent.remove(sensor)
             changes.append(Cleared(self.context.structure, Cause("silent", sensor), now))
         heard = self.saved.sensors.setdefault(sensor, Heard(at=now, first=now))
-        if (gap_s := now - heard.at) > 0:
+        if sensor in self._saved_earlier:
+            self._saved_earlier.remove(sensor)
+        elif (gap_s := now - heard.at) > 0:
             if gap_s <= self._patience_s(heard):
                 heard.note_gap(gap_s)
             elif heard.usual_gap_s is None and heard.outage_s:  # it has only ever been slow
@@ -117,7 +122,7 @@ class SilenceDetector(Detector):
     def grace_s(self, sensor: str, now: float) -> float:
         """Return how old a new sensor's data may be, since it may be an hourly logger's batch."""
         heard, stale_s = self.saved.sensors.get(sensor), self.context.settings.stale_s
-        return _FIRST_WAIT * stale_s if heard and now - heard.first < stale_s else 0
+        return _FIRST_PATIENCE * stale_s if heard and now - heard.first < stale_s else 0
 
     def tick(self, now: float) -> list[Change]:
         due = self.due()
@@ -148,5 +153,5 @@ class SilenceDetector(Detector):
     def _patience_s(self, heard: Heard) -> float:
         stale_s = self.context.settings.stale_s
         if heard.usual_gap_s is None:
-            return _FIRST_WAIT * stale_s
+            return _FIRST_PATIENCE * stale_s
         return max(stale_s, _GAPS * heard.usual_gap_s)
