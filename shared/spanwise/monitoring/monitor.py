@@ -30,13 +30,14 @@ from spanwise.monitoring.channels import (
 )
 from spanwise.monitoring.detectors.base import Context, History, SavedParts
 from spanwise.monitoring.detectors.movement import MovementDetector
-from spanwise.monitoring.detectors.novelty import Novelty, NoveltyDetector, Recent
+from spanwise.monitoring.detectors.novelty import GroupState, Novelty, NoveltyDetector
 from spanwise.monitoring.detectors.sensor_faults import (
     FEWEST_SAMPLES,
     Faults,
     SensorFault,
     SensorFaults,
 )
+from spanwise.monitoring.detectors.silence import SilenceDetector
 from spanwise.monitoring.detectors.slow_sensors import (
     ABSURD,
     GaugeCheck,
@@ -58,7 +59,7 @@ class MonitorState(SavedParts):
 
     version: int = 1
     channels: dict[str, Channel] = {}
-    recent: dict[str, Recent] = {}
+    recent: dict[str, GroupState] = {}
     gauges: dict[str, GaugeCheck] = {}
     thermometers: dict[str, ThermometerCheck] = {}
     weather: Weather = Field(default_factory=Weather)
@@ -73,11 +74,11 @@ class MonitorState(SavedParts):
             if isinstance(part, dict):
                 part.pop(channel, None)
 
-    def reach(self, group: str, t: float) -> Recent:
+    def reach(self, group: str, t: float) -> GroupState:
         """Note that the group has data at `t`."""
         recent = self.recent.get(group)
         if recent is None:
-            recent = self.recent[group] = Recent(start=t, latest=t)
+            recent = self.recent[group] = GroupState(start=t, latest=t)
         elif t > recent.latest:
             recent.covered_s += min(t - recent.latest, DAY_S)
             recent.latest = t
@@ -140,6 +141,7 @@ class Monitor:
         self._novelty = next(d for d in self._detectors if isinstance(d, NoveltyDetector))
         self._movement = next(d for d in self._detectors if isinstance(d, MovementDetector))
         self._on_arrival = detectors.start("arrival", Context(structure, settings))
+        self._silence = next(d for d in self._on_arrival if isinstance(d, SilenceDetector))
         self._rest: Record | None = None
         self._raised: dict[str, State] = {}
 
@@ -195,6 +197,7 @@ class Monitor:
                 values = dict(zip(names, zip(column, each, strict=True), strict=True))
                 for name, reading in values.items():
                     changes += self._arrive(name, Reading(at, *reading))
+                    self._note_presence(name, at, reading[0])
                 changes += self.readings(at, values)
         for change in changes:
             self._raised.pop(change.cause, None)
@@ -410,6 +413,15 @@ class Monitor:
     def _arrive(self, sensor: str, value: Reading | Record) -> list[Change]:
         item = Measurement(self.structure, sensor, value)
         return [change for detector in self._on_arrival for change in detector.arrive(item)]
+
+    def _note_presence(self, name: str, t: float, value: float) -> None:
+        """Let the judgement of a row of an array expire, if that has long held only NaN."""
+        if math.isfinite(value):
+            self._silence.hear(name, t)
+        elif (channel := self.memory.channels.get(name)) and channel.role in JUDGED_ROLES:
+            lifetime_s = self._silence.lifetime_s(name, channel.role == "mode")
+            if t - (channel.t or 0) > lifetime_s:
+                channel.note_missed("no data", "its readings are missing")
 
     def _kept_between(self, group: str, start: float, end: float) -> list[Observation]:
         rows = (row for row in self._kept[group] if start <= row.t <= end)

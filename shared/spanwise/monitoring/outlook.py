@@ -8,8 +8,8 @@ import numpy as np
 
 from spanwise.durations import DAY_S
 from spanwise.monitoring.baseline import FEWEST, Baseline
-from spanwise.monitoring.series import TEMPERATURE, Followed
-from spanwise.monitoring.shifts import LATELY, WINDOWS, ShiftModel
+from spanwise.monitoring.series import TEMPERATURE, ModelledSeries
+from spanwise.monitoring.shifts import LATELY, WINDOWS, Series, ShiftModel
 from spanwise.monitoring.wording import Wording, date
 
 _MOST_STEPS = 3
@@ -33,26 +33,46 @@ class Outlook:
     @classmethod
     def of(
         cls,
-        followed: Followed,
+        modelled: ModelledSeries,
         model: ShiftModel,
         baseline: Baseline,
         words: Wording,
         times: Sequence[float],
+        moving_since: float,
     ) -> Self:
-        series = followed.series()
-        history, width = model.expected(series), model.jump_limit
+        """Return the outlook of a gauge whose open change, if it has one, began `moving_since`."""
+        series = modelled.series()
+        history, width = _expected(modelled, model, series, moving_since)
         expected, rate = np.interp(times, series.t, history), model.rate(series) * DAY_S
-        notes = list(_baseline_notes(followed, model, baseline, words))
+        notes = list(_baseline_notes(modelled, model, baseline, words))
         if not (drift_judged := model.drift(series) is not None):
             since = date(model.windows(series, model.scales[0].window_s, LATELY).t[0])
             moved = f"since {since} it has typically moved {words.size(rate)} a day"
             notes.append(f"drift is judged after a year; {moved}")
         lately = series.t >= series.t[-1] - DAY_S
-        warmer = _PLOTTED_C - series.x[lately, 0].mean() if TEMPERATURE in followed.uses else 0
-        curve = history[lately].mean() + followed.per_c * warmer + np.zeros_like(_PLOTTED_C)
+        warmer = _PLOTTED_C - series.x[lately, 0].mean() if TEMPERATURE in modelled.uses else 0
+        curve = history[lately].mean() + modelled.per_c * warmer + np.zeros_like(_PLOTTED_C)
         envelope = {"temperature_c": _PLOTTED_C.tolist()} | _band(curve, width)
         band = _band(expected, width)
         return cls(band["expected"], band["low"], band["high"], rate, drift_judged, notes, envelope)
+
+
+def _expected(
+    modelled: ModelledSeries, model: ShiftModel, series: Series, moving_since: float
+) -> tuple[np.ndarray, float]:
+    """Return the value that was expected of each reading, and the half width of the band.
+
+    The band follows the readings, but not through an open change: a growing crack would drag it
+    along and widen it, and so seem to be as expected.
+    """
+    before, after = series.rows(series.t < moving_since), series.rows(series.t >= moving_since)
+    if before.t.size < FEWEST or not after.t.size:
+        return model.expected(series), model.jump_limit
+    model = modelled.model_of(before)
+    scale = model.scales[0]
+    band = model.band(model.windows(before, scale.window_s))
+    held = band.level + scale.rate * (after.t - band.t) + after.x @ model.effects
+    return np.concatenate([model.expected(before), held]), model.jump_limit
 
 
 def _band(expected: np.ndarray, width: float) -> dict[str, list[float]]:
@@ -61,12 +81,12 @@ def _band(expected: np.ndarray, width: float) -> dict[str, list[float]]:
 
 
 def _baseline_notes(
-    followed: Followed, model: ShiftModel, baseline: Baseline, words: Wording
+    modelled: ModelledSeries, model: ShiftModel, baseline: Baseline, words: Wording
 ) -> Iterator[str]:
     """The baseline's largest steps, and a trend that makes up most of its range."""
-    learned = followed.between(baseline.start, baseline.end + 1)
+    learned = modelled.between(baseline.start, baseline.end + 1)
     if learned.t.size >= FEWEST and np.ptp(learned.t) < WINDOWS * model.scales[0].window_s:
-        model = followed.model_of(learned)  # the history's windows have outgrown the baseline
+        model = modelled.model_of(learned)  # the history's windows have outgrown the baseline
     scale = model.scales[0]
     limit = scale.multiple * scale.scatter
     least = min(limit, model.jump_limit)

@@ -27,7 +27,7 @@ _BLIND_EXTENTS = 2.0
 NO_TEMPERATURE = (math.nan,) * len(LAGS_S)
 
 
-class Measured(NamedTuple):
+class Comparisons(NamedTuple):
     """What one reading showed. Most readings are only checked for a jump."""
 
     shifts: list[Shift]
@@ -37,7 +37,7 @@ class Measured(NamedTuple):
     refitted: bool
 
 
-class Followed:
+class ModelledSeries:
     """One series with its model. All of it can be made again from the stored readings."""
 
     def __init__(self, influences: Mapping[str, Influence], sigmas: float) -> None:
@@ -73,7 +73,7 @@ class Followed:
         if self.rows.is_due(t):
             self.rows.add(t, (y, *(lagged_c or NO_TEMPERATURE)))
 
-    def measure(self, learned_until: float, calm: Sequence[float] = ()) -> Measured:
+    def measure(self, learned_until: float, calm: Sequence[float] = ()) -> Comparisons:
         """Judge the reading that was added last. The model always has the baseline to go on.
 
         `calm` is each scale's scatter before an open change. A gauge that keeps moving widens its
@@ -87,7 +87,7 @@ class Followed:
         if refit or x is None or self._is_due(0, t):
             self._choose_model(t, lagged_c, learned_until)
             x = self._x(t, lagged_c)
-        measured = Measured([], [], self._is_due(0, t), refit)
+        measured = Comparisons([], [], self._is_due(0, t), refit)
         if (model := self.model) is None or x is None:
             return measured._replace(looked=False)
         for index, scale in enumerate(model.scales):

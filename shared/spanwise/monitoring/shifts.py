@@ -197,7 +197,7 @@ class ShiftModel:
         """Return the last `count` windows, with weather and loads removed."""
         return cut(self.rest(series), window_s, self.interval_s)[0].rows(slice(-count, None))
 
-    def doubt(self, change: np.ndarray) -> float:
+    def effect_stderr(self, change: np.ndarray) -> float:
         """Return the standard error of what a change in the explanatory variables explains."""
         variance = change @ self.covariance @ change + (self.unsteady * change @ self.effects) ** 2
         return float(np.sqrt(variance))
@@ -220,7 +220,7 @@ class ShiftModel:
         size = float(min(moved, key=abs)) if moved.min() * moved.max() > 0 else 0.0
         # Across a gap in the readings, a series wanders as a random walk does.
         wander = scale.scatter * np.sqrt(max(1, lead_s[-1] / scale.lead_s))
-        error = float(np.hypot(wander, self.doubt(now.x.mean(0) - before.x.mean(0))))
+        error = float(np.hypot(wander, self.effect_stderr(now.x.mean(0) - before.x.mean(0))))
         half_s = scale.window_s / 2
         reference = float(before.t[0] - half_s), float(before.t[-1] + half_s)
         since = float(now.t[0] - half_s)
@@ -239,7 +239,7 @@ class ShiftModel:
         if rates.max() > _STEADY ** (2 if (np.diff(rates) > 0).all() else 1) * rates.min():
             return None
         wander = scale.scatter * np.sqrt(max(1, elapsed_s.sum() / scale.lead_s))
-        error = np.hypot(wander, self.doubt(windows.x[-1] - windows.x[0]))
+        error = np.hypot(wander, self.effect_stderr(windows.x[-1] - windows.x[0]))
         rate = float(np.diff(windows.y)[-1] / elapsed_s[-1])
         spread = float(max(2 * error / elapsed_s.sum(), np.ptp(rates)))
         severity = float(abs(moved.sum()) / (_SPEED_MARGIN * scale.multiple * error))
@@ -260,7 +260,7 @@ class ShiftModel:
         """Return how far a single reading may lie from the band's level."""
         scale = self.scales[0]
         wander = scale.scatter * np.sqrt(max(0, (t - band.t) / scale.lead_s - _JUMP_REFERENCE))
-        error = np.hypot(wander, self.doubt(x - band.x))
+        error = np.hypot(wander, self.effect_stderr(x - band.x))
         return float(np.hypot(self.jump_limit, _JUMP_ERRORS * error))
 
     def expected(self, series: Series) -> np.ndarray:
@@ -295,7 +295,7 @@ class ShiftModel:
         seasons = cut(series, window_s, self.interval_s)[0]
         cycle = np.ptp(seasons.y - size * (seasons.t - start) / (t[-1] - window_s - start))
         scale = self.scales[:2][-1]
-        error = float(np.hypot(scale.scatter, self.doubt(x[now].mean(0) - x[then].mean(0))))
+        error = float(np.hypot(scale.scatter, self.effect_stderr(x[now].mean(0) - x[then].mean(0))))
         limit = max(_DRIFT_MARGIN * scale.multiple * error, _DRIFT_SHARE * float(cycle))
         reference = float(start), float(start + window_s)
         return Shift(size, limit, error, reference[1], reference, window_s)

@@ -86,6 +86,19 @@ def test_clocks_that_run_hours_ahead_for_minutes_do_not_blind_it_afterwards(lear
     assert raised(learned) == {"change:modes"}
 
 
+def test_a_restart_does_not_teach_it_that_a_sensor_is_slow():
+    rig = Rig(**QUICK | {"stale_s": 600})
+    gauge(rig, range(15), 1, "mm")
+    with rig.monitor.runner("bridge") as runner:
+        rig.monitor.save(runner)
+    gauge(rig, range(15, 23), 1, "mm")  # these arrivals are not saved
+    rig.restart()
+    gauge(rig, [23], 1, "mm")
+    assert shown(rig) == GOOD
+    rig.wait(660)
+    assert shown(rig) == ("no data", None)
+
+
 def test_a_stored_reading_from_2099_does_not_outlast_a_restart():
     rig = Rig(**QUICK)
     gauge(rig, range(15), 1, "mm")

@@ -168,6 +168,22 @@ def test_the_band_holds_the_readings_of_an_unchanged_gauge():
     assert (np.subtract(outlook.high, outlook.low) < 1e-4).all()
 
 
+@pytest.mark.parametrize("each_day_mm", [0, 0.02])
+def test_the_band_stays_behind_a_crack_that_has_opened_or_keeps_growing(each_day_mm):
+    day, mm, air = crack(70)
+    grown = np.where(day >= 30, each_day_mm * (day - 30) if each_day_mm else 0.2, 0)
+    outlook = watched(day, mm + grown, air)[0].outlook("crack", day * DAY_S)
+    assert (np.abs(mm / 1000 - outlook.expected) < 1e-4).all()  # the crack grows by up to 8e-4
+    assert ((mm + grown) / 1000 > outlook.high)[day > 40].all()
+
+
+def test_a_gauge_that_has_long_held_only_nan_is_not_normal_until_it_is_back():
+    day, mm, air = crack(30)
+    lost = np.where((day >= 20) & (day < 25), np.nan, mm)
+    states = [watched(day[:n], lost[:n], air[:n])[0].state for n in (82, 100, 120)]
+    assert states == ["normal", "no data", "normal"]
+
+
 def test_a_change_that_the_first_release_found_stays_open_and_the_gauge_is_judged_at_once():
     day, mm, air = crack(20)
     old, _ = watched(day, mm, air)

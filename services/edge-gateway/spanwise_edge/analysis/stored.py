@@ -173,7 +173,7 @@ def channels_in_role(
 ) -> dict[str, Sensor]:
     """Return the channels that have one of these roles, in order of name, each with its sensor."""
     found = {}
-    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda s: s.last)}
+    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda s: s.recency)}
     for sensor in newest.values():
         fast = sensor.kind == "vibration"
         for own, unit in zip(sensor.channels, sensor.sent_units, strict=True):

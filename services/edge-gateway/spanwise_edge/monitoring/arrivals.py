@@ -13,7 +13,7 @@ from spanwise.monitoring import detectors
 from spanwise.monitoring.channels import matches
 from spanwise.monitoring.detectors.base import Context, Detector, SavedParts
 from spanwise.monitoring.detectors.limits import Limits, Swing, applies
-from spanwise.monitoring.detectors.silence import Silence, SilenceDetector
+from spanwise.monitoring.detectors.silence import SLACK_RECORDS, Silence, SilenceDetector
 from spanwise.monitoring.findings import Cause, Change, Finding
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store.database import Connection, Database, upsert
@@ -29,8 +29,6 @@ from spanwise_edge.monitoring.store import structures
 log = logging.getLogger(__name__)
 
 _SETTLE_S = 20.0
-_SLACK_RECORDS = 3
-"""Records that may pass between the arrival of data and its judgement."""
 _MARK_S = 60.0
 _MOST_S = 3600.0
 """Ingest does not run without the monitor, so no more than this can have been missed."""
@@ -83,7 +81,7 @@ class ArrivalChecks:
         self.errors = 0
         self._structure = structure
         self._settings = settings
-        self._slack_s = _SLACK_RECORDS * settings.record_s
+        self._slack_s = SLACK_RECORDS * settings.record_s
         self._wait_s = max(settings.stale_s, self._slack_s)
         """How long the monitor may stay further behind the arrivals than the slack."""
         self._marks: dict[str, deque[tuple[float, float]]] = defaultdict(deque)
@@ -134,7 +132,7 @@ class ArrivalChecks:
 
     def lifetime_s(self, sensor: str) -> float:
         """Return how long a judgement of a sensor's data holds, at the pace at which it sends."""
-        return self._silence.patience_s(sensor) + self._slack_s
+        return self._silence.lifetime_s(sensor)
 
     def is_current(self, sensor: str, t: float | None, now: float) -> bool:
         """Return whether a sensor's data up to `t` is recent, and none after it has waited long."""

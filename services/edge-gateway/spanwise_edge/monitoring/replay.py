@@ -8,14 +8,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
 from spanwise.monitoring.baseline import FEWEST
 from spanwise.monitoring.channels import ChannelStatus
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
-from spanwise.monitoring.detectors.silence import SilenceDetector
+from spanwise.monitoring.detectors.silence import SLACK_RECORDS, SilenceDetector
 from spanwise.monitoring.findings import Change, State, episodes, worst
 from spanwise.monitoring.monitor import Monitor
 from spanwise.monitoring.settings import MonitorSettings
@@ -71,7 +70,7 @@ def replay(
         database = open_database(None if small else Path(folder) / "replay.db")
         try:
             archive = Archive(database)
-            stale_s = max(settings.stale_s, 3 * settings.record_s)
+            stale_s = max(settings.stale_s, SLACK_RECORDS * settings.record_s)
             context = Context(structure, settings.model_copy(update={"stale_s": stale_s}))
             arrival = detectors.start("arrival", context)
             changes: list[Change] = []
@@ -110,13 +109,9 @@ def replay(
 def _channels(monitor: Monitor, arrival: list[Detector], end: float) -> list[ChannelStatus]:
     """Return every column as it stands at the end. One that stopped early is not judged."""
     silence, known = _silence(arrival), {each.name: each for each in monitor.channels()}
-    slack_s = 3 * silence.context.settings.record_s
     for name, channel in known.items():
-        sensor = _FREQUENCIES if channel.role == "mode" else name
-        lifetime_s = silence.patience_s(sensor) + slack_s
-        if channel.role == "mode":  # a mode may go unidentified for hours
-            lifetime_s = max(lifetime_s, DAY_S)
-        if end - (channel.t or 0) > lifetime_s:
+        is_mode = channel.role == "mode"
+        if end - (channel.t or 0) > silence.lifetime_s(_FREQUENCIES if is_mode else name, is_mode):
             known[name] = channel.lapsed("no data", "its data stops before the end")
     for name, unit in monitor.sent_units.items():
         if name not in known:

@@ -7,12 +7,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.monitoring.channels import matches, names_channel
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding
 from spanwise.monitoring.settings import Limit
@@ -287,13 +287,9 @@ def _cause(channel: str, bound: Bound) -> Cause:
 
 
 def applies(limit: Limit, structure: str, channel: str, unit: str) -> bool:
+    """Return whether a limit names a channel, and is in a unit of the same quantity."""
     return (
         units.si_unit(limit.unit) == (units.si_unit(unit) or "raw")
-        and _matches(structure, limit.structure)
-        and any(_matches(name, limit.channel) for name in (channel, channel.split("/")[0]))
+        and matches(structure, limit.structure)
+        and names_channel(limit.channel, channel)
     )
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """Match with only * and ? as wildcards, since loggers put brackets in channel names."""
-    return fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -13,11 +13,11 @@ from spanwise.monitoring.baseline import Baseline, Observation
 from spanwise.monitoring.channels import EXPLAINING_ROLES, JUDGED_ROLES, is_modal
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.limits import applies
-from spanwise.monitoring.detectors.novelty import Recent
+from spanwise.monitoring.detectors.novelty import GroupState
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.monitoring.influences import KEPT_S, Influence
 from spanwise.monitoring.outlook import Outlook
-from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Followed, Measured
+from spanwise.monitoring.series import NO_TEMPERATURE, TEMPERATURE, Comparisons, ModelledSeries
 from spanwise.monitoring.shifts import WINDOWS, Series, Shift, ShiftModel, Speed
 from spanwise.monitoring.temperature import FROST_C, THAW_S
 from spanwise.monitoring.wording import Wording, ruled_out
@@ -42,7 +42,7 @@ _MODAL_SHARE = 0.6
 _TOO_COARSE = "its history is too short, uneven or unlike the present for a change to be seen"
 
 
-class Open(BaseModel):
+class OpenFinding(BaseModel):
     """A finding that has been raised, and not yet measured to be gone."""
 
     size: float
@@ -62,15 +62,15 @@ class Open(BaseModel):
     """That of each length of window, when it was raised."""
 
 
-class Moves(BaseModel):
+class MovementState(BaseModel):
     """The saved state of one group."""
 
     judged_t: float | None = None
-    open: dict[str, Open] = {}
+    open: dict[str, OpenFinding] = {}
     """By type of cause."""
     not_before: float = -1e18
     """When a finding last ended. The readings before this are no reference for a new one."""
-    ended: Open | None = None
+    ended: OpenFinding | None = None
     """A gauge's change that has lately gone. Its reference serves until the windows are clear."""
 
 
@@ -81,14 +81,14 @@ class Group:
     name: str
     unit: str
     baseline: Baseline
-    followed: Followed
-    moves: Moves
+    modelled: ModelledSeries
+    moves: MovementState
     frost_t: float = -math.inf
 
     def add(self, seen: Observation) -> bool:
         """Add an observation, and return whether it had a value."""
         if (value := self.value(seen)) is not None:
-            self.followed.add(seen.t, value, seen.lagged_c)
+            self.modelled.add(seen.t, value, seen.lagged_c)
         return value is not None
 
     def extend(self, history: Sequence[Observation]) -> None:
@@ -99,7 +99,7 @@ class Group:
         ]
         if rows:
             table = np.array(rows)
-            self.followed.extend(table[:, 0], table[:, 1], table[:, 2:])
+            self.modelled.extend(table[:, 0], table[:, 1], table[:, 2:])
 
     def value(self, seen: Observation) -> float | None:
         """Return the series' value, or None for modes that are too few, or may be iced."""
@@ -125,8 +125,8 @@ class MovementDetector(Detector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._recent = context.saved.part("recent", dict[str, Recent])
-        self._moves = context.saved.part("moves", dict[str, Moves])
+        self._recent = context.saved.part("recent", dict[str, GroupState])
+        self._moves = context.saved.part("moves", dict[str, MovementState])
         self._version = context.saved.part("version", int)
         self._influences: dict[str, Influence] = {}
         self._groups: dict[str, Group] = {}
@@ -168,12 +168,14 @@ class MovementDetector(Detector):
         if is_modal(name) or name not in self.context.baselines:
             return None
         group = self._groups.get(name) or self._read(name, math.inf)[0]
-        followed = group.followed
-        if name not in self._groups and followed.rows.t.size:
-            followed.measure(group.baseline.end)
-        if (model := followed.model) is None:
+        modelled = group.modelled
+        if name not in self._groups and modelled.rows.t.size:
+            modelled.measure(group.baseline.end)
+        if (model := modelled.model) is None:
             return None
-        return Outlook.of(followed, model, group.baseline, self._wording(group), times)
+        began = [each.since for kind, each in group.moves.open.items() if kind != "drift"]
+        words, moving_since = self._wording(group), min(began, default=math.inf)
+        return Outlook.of(modelled, model, group.baseline, words, times, moving_since)
 
     def followed_temperature(self, t: float, leap_c: float) -> bool | None:
         """Return whether most series moved as a leap of the temperature at `t` would move them.
@@ -190,9 +192,9 @@ class MovementDetector(Detector):
                 for mode, each in baseline.series.items()
                 if is_modal(name)
             }
-            if not is_modal(name) and (group := self._groups.get(name)) and group.followed.model:
-                scatter = group.followed.model.scales[0].scatter
-                effects[name] = group.followed.per_c * leap_c, scatter
+            if not is_modal(name) and (group := self._groups.get(name)) and group.modelled.model:
+                scatter = group.modelled.model.scales[0].scatter
+                effects[name] = group.modelled.per_c * leap_c, scatter
             for channel, (effect, scatter) in effects.items():
                 old, new = (
                     [r.values[channel] for r in rows if channel in r.values]
@@ -219,9 +221,9 @@ class MovementDetector(Detector):
         for other in context.channels:
             if context.role(other) in EXPLAINING_ROLES:
                 self._influence(other, math.inf)
-        baseline, moves = context.baselines[name], self._moves.setdefault(name, Moves())
-        followed = Followed(self._influences, context.settings.sigmas)
-        group = Group(name, baseline.unit, baseline, followed, moves)
+        baseline, moves = context.baselines[name], self._moves.setdefault(name, MovementState())
+        modelled = ModelledSeries(self._influences, context.settings.sigmas)
+        group = Group(name, baseline.unit, baseline, modelled, moves)
         judged_t = baseline.end if moves.judged_t is None else moves.judged_t
         start = max(self._recent[name].start, min(t, self._recent[name].latest) - KEPT_S)
         rows = [r for r in context.history(name, start, t) if r.t < t and r.unit == baseline.unit]
@@ -243,18 +245,18 @@ class MovementDetector(Detector):
         return group, [cleared[cause] for cause in gone if cause in cleared]
 
     def _judge(self, group: Group, seen: Observation) -> list[Change]:
-        followed, moves, t = group.followed, group.moves, seen.t
+        modelled, moves, t = group.modelled, group.moves, seen.t
         recent, modal = self._recent[group.name], is_modal(group.name)
         change = moves.open.get("change")  # once it has slowed again, its present scatter counts
         calm = change.scatters if change and change.since >= moves.not_before else []
-        measured, moves.judged_t = followed.measure(group.baseline.end, calm), t
-        model = followed.model
+        measured, moves.judged_t = modelled.measure(group.baseline.end, calm), t
+        model = modelled.model
         if not modal:
             # One thermometer among several is not missed.
-            roles = (self._influences[n].role if n else "load" for n in followed.lacks)
-            blind = model is None or "load" in roles or followed.is_blind
+            roles = (self._influences[n].role if n else "load" for n in modelled.lacks)
+            blind = model is None or "load" in roles or modelled.is_blind
             recent.state = "outside learned conditions" if blind else "normal"
-            recent.reason = _TOO_COARSE if followed.is_blind else ""
+            recent.reason = _TOO_COARSE if modelled.is_blind else ""
         elif recent.raised:  # the envelope has found it, and will say when it has gone
             moves.open, moves.not_before = {}, t
             return []
@@ -272,7 +274,7 @@ class MovementDetector(Detector):
                 changes.append(self._finding(group, model, kind, each, seen, measured))
         return changes
 
-    def _shift(self, group: Group, model: ShiftModel, measured: Measured, t: float) -> list[str]:
+    def _shift(self, group: Group, model: ShiftModel, measured: Comparisons, t: float) -> list[str]:
         """Open, measure or close a group's change, and return the types of cause that closed."""
         moves, shifts = group.moves, measured.shifts
         if is_modal(group.name):  # their envelope judges anything quicker than a day
@@ -317,14 +319,14 @@ class MovementDetector(Detector):
         moves.not_before = float(now.t[0])
         return ["change"]
 
-    def _speed(self, group: Group, model: ShiftModel, measured: Measured) -> list[str]:
+    def _speed(self, group: Group, model: ShiftModel, measured: Comparisons) -> list[str]:
         found = max(measured.speeds, key=lambda each: each.severity, default=None)
         speeding, opened = group.moves.open.get("speeding"), group.moves.open
         if found and found.severity > 1 and found.since > group.moves.not_before:
             size = found.rate - found.usual
             opened.setdefault("speeding", _sped_up(found)).size = size
         elif speeding and measured.looked:
-            t, y, _ = model.windows(group.followed.tail(speeding.window_s), speeding.window_s)
+            t, y, _ = model.windows(group.modelled.tail(speeding.window_s), speeding.window_s)
             rate = (y[-1] - y[0]) / (t[-1] - t[0]) - model.scales[0].rate if t.size > 1 else np.inf
             if t[0] > speeding.since and rate / speeding.first < _RETURNED / 2:
                 del opened["speeding"]
@@ -332,9 +334,9 @@ class MovementDetector(Detector):
                 return ["speeding"]
         return []
 
-    def _drift(self, group: Group, model: ShiftModel, measured: Measured) -> list[str]:
+    def _drift(self, group: Group, model: ShiftModel, measured: Comparisons) -> list[str]:
         opened = group.moves.open
-        if not measured.refitted or not (found := model.drift(group.followed.series())):
+        if not measured.refitted or not (found := model.drift(group.modelled.series())):
             return []
         if drift := opened.get("drift"):
             if found.reference[0] > drift.good_until - DAY_S * 180:
@@ -345,7 +347,7 @@ class MovementDetector(Detector):
                 return ["drift"]
         elif found.severity > 1 and "change" not in opened:
             opened["drift"] = _opened(found, 0)
-            opened["drift"].good_until = group.followed.rows.last
+            opened["drift"].good_until = group.modelled.rows.last
         return []
 
     def _finding(
@@ -353,11 +355,11 @@ class MovementDetector(Detector):
         group: Group,
         model: ShiftModel,
         kind: str,
-        found: Open,
+        found: OpenFinding,
         seen: Observation,
-        measured: Measured,
+        measured: Comparisons,
     ) -> Finding:
-        name, followed = group.name, group.followed
+        name, modelled = group.name, group.modelled
         words, scale = self._wording(group), model.scales[0]
         if kind == "speeding":
             sentences = [words.sped_up(found.size + scale.rate, scale.rate, found.since)]
@@ -366,10 +368,10 @@ class MovementDetector(Detector):
         else:
             verb = "drifted" if kind == "drift" else "moved"
             sentences = [words.moved(verb, found.size, found.since, found.limit, found.scatters[0])]
-        loads = [each for each in followed.uses if self.context.role(each) == "load"]
-        sentences.append(ruled_out(["temperature"] * (len(followed.uses) > len(loads)) + loads))
-        moved = _covered(followed, model, found, seen.t) if kind == "speeding" else found.size
-        celsius = seen.lagged_c[0] if seen.lagged_c and TEMPERATURE in followed.uses else None
+        loads = [each for each in modelled.uses if self.context.role(each) == "load"]
+        sentences.append(ruled_out(["temperature"] * (len(modelled.uses) > len(loads)) + loads))
+        moved = _covered(modelled, model, found, seen.t) if kind == "speeding" else found.size
+        celsius = seen.lagged_c[0] if seen.lagged_c and TEMPERATURE in modelled.uses else None
         evidence = tuple(
             Evidence(
                 channel,
@@ -411,27 +413,27 @@ class MovementDetector(Detector):
         return channel.unit if channel else None
 
 
-def _covered(followed: Followed, model: ShiftModel, speeding: Open, t: float) -> float:
+def _covered(modelled: ModelledSeries, model: ShiftModel, speeding: OpenFinding, t: float) -> float:
     """Return how far a series has moved since it sped up. Its rate may since have grown."""
     half_s = speeding.window_s / 2
-    then = model.rest(followed.between(speeding.since - half_s, speeding.since + half_s))
-    now = model.rest(followed.tail(speeding.window_s, 1))
+    then = model.rest(modelled.between(speeding.since - half_s, speeding.since + half_s))
+    now = model.rest(modelled.tail(speeding.window_s, 1))
     if not then.t.size or not now.t.size:
         return speeding.size * (t - speeding.since)
     return float(now.y[-1] - np.median(then.y))
 
 
-def _left(group: Group, model: ShiftModel, change: Open) -> Series | None:
+def _left(group: Group, model: ShiftModel, change: OpenFinding) -> Series | None:
     """Return what is left of a change in each of the last two windows."""
-    followed, window_s = group.followed, model.scales[0].window_s
-    before, tail = model.rest(followed.between(*change.reference)), followed.tail(window_s)
+    modelled, window_s = group.modelled, model.scales[0].window_s
+    before, tail = model.rest(modelled.between(*change.reference)), modelled.tail(window_s)
     if not before.t.size or not tail.t.size:
         return None
     now = model.windows(tail, window_s, 2)
     return now._replace(y=change.earlier + now.y - np.median(before.y))
 
 
-def _back_again(group: Group, model: ShiftModel, t: float) -> Open | None:
+def _back_again(group: Group, model: ShiftModel, t: float) -> OpenFinding | None:
     """Return a new change from the level before the last one, which still fills the windows."""
     ended, window_s = group.moves.ended, model.scales[0].window_s
     if ended is None or (now := _left(group, model, ended)) is None:
@@ -445,8 +447,8 @@ def _back_again(group: Group, model: ShiftModel, t: float) -> Open | None:
     )
 
 
-def _opened(found: Shift, t: float) -> Open:
-    return Open(
+def _opened(found: Shift, t: float) -> OpenFinding:
+    return OpenFinding(
         size=found.size,
         first=found.size,
         limit=found.limit,
@@ -457,18 +459,20 @@ def _opened(found: Shift, t: float) -> Open:
     )
 
 
-def _sped_up(found: Speed) -> Open:
+def _sped_up(found: Speed) -> OpenFinding:
     size = found.rate - found.usual
     limit = abs(size) / found.severity
-    return Open(size=size, first=size, limit=limit, since=found.since, window_s=found.window_s)
+    return OpenFinding(
+        size=size, first=size, limit=limit, since=found.since, window_s=found.window_s
+    )
 
 
-def _taken_over(recent: Recent) -> Moves:
+def _taken_over(recent: GroupState) -> MovementState:
     """The state of a gauge that release 0.1.0 judged. A change that it had found stays open."""
-    moves, points = Moves(judged_t=recent.latest), next(iter(recent.windows.values()))[0]
+    moves, points = MovementState(judged_t=recent.latest), next(iter(recent.windows.values()))[0]
     if recent.raised and points and (size := points[-1].observed - points[-1].expected):
         limit, since = abs(size) / recent.raised, recent.raised_t
-        moves.open["change"] = Open(
+        moves.open["change"] = OpenFinding(
             size=size, first=size, limit=limit, since=since, window_s=0, told=abs(size)
         )
     recent.windows, recent.raised = {}, 0

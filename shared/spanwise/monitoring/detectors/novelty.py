@@ -28,7 +28,7 @@ class ScoredPoint(NamedTuple):
     known: bool
 
 
-class Recent(BaseModel):
+class GroupState(BaseModel):
     """The saved state of one group: its latest values, and its sliding windows."""
 
     start: float
@@ -47,10 +47,10 @@ class Recent(BaseModel):
     reason: str = ""
     """Why it is not judged, where the state does not say."""
 
-    def from_start(self, start: float) -> "Recent":
+    def from_start(self, start: float) -> "GroupState":
         """Return the state of a group that has been learning since `start`."""
         covered_s = min(self.covered_s, max(self.latest - start, 0))
-        return Recent(start=start, latest=self.latest, covered_s=covered_s)
+        return GroupState(start=start, latest=self.latest, covered_s=covered_s)
 
 
 _WORSE = 2.5
@@ -107,7 +107,7 @@ class Novelty:
             for name, series in baseline.series.items()
         }
 
-    def score(self, recent: Recent, seen: Observation, may_be_frozen: bool) -> float | None:
+    def score(self, recent: GroupState, seen: Observation, may_be_frozen: bool) -> float | None:
         """Return the size of the change in thresholds, or None if nothing can be judged."""
         known = []
         for name, value in seen.values.items():
@@ -121,7 +121,13 @@ class Novelty:
         return max(self._size(self._shifts(recent, w, seen.t), w) for w in (0, 1))
 
     def changes(
-        self, structure: str, model: str, recent: Recent, t: float, size: float, may_be_frozen: bool
+        self,
+        structure: str,
+        model: str,
+        recent: GroupState,
+        t: float,
+        size: float,
+        may_be_frozen: bool,
     ) -> list[Change]:
         """Return what a score of `size` raises or clears. `model` names the baseline."""
         cause = Cause("change", self._group)
@@ -151,7 +157,7 @@ class Novelty:
             key: [math.exp(value) for value in row[each]] for key, row in rows
         }
 
-    def _is_news(self, recent: Recent, t: float, size: float) -> bool:
+    def _is_news(self, recent: GroupState, t: float, size: float) -> bool:
         """A change is told once, and again if it grows much after the windows have filled."""
         if recent.raised and any(
             steady[0].t <= recent.raised_t and t - steady[-1].t <= DAY_S
@@ -160,7 +166,9 @@ class Novelty:
             recent.raised = max(recent.raised, size)
         return size > max(1, _WORSE * recent.raised)
 
-    def _explain(self, recent: Recent, t: float, model: str) -> tuple[float, tuple[Evidence, ...]]:
+    def _explain(
+        self, recent: GroupState, t: float, model: str
+    ) -> tuple[float, tuple[Evidence, ...]]:
         """When the change began, and the series that show it."""
         sizes = [self._size(self._shifts(recent, window, t), window) for window in (0, 1)]
         window = int(sizes[1] > sizes[0])
@@ -212,7 +220,7 @@ class Novelty:
             steady.append(point)
         del quick[:-QUICK], steady[: -self._baseline.steady]
 
-    def _shifts(self, recent: Recent, window: int, t: float) -> dict[str, float]:
+    def _shifts(self, recent: GroupState, window: int, t: float) -> dict[str, float]:
         """The median excess of each series. A window not yet full is filled with zeros."""
         size, shifts = self._sizes[window], {}
         for name, windows in recent.windows.items():
@@ -245,7 +253,7 @@ class NoveltyDetector(Detector):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._recent = context.saved.part("recent", dict[str, Recent])
+        self._recent = context.saved.part("recent", dict[str, GroupState])
         self._weather = context.saved.part("weather", Weather)
         self._version = context.saved.part("version", int)
         self._scorers: dict[str, tuple[Baseline, Prior, Novelty]] = {}

@@ -4,10 +4,13 @@ from collections.abc import Collection
 
 from pydantic import BaseModel
 
+from spanwise.durations import DAY_S
 from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.findings import Cause, Change, Cleared, Evidence, Finding, State
 from spanwise.signals.display import duration
 
+SLACK_RECORDS = 3
+"""Records that may pass between the arrival of data and its judgement."""
 _ALL_SILENT = Cause("no data")
 _GAPS = 3.5
 """A sensor is silent after this many of its usual gaps."""
@@ -115,9 +118,13 @@ class SilenceDetector(Detector):
             for sensor, heard in self.saved.sensors.items()
         }
 
-    def patience_s(self, sensor: str) -> float:
-        """Return how long a sensor may say nothing before it is silent."""
-        return self._patience_s(self.saved.sensors.get(sensor) or Heard(at=0))
+    def lifetime_s(self, sensor: str, is_mode: bool = False) -> float:
+        """Return how long a judgement of a sensor's data holds, at the pace at which it sends.
+
+        A column of tracked frequencies has a day at least, as a mode may go unidentified for hours.
+        """
+        patience_s = self._patience_s(self.saved.sensors.get(sensor) or Heard(at=0))
+        return max(patience_s + SLACK_RECORDS * self.context.settings.record_s, is_mode * DAY_S)
 
     def grace_s(self, sensor: str, now: float) -> float:
         """Return how old a new sensor's data may be, since it may be an hourly logger's batch."""

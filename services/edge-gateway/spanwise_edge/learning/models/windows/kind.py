@@ -90,7 +90,7 @@ class WindowKind(Classification, settings=WindowModel):
         """Return the sensor of each channel, or none if the structure lacks one."""
         wanted = self.settings.sensors
         by_name: dict[str, Sensor] = {}
-        for each in sorted(archive.sensors(structure), key=lambda each: each.last):
+        for each in sorted(archive.sensors(structure), key=lambda each: each.recency):
             if each.kind != "image" and (not wanted or each.sensor in wanted):
                 own = [f"{each.sensor}/{channel}" for channel in each.channels]
                 by_name |= dict.fromkeys([each.sensor] if each.kind == "reading" else own, each)
