@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import signal
 
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise_sim.physics.weather import DAY_S, YEAR_S, Climate
 
@@ -44,7 +44,7 @@ class Kept:
 
 def new_watch():
     kept = Kept()
-    return Monitor("bridge", MonitorSettings(), kept.add, kept.between)
+    return StructureMonitor("bridge", MonitorSettings(), kept.add, kept.between)
 
 
 def lagged(values, hours):

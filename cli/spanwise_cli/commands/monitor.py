@@ -65,8 +65,7 @@ def monitor(
     """
     from spanwise.monitoring.channels import names_channel
     from spanwise.monitoring.findings import episodes
-    from spanwise.monitoring.monitor import with_roles
-    from spanwise.monitoring.settings import MonitorSettings
+    from spanwise.monitoring.settings import MonitorSettings, with_roles
     from spanwise.settings import parse, read_toml
     from spanwise_edge.analysis.events.findings import finding
     from spanwise_edge.analysis.events.history import find_events

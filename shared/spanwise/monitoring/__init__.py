@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from spanwise.monitoring.monitor import Monitor
+    from spanwise.monitoring.arrays import Monitor
 
 __all__ = ["Monitor"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> object:
     # Imported on first use, so that reading settings or findings does not load SciPy.
     if name != "Monitor":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from spanwise.monitoring.monitor import Monitor
+    from spanwise.monitoring.arrays import Monitor
 
     return Monitor

@@ -2,19 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import Field
 
 from spanwise.durations import DAY_S
-from spanwise.errors import BadInput
 from spanwise.monitoring import detectors
-from spanwise.monitoring.baseline import FEWEST, Baseline, Observation
+from spanwise.monitoring.baseline import Baseline, Observation
 from spanwise.monitoring.channels import (
     EXPLAINING_ROLES,
     JUDGED_ROLES,
@@ -37,21 +34,19 @@ from spanwise.monitoring.detectors.sensor_faults import (
     SensorFault,
     SensorFaults,
 )
-from spanwise.monitoring.detectors.silence import SilenceDetector
 from spanwise.monitoring.detectors.slow_sensors import (
     ABSURD,
     GaugeCheck,
     ThermometerCheck,
     out_of_range,
 )
-from spanwise.monitoring.detectors.vibration import Found, ModeTracker, ModeTrackerState
 from spanwise.monitoring.findings import Cause, Change, Cleared, Finding, State, worst
+from spanwise.monitoring.mode_tracker import Found, ModeTracker, ModeTrackerState
 from spanwise.monitoring.outlook import Outlook
-from spanwise.monitoring.settings import MonitorSettings, Role, RoleRule
+from spanwise.monitoring.settings import MonitorSettings, Role
 from spanwise.monitoring.temperature import Prior, Weather
-from spanwise.settings import parse
 from spanwise.signals import units
-from spanwise.signals.types import Measurement, Reading, Record
+from spanwise.signals.types import Record
 
 
 class MonitorState(SavedParts):
@@ -89,7 +84,6 @@ _BLIND_RECORDS = 5
 """Records in a row that show no mode, after which a channel is no longer judged."""
 _FAULTY_RECORDS = 3
 _KEEP_EACH_S = 590
-_MOST_ARRAY_CHANNELS = 1024
 _SHOWS_MODES = ("vibration", "member", "gauge")
 _NO_MODE = "its records show none of the modes"
 _NEW_MODE = "it is not in the baseline: make a new baseline to have it judged"
@@ -100,13 +94,12 @@ _REASONS: dict[State, str] = {
 }
 
 
-class Monitor:
+class StructureMonitor:
     """The monitor of one structure, which learns a baseline and then judges what follows.
 
-    With arrays, call `fit` and then `update`. A gateway calls `record` and `readings` in order of
-    time, and `freeze` to end a group's learning. It gives `keep` and `history` to store the
-    observations, which are thinned to one in ten minutes; by default they are kept in memory.
-    `roles` maps channels, or patterns of them, to roles, and overrides those in `settings`.
+    A gateway calls `record` and `readings` in order of time, and `freeze` to end a group's
+    learning. It gives `keep` and `history` to store the observations, which are thinned to one in
+    ten minutes; by default they are kept in memory.
     """
 
     def __init__(
@@ -117,7 +110,6 @@ class Monitor:
         history: History | None = None,
         memory: MonitorState | None = None,
         baselines: dict[str, Baseline] | None = None,
-        roles: Mapping[str, Role] | None = None,
     ) -> None:
         self.structure = structure
         self.memory = memory or MonitorState()
@@ -125,7 +117,7 @@ class Monitor:
         self.history = history or self._kept_between
         self.sent_units: dict[str, str] = {}
         """The unit that each channel was sent in, where its values have since been converted."""
-        self._settings = settings = with_roles(settings or MonitorSettings(), roles or {})
+        self._settings = settings = settings or MonitorSettings()
         self.on_error: Callable[[Exception], None] = _raise
         """If this returns, the channels that met the error are not judged, and the rest go on."""
         self._chosen: dict[str, Role | None] = {}
@@ -140,76 +132,12 @@ class Monitor:
         self._faults = next(d for d in self._detectors if isinstance(d, SensorFaults))
         self._novelty = next(d for d in self._detectors if isinstance(d, NoveltyDetector))
         self._movement = next(d for d in self._detectors if isinstance(d, MovementDetector))
-        self._on_arrival = detectors.start("arrival", Context(structure, settings))
-        self._silence = next(d for d in self._on_arrival if isinstance(d, SilenceDetector))
-        self._rest: Record | None = None
-        self._raised: dict[str, State] = {}
-
-    def fit(
-        self,
-        samples: ArrayLike,
-        rate_hz: float | None = None,
-        t: ArrayLike | None = None,
-        channels: Sequence[str] | None = None,
-        unit: str | Sequence[str] = "m/s2",
-    ) -> Self:
-        """Learn the baseline from healthy data, given as for `update`, and return the monitor."""
-        if self.baselines:
-            raise BadInput("this monitor has a baseline already: make a new one to learn again")
-        self.update(samples, rate_hz, t, channels, unit)
-        if not self.freeze_all(math.inf):
-            raise BadInput(
-                f"no baseline was learned: it takes {FEWEST} records of {self._settings.record_s:g}"
-                f" s that show a mode, or {FEWEST} readings of a frequency or a gauge"
-            )
-        return self
-
-    def update(
-        self,
-        samples: ArrayLike,
-        rate_hz: float | None = None,
-        t: ArrayLike | None = None,
-        channels: Sequence[str] | None = None,
-        unit: str | Sequence[str] = "m/s2",
-    ) -> list[Change]:
-        """Judge more data, with one row for each channel, and return what it raises or clears.
-
-        Give `rate_hz` for vibration, which follows the last call's unless `t` is its start. For
-        slow readings give `t` alone, the time of each column in seconds.
-        """
-        rows = np.atleast_2d(np.asarray(samples, float))
-        names = tuple(channels or (f"ch{number + 1}" for number in range(len(rows))))
-        each = (unit,) * len(rows) if isinstance(unit, str) else tuple(unit)
-        if rows.ndim > 2 or not len(rows) == len(set(names)) == len(names) == len(each):
-            raise BadInput("`samples` needs one row, one distinct name and one unit a channel")
-        if unknown := [name for name in each if units.find(name) is None]:
-            raise BadInput(f"the unit {unknown[0]!r} is not known")
-        times, changes = np.ravel(np.asarray([] if t is None else t, float)), []
-        if rate_hz is not None:
-            if len(rows) > max(rows.shape[1], _MOST_ARRAY_CHANNELS):
-                raise BadInput("`samples` needs one row for each channel: transpose it")
-            start = float(times[0]) if times.size else self._rest.end if self._rest else 0.0
-            changes = self._update_vibration(Record(start, rate_hz, names, each, rows))
-        elif times.size != rows.shape[1] or not (np.diff(times) > 0).all():
-            raise BadInput("give `rate_hz`, or in `t` a rising time for each column of `samples`")
-        else:
-            for at, column in zip(times.tolist(), rows.T.tolist(), strict=True):
-                values = dict(zip(names, zip(column, each, strict=True), strict=True))
-                for name, reading in values.items():
-                    changes += self._arrive(name, Reading(at, *reading))
-                    self._note_presence(name, at, reading[0])
-                changes += self.readings(at, values)
-        for change in changes:
-            self._raised.pop(change.cause, None)
-            if isinstance(change, Finding) and change.kind == "structure":
-                self._raised[change.cause] = "changed"
-        return changes
 
     @property
     def state(self) -> State:
         """The state of the whole structure, which is the worst of its parts' and its channels'."""
         own = [channel.state for channel in self.channels() if channel.state]
-        return worst([*self.states().values(), *self._raised.values(), *own])
+        return worst([*self.states().values(), *own])
 
     def states(self) -> dict[str, State]:
         """Return the state of the structure's modes, of each member's, and of each gauge."""
@@ -390,39 +318,6 @@ class Monitor:
             frequencies[name] = units.to_si(value, unit)[0]
         return self._slow(t, name, value, unit, fault)
 
-    def _update_vibration(self, new: Record) -> list[Change]:
-        """Judge whole records, and keep what is left over for the next call."""
-        record_s, rest = self._settings.record_s, self._rest
-        if not FEWEST_SAMPLES <= new.rate_hz * record_s < math.inf:
-            raise BadInput(f"a record of {record_s:g} s needs {FEWEST_SAMPLES} samples or more")
-        changes: list[Change] = []
-        for name, unit, row in zip(new.channels, new.units, new.samples, strict=True):
-            alone = replace(new, channels=("",), units=(unit,), samples=row[None])
-            changes += self._arrive(name, alone)
-        layout = new.rate_hz, new.channels, new.units
-        follows = rest and abs(new.start - rest.end) < 0.5 / new.rate_hz
-        if rest and follows and layout == (rest.rate_hz, rest.channels, rest.units):
-            new = replace(rest, samples=np.hstack([rest.samples, new.samples]))
-        size = round(record_s * new.rate_hz)
-        while new.samples.shape[1] >= size:
-            changes += self.record(replace(new, samples=new.samples[:, :size]))
-            new = replace(new, start=new.start + size / new.rate_hz, samples=new.samples[:, size:])
-        self._rest = replace(new, samples=new.samples.copy())
-        return changes
-
-    def _arrive(self, sensor: str, value: Reading | Record) -> list[Change]:
-        item = Measurement(self.structure, sensor, value)
-        return [change for detector in self._on_arrival for change in detector.arrive(item)]
-
-    def _note_presence(self, name: str, t: float, value: float) -> None:
-        """Let the judgement of a row of an array expire, if that has long held only NaN."""
-        if math.isfinite(value):
-            self._silence.hear(name, t)
-        elif (channel := self.memory.channels.get(name)) and channel.role in JUDGED_ROLES:
-            lifetime_s = self._silence.lifetime_s(name, channel.role == "mode")
-            if t - (channel.t or 0) > lifetime_s:
-                channel.note_missed("no data", "its readings are missing")
-
     def _kept_between(self, group: str, start: float, end: float) -> list[Observation]:
         rows = (row for row in self._kept[group] if start <= row.t <= end)
         return sorted(rows, key=lambda row: row.t)
@@ -585,9 +480,3 @@ def _naming(change: Change, member: str) -> Change:
     if not isinstance(change, Finding):
         return change
     return replace(change, evidence=tuple(replace(e, channel=member) for e in change.evidence))
-
-
-def with_roles(settings: MonitorSettings, roles: Mapping[str, str]) -> MonitorSettings:
-    """Return the settings with more roles, by channel or pattern, which override their own."""
-    rules = (parse(RoleRule, {"channel": c, "role": r}, f"{c}={r}") for c, r in roles.items())
-    return settings.model_copy(update={"roles": (*settings.roles, *rules)})

@@ -1,12 +1,13 @@
 """The settings of monitoring. The defaults need nothing said about any structure."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from spanwise.durations import DAY_S, HOUR_S
 from spanwise.monitoring.findings import SOURCES
-from spanwise.settings import Settings, Text
+from spanwise.settings import Settings, Text, parse
 from spanwise.signals.units import KnownUnit
 
 Role = Literal["vibration", "member", "mode", "gauge", "temperature", "load", "other"]
@@ -80,3 +81,9 @@ class MonitorSettings(Settings):
         if unknown := set(self.grades.sources) - set(SOURCES):
             raise ValueError(f"no source {min(unknown)!r}: they are {', '.join(SOURCES)}")
         return self
+
+
+def with_roles(settings: MonitorSettings, roles: Mapping[str, str]) -> MonitorSettings:
+    """Return the settings with more roles, by channel or pattern, which override their own."""
+    rules = (parse(RoleRule, {"channel": c, "role": r}, f"{c}={r}") for c, r in roles.items())
+    return settings.model_copy(update={"roles": (*settings.roles, *rules)})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spanwise.monitoring import baseline
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.monitoring.temperature import ThermalModel
 from spanwise_cloud.climate import pool
@@ -23,7 +23,7 @@ class Bridge:
     """Hourly frequencies that fall 0.1% a degree and stiffen 8% in frost."""
 
     def __init__(self, frost=ramp, slope=-0.001, seed=0):
-        self.watch = Monitor("bridge", MonitorSettings())
+        self.watch = StructureMonitor("bridge", MonitorSettings())
         self._frost, self._slope, self._hour = frost, slope, 0
         self._rng = np.random.default_rng(seed)
 
@@ -213,7 +213,7 @@ def test_a_thermometer_that_the_sun_strikes_every_day_stays_in_use():
 
 def strain_changes(learn_days, step):
     """10 µε a degree and 2 of noise, over 50 °C: a range of 500 µε. The step is in the last day."""
-    watch, rng = Monitor("bridge", MonitorSettings()), np.random.default_rng(0)
+    watch, rng = StructureMonitor("bridge", MonitorSettings()), np.random.default_rng(0)
     changes = []
     for hour in range(24 * (learn_days + 30)):
         celsius = 25 + 20 * np.sin(hour / 50) + 5 * np.sin(2 * np.pi * hour / 24)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spanwise.monitoring import tracking
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from support.sensors import tone
 from support.watching import RATE_HZ, ambient, found, record
@@ -16,7 +16,7 @@ def rng():
 
 
 def learned(records):
-    watch = Monitor("bridge", MonitorSettings())
+    watch = StructureMonitor("bridge", MonitorSettings())
     assert [change for each in records for change in watch.record(each)] == []
     assert watch.states()["modes"] == "learning" and watch.freeze("modes", np.inf)
     return watch
@@ -84,7 +84,7 @@ def test_a_faulty_channel_is_a_sensor_incident_that_names_it(rng, name, fault):
 
 
 def test_a_gain_jump_is_found_while_learning_and_is_not_learned(rng):
-    watch, gains = Monitor("bridge", MonitorSettings()), [1] * 10 + [10] * 4
+    watch, gains = StructureMonitor("bridge", MonitorSettings()), [1] * 10 + [10] * 4
     records = (record(60 * i, ambient(rng) * [[1], [gain], [1]]) for i, gain in enumerate(gains))
     assert [c.summary for each in records for c in watch.record(each)] == ["a2: gain change"]
     assert watch.memory.vibration.usual["a2"].records == 10

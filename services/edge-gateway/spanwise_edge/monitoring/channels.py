@@ -11,7 +11,7 @@ from dataclasses import replace
 from spanwise.monitoring.channels import ChannelStatus, chosen_role, sensor_of
 from spanwise.monitoring.detectors.limits import applies
 from spanwise.monitoring.findings import State, worst
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise_edge.archive import Sensor
 from spanwise_edge.monitoring import feed
@@ -25,7 +25,7 @@ _REMEDY = "scale it in its mapping, or give it a role"
 _NOT_LIVE = "it sends nothing live: it was imported, or has been given up"
 
 
-def snapshot(monitor: Monitor, sensors: Iterable[Sensor]) -> dict[str, ChannelStatus]:
+def snapshot(monitor: StructureMonitor, sensors: Iterable[Sensor]) -> dict[str, ChannelStatus]:
     """Return what the monitor knows of each channel, with those that it has not yet read."""
     known = {}
     for sensor in sorted(sensors, key=lambda sensor: sensor.heard):

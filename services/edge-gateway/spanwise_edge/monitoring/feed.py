@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import TooLarge
 from spanwise.monitoring.findings import Change
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.signals.types import Record
 from spanwise_edge.archive import Archive, Sensor
 
@@ -71,7 +71,7 @@ class FeedItem(NamedTuple):
     record: Record | None
     readings: dict[str, tuple[float, str]]
 
-    def apply(self, monitor: Monitor, cursors: Cursors, record_s: float) -> list[Change]:
+    def apply(self, monitor: StructureMonitor, cursors: Cursors, record_s: float) -> list[Change]:
         if self.readings:
             cursors.readings.update(dict.fromkeys(self.readings, _next_slot(self.t, record_s)))
             return monitor.readings(self.t, self.readings)

@@ -16,7 +16,7 @@ from spanwise.monitoring.detectors.base import Context, Detector
 from spanwise.monitoring.detectors.sensor_faults import FEWEST_SAMPLES
 from spanwise.monitoring.detectors.silence import SLACK_RECORDS, SilenceDetector
 from spanwise.monitoring.findings import Change, State, episodes, worst
-from spanwise.monitoring.monitor import Monitor
+from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals import units
 from spanwise.signals.files import Block, Options, read_blocks
@@ -39,7 +39,7 @@ class Replayed:
     dated: bool
     baseline_end: float
     changes: list[Change]
-    monitor: Monitor
+    monitor: StructureMonitor
     channels: list[ChannelStatus]
 
     @property
@@ -90,7 +90,7 @@ def replay(
                         "give it a title such as `f1 (Hz)`, `air (degC)` or `tilt (mrad)`"
                     )
             split = float(start + fraction * (end - start))
-            monitor = Monitor(structure, settings)
+            monitor = StructureMonitor(structure, settings)
             monitor.sent_units = sent_units
             changes += _judge(archive, monitor, arrival, split, settings)
             changes += also(archive)
@@ -106,7 +106,9 @@ def replay(
     return Replayed(float(start), dated, split, changes, monitor, channels)
 
 
-def _channels(monitor: Monitor, arrival: list[Detector], end: float) -> list[ChannelStatus]:
+def _channels(
+    monitor: StructureMonitor, arrival: list[Detector], end: float
+) -> list[ChannelStatus]:
     """Return every column as it stands at the end. One that stopped early is not judged."""
     silence, known = _silence(arrival), {each.name: each for each in monitor.channels()}
     for name, channel in known.items():
@@ -189,7 +191,7 @@ def _pieces(records: Iterable[Record], record_s: float) -> Iterator[Record]:
 
 def _judge(
     archive: Archive,
-    monitor: Monitor,
+    monitor: StructureMonitor,
     arrival: list[Detector],
     split: float,
     settings: MonitorSettings,

@@ -12,7 +12,7 @@ from spanwise.errors import Unavailable
 from spanwise.monitoring import detectors
 from spanwise.monitoring.channels import MODES
 from spanwise.monitoring.findings import Cause, Change, Cleared
-from spanwise.monitoring.monitor import Monitor, MonitorState
+from spanwise.monitoring.monitor import MonitorState, StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store.database import Connection
 from spanwise_edge.archive import Archive, Sensor
@@ -53,7 +53,7 @@ class RunnerState(BaseModel):
 class MonitorRunner:
     """The runner of one structure's monitor. Nothing in it is durable until `save`."""
 
-    monitor: Monitor
+    monitor: StructureMonitor
 
     def __init__(
         self, structure: str, settings: MonitorSettings, archive: Archive, progress: RunnerState
@@ -187,7 +187,9 @@ class MonitorRunner:
     def _begin(self, memory: MonitorState) -> None:
         self.progress.memory, self._stored, self._retry_at = memory, set(), {}
         rows = self.observations
-        self.monitor = Monitor(self.structure, self.settings, rows.add, rows.between, memory)
+        self.monitor = StructureMonitor(
+            self.structure, self.settings, rows.add, rows.between, memory
+        )
         self.monitor.on_error = self._skip
 
     def _start_over(self, version: int, start: float | None) -> None:
