@@ -12,6 +12,7 @@ from spanwise.signals.types import Record
 from spanwise_edge.learning import served
 from spanwise_edge.learning.models.examples import Case
 from spanwise_edge.learning.models.kinds import network_of
+from spanwise_edge.learning.training import held_out
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.learner import Learner, TrainingContext
 from spanwise_edge.learning.training.site_model import SiteModel
@@ -62,7 +63,7 @@ def ringing_task(**settings):
 def site_of(task, held, name="site"):
     """With its own statistics in its network."""
     context = TrainingContext(first_model(task))
-    data = context.preparer.site_data(held, task.training)
+    data = context.preparer.site_data(held, task.training, held_out.choose(task, held))
     site = SiteModel(name, task, context.kind, context.network, data)
     site.observe_statistics()
     return site

@@ -20,6 +20,7 @@ from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay, parse
 from spanwise_edge.learning.models.examples import Case, Examples, RowCache, SiteData
+from spanwise_edge.learning.training import held_out
 from spanwise_edge.learning.training.admission import waiting_labels
 from spanwise_edge.learning.training.learner import TrainingContext
 from spanwise_edge.learning.training.selection import train_alone
@@ -65,9 +66,9 @@ class Study:
 
     @cached_property
     def sites(self) -> dict[str, SiteModel]:
-        site_data = self.context.preparer.site_data
+        site_data, task = self.context.preparer.site_data, self.task
         return {
-            name: self._site(name, site_data(cases, self.task.training))
+            name: self._site(name, site_data(cases, task.training, held_out.choose(task, cases)))
             for name, cases in self.cases.items()
         }
 

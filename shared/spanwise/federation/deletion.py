@@ -13,7 +13,7 @@ _BULLETIN = "deleted tasks"
 _KINDS = (
     *("part", "slot", "upload", "residual", "optimiser", "work", "unanswered"),
     *("suspects", "setbacks", "summed", "masked", "lacking"),
-    *("outbox", "download", "interrupted", "seed", "admitted"),
+    *("outbox", "download", "interrupted", "seed", "admitted", "held_out"),
     *("learner", "local", "alone", "considered", "served", "best", "notes", "sums", "statistics"),
     *(f"secure/{kind}" for kind in ("book", "cohort", "statistics", "offering", "update")),
 )

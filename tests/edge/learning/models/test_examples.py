@@ -2,18 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from spanwise_edge.learning.models.examples import held_out_groups
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.learner import TrainingContext
 from support.ringing import cases, ringing, ringing_task, site_of
-
-
-def test_a_group_stays_on_its_side_as_more_arrive():
-    every = cases("a", {"healthy": 25, "loose": 4})
-    final = held_out_groups(every, 0.1)
-    assert final == {"healthy2", "healthy12", "healthy22", "loose2"}
-    for count in range(len(every)):
-        assert held_out_groups(every[:count], 0.1) == final & {c.group for c in every[:count]}
 
 
 def test_a_rare_class_is_kept_when_a_common_one_passes_the_limit():

@@ -1,7 +1,5 @@
 """Labelled data, from where it is stored to the tensors that a network trains on."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -11,8 +9,6 @@ import torch
 from torch import Tensor
 
 from spanwise.federation.layout import digest
-
-_FIRST_HELD_OUT = 2
 
 
 @dataclass(frozen=True)
@@ -113,19 +109,3 @@ class SiteData:
     """The recording behind each case of `train`."""
     units: tuple[Sequence[str], Sequence[str]] = (), ()
     """Under ε: the file or group behind each case of `train`, and of `held_out`."""
-
-
-def held_out_groups(cases: Sequence[Case], share: float) -> set[str]:
-    """Return the groups to hold out: every so many of each class, starting with its third.
-
-    A group's side never changes as more arrive, so nothing held out was ever trained on.
-    """
-    seen: Counter[str | None] = Counter()
-    sides: dict[str, bool] = {}
-    for case in cases:
-        if case.group not in sides:
-            place = seen[case.label] - _FIRST_HELD_OUT
-            seen[case.label] += 1
-            crosses = math.floor(place * share) > math.floor((place - 1) * share)
-            sides[case.group] = place >= 0 and crosses
-    return {group for group, held in sides.items() if held}

@@ -14,7 +14,7 @@ from spanwise.federation.update import Base, Update
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise.node.store.database import Connection, Database
 from spanwise_edge.learning.models.examples import Case, CaseSource, SiteData
-from spanwise_edge.learning.training import admission
+from spanwise_edge.learning.training import admission, held_out
 from spanwise_edge.learning.training.privacy import batches, ledger, releases
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
 from spanwise_edge.learning.training.privacy.releases import Gain
@@ -56,7 +56,9 @@ class Sharing:
     def site_data(self, task: Task, preparer: Preparer, cases: Sequence[Case]) -> SiteData:
         if task.privacy.by_record:
             return releases.site_data(self._database, task, preparer, cases)
-        return preparer.site_data(cases, task.training)
+        return preparer.site_data(
+            cases, task.training, held_out.settle(self._database, task, cases)
+        )
 
     def descent(
         self, site_model: SiteModel, seed: int, penalties: Sequence[Penalty] = ()

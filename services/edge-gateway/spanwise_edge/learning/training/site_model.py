@@ -15,14 +15,7 @@ from spanwise.federation.sums import Sums, solve
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.tasks.training import Training
 from spanwise_edge.learning.models.classification import Classification
-from spanwise_edge.learning.models.examples import (
-    Case,
-    Examples,
-    RowCache,
-    Rows,
-    SiteData,
-    held_out_groups,
-)
+from spanwise_edge.learning.models.examples import Case, Examples, RowCache, Rows, SiteData
 from spanwise_edge.learning.models.kind import Baselines, Kind, Recipe, Score, of_network
 from spanwise_edge.learning.models.network import (
     EMBED_ROWS,
@@ -32,6 +25,7 @@ from spanwise_edge.learning.models.network import (
     embed,
     outputs_of,
 )
+from spanwise_edge.learning.training.held_out import Sides
 from spanwise_edge.learning.training.trainer import Descent, fit
 
 log = logging.getLogger(__name__)
@@ -127,20 +121,19 @@ class Preparer:
         self._network = network
         self._rows = {} if rows is None else rows
 
-    def site_data(self, cases: Sequence[Case], training: Training) -> SiteData:
-        held = held_out_groups(cases, training.held_out)
+    def site_data(self, cases: Sequence[Case], training: Training, is_held: Sides) -> SiteData:
         wanted = self.affordable(cases, training)
         for key in {case.key for case in cases} - {case.key for case in wanted}:
             self._rows.pop(key, None)
         parts = self.prepare(wanted)
-        train = [part for part in parts if part[0].group not in held]
+        train = [part for part in parts if not is_held[part[0].group]]
         structures: Counter[str] = Counter()
         for case, rows in train:
             structures[case.structure] += len(rows.inputs)
         read = sum(case.key in self._rows for case in wanted)
         return SiteData(
             self._join(train),
-            self._join([part for part in parts if part[0].group in held]),
+            self._join([part for part in parts if is_held[part[0].group]]),
             min(1.0, max(1e-3, sum(rows.usable for _, rows in parts) / max(read, 1))),
             dict(structures),
             [case.recording for case, _ in train],
