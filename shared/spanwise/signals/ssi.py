@@ -15,9 +15,12 @@ MAX_REFERENCES = 8
 """More channels than this are reduced to their principal components."""
 HANKEL_SIZES = (48, 96, 160)
 """A small matrix fits less noise, so a larger one is used only for a band with many modes."""
-SAMPLES_PER_ROW = 6
+SAMPLES_PER_ROW, SAMPLES_PER_FIRST_ROW = 6, 12
+"""A short band tries a smaller matrix first, since a large one lets chance hide a broad peak."""
 SPARE_ORDERS = 12
 """How far the models go beyond the order that the data supports."""
+SAMPLES_PER_SPARE_ORDER = 40
+"""A short band has fewer spare orders, since they would fit its noise and split a broad peak."""
 STABLE_SHARE = 0.7
 CHANCE_MARGIN = 1.15
 
@@ -61,9 +64,11 @@ def stable_poles(
     signals /= signals.std()
     references = _references(signals, min(MAX_REFERENCES, max(count // 64, 2)))
     sizes = sorted({min(size, count // SAMPLES_PER_ROW) for size in HANKEL_SIZES})
+    sizes = sorted({min(sizes[0], count // SAMPLES_PER_FIRST_ROW), *sizes})
+    spare = 2 * int(np.clip(count / SAMPLES_PER_SPARE_ORDER, SPARE_ORDERS / 2, SPARE_ORDERS) / 2)
     for size in sizes:
-        models = _models(signals, references, max(size // len(references), 3))
-        if 2 * len(models) - SPARE_ORDERS <= size / 3:
+        models = _models(signals, references, max(size // len(references), 3), spare)
+        if 2 * len(models) - spare <= size / 3:
             break
     if not models:
         return [], []
@@ -74,7 +79,7 @@ def stable_poles(
         for value in model.values[model.values.imag > 0]
     ]
     poles = []
-    for model, index, scatter in _stable(models[-(SPARE_ORDERS // 2 + 1) :]):
+    for model, index, scatter in _stable(models[-(spare // 2 + 1) :]):
         log = per_radian * np.log(model.values[index])
         if not first <= log.imag < last:
             continue
@@ -109,7 +114,7 @@ def _covariances(later: np.ndarray, earlier: np.ndarray, lags: int) -> np.ndarra
     return np.array([wrapped[:, k : k + count] @ earlier.T for k in range(lags + 1)]) / count
 
 
-def _models(signals: np.ndarray, references: np.ndarray, lags: int) -> list[_Model]:
+def _models(signals: np.ndarray, references: np.ndarray, lags: int, spare: int) -> list[_Model]:
     """Return a model of each even order, or none if the past says nothing about the future."""
     covariances = _covariances(references, references, 2 * lags)
     both_ways = np.concatenate([covariances, covariances[:0:-1].transpose(0, 2, 1)])
@@ -134,7 +139,7 @@ def _models(signals: np.ndarray, references: np.ndarray, lags: int) -> list[_Mod
     with_all = covariances if signals is references else _covariances(signals, references, lags)
     output = np.hstack(list(with_all[1 : lags + 1])) @ right
     models = []
-    for order in range(2, min(supported + 1 + SPARE_ORDERS, size) + 1, 2):
+    for order in range(2, min(supported + 1 + spare, size) + 1, 2):
         values, vectors = np.linalg.eig(state[:order, :order])
         lefts, rights = np.linalg.solve(vectors, left[:order]), right[:, :order] @ vectors
         models.append(_Model(values + 0j, lefts, rights, output[:, :order] @ vectors))

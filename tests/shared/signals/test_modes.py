@@ -81,3 +81,8 @@ def test_a_burst_of_noise_has_no_modes():
     for seed in range(4):
         envelope = 0.01 + (abs(np.linspace(-1, 1, 20_000)) < 0.04)
         assert find_modes(noise(seed + 1, 20_000, seed=seed) * envelope, 100) == []
+
+
+def test_a_well_damped_mode_is_found_in_a_hundred_cycles():
+    found = [find_modes(resonance(4, 0.04, 100, 2400, seed), 100) for seed in range(20)]
+    assert sum(any(abs(mode.hz - 4) < 0.3 for mode in modes) for modes in found) >= 16
