@@ -84,6 +84,7 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def on_one_grid(blocks: list[Block], source: Source) -> Record:
+    """Return the blocks as one evenly sampled record, with NaN where a channel has no value."""
     rate_hz = blocks[0].rate_hz
     if other := [b.rate_hz for b in blocks if not math.isclose(b.rate_hz, rate_hz, rel_tol=1e-3)]:
         # Holes between samples would put false peaks in a spectrum, but do slow readings no harm.

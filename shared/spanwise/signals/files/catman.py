@@ -33,9 +33,8 @@ def blocks(source: Source) -> Iterator[Block]:
     kinds = column_kinds(rows[first:], len(names))
     starts, steps = (_detail(rows[:first], key, len(names)) for key in ("T0", "dt"))
     clocks = [index for index, unit in enumerate(units) if unit == "s"]
-    if (
-        len(set(steps)) == 1 == len(set(starts))
-    ):  # the devices keep step, so one pass reads them all
+    if len(set(steps)) == 1 == len(set(starts)):
+        # The devices keep step, so one pass reads them all.
         for index in clocks[1:]:
             names[index] = "-"
         clocks = []

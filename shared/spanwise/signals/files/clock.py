@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.signals.files.block import STEP_TOLERANCE
 from spanwise.signals.files.columns import SECONDS_PER, words
@@ -83,6 +84,11 @@ class NumericClock:
             return "s"
         if may_be_days:
             raise self._ambiguous("seconds or a spreadsheet's date", "s or excel")
+        if title in (["date"], ["datum"]):
+            raise self.source.error(
+                f"{self._level:.16g} in the column {self.name!r} is no date that Spanwise reads: "
+                "write it as 2027-04-13, or give --time-unit"
+            )
         if self._level > LONGEST_ELAPSED_S:
             raise self._ambiguous("in any unit", "s, ms, us or ns")
         return self._assumed("s", "seconds")
@@ -128,7 +134,7 @@ class NumericClock:
 
     def _ambiguous(self, readings: str, units: str) -> BadInput:
         return self.source.error(
-            f"{self._level:.17g} in the column {self.name!r} may be {readings}: "
+            f"{self._level:.16g} in the column {self.name!r} may be {readings}: "
             f"give --time-unit {units}"
         )
 
@@ -143,7 +149,7 @@ class NumericClock:
             self._compact = self._compact or Stamps(self.source, lambda: ()).from_digits
             return self._compact(values)
         digits = 3 if self.unit == "excel" else 4
-        return to_utc(np.round((values - UNIX_DAY[self.unit]) * 86400, digits), self.source, after)
+        return to_utc(np.round((values - UNIX_DAY[self.unit]) * DAY_S, digits), self.source, after)
 
 
 class RowClock:

@@ -163,10 +163,27 @@ def _choose_clock(
     if wanted == NONE:
         return Columns(), used
     seconds = next((index for index in clocks if index not in used), None)
-    if seconds is not None and not has_clock and "second" not in parts:
+    if seconds is not None and not has_clock and not parts.keys() & {"second", "hhmmss"}:
+        if has_date or parts.keys() & set(DATE_PARTS):
+            _refuse_time_of_day(layout, seconds, values[seconds], source)
         return Columns(seconds=seconds), used  # a date beside a count of seconds is a remark on it
+    if has_clock:
+        chosen += [i for i, cell in enumerate(examples) if cell.strip().upper() in ("AM", "PM")][:1]
+    elif list(parts) == ["yyyymmdd"] and not has_date:
+        return Columns(seconds=parts["yyyymmdd"]), used
     needed = {p: i for p, i in parts.items() if not (has_date if p in DATE_PARTS else has_clock)}
     return Columns(stamps=chosen, parts=needed), used
+
+
+def _refuse_time_of_day(layout: TableLayout, index: int, times: np.ndarray, source: Source) -> None:
+    """Refuse a bare `time` of whole numbers beside a date, since 930 may well be 09:30."""
+    name, known = layout.names[index], times[~np.isnan(times)]
+    is_bare = words(name) in ("time", "zeit", "uhrzeit") and not layout.units[index]
+    if is_bare and not source.options.time_unit and ((known % 1 == 0) & (known <= 240_000)).all():
+        raise source.error(
+            f"the column {name!r} may hold times of day or count seconds: "
+            "title it hhmm or hhmmss with --columns, or give --time-unit s"
+        )
 
 
 def _stamp_form(example: str) -> str:

@@ -18,7 +18,8 @@ from spanwise.signals.files.layout import MISSING, UNNAMED, Rows, TableLayout, f
 from spanwise.signals.files.source import Source, head_lines
 from spanwise.signals.files.table import RowBatch, Table
 
-PATIENT_BYTES = 1 << 17
+SLOW_PATH_BYTES = 1 << 17
+"""A chunk that Arrow refuses is halved down to this size, and then parsed cell by cell."""
 _NULLS = sorted(
     {pad + form for m in MISSING for form in (m, m.upper(), m.title()) for pad in ("", " ")} - {" "}
 )
@@ -133,7 +134,7 @@ def _parse(table: Table, chunk: bytes, width: int, line: int) -> Iterator[tuple[
     try:
         batch = _plain(table, chunk, width)
     except (pa.ArrowInvalid, pa.ArrowKeyError):
-        if len(chunk) > PATIENT_BYTES and (middle := source.line_end(chunk, len(chunk) // 2)):
+        if len(chunk) > SLOW_PATH_BYTES and (middle := source.line_end(chunk, len(chunk) // 2)):
             for half in (chunk[:middle], chunk[middle:]):
                 for batch, lines in _parse(table, half, width, line):
                     line += lines

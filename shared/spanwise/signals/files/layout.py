@@ -80,6 +80,7 @@ def _kind_of_most(cells: Iterable[str]) -> Kind:
 
 
 def find_layout(rows: Rows, source: Source) -> TableLayout:
+    """Return the layout of a file's first rows. The later ones show what a row of values holds."""
     filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     if not filled:
         raise source.error("it is empty")
@@ -111,6 +112,7 @@ def _refuse_another_table(above: Rows, first: int, source: Source) -> None:
 
 
 def _doubt(above: Rows, names: list[str], body: Rows, kinds: list[Kind]) -> str:
+    """Return why the titles may not belong to the columns, or "" if they fit."""
     used = max(index + 1 for index, kind in enumerate(kinds) if kind in ("number", "stamp"))
     if not any(names):
         wraps = bool(above) and used > 1 and "stamp" not in kinds
@@ -297,9 +299,14 @@ def decimal_mark(cells: Iterable[str], delimiter: str, source: Source) -> str | 
             break
     if any(votes.values()):
         return max(votes, key=lambda mark: votes[mark])
-    if "," in unsure and delimiter != ";":
+    if not unsure:
+        return None
+    mark = "," if "," in unsure else "."
+    if delimiter == ";":  # as spreadsheets save where a point marks thousands
+        source.notice(f"the {mark!r} in {unsure!r} is read as decimal; --decimal says otherwise")
+    elif mark == ",":
         raise source.error(
             f"the comma in {unsure!r} may mark decimals or thousands: "
             "give --decimal , or --decimal ."
         )
-    return ("," if "," in unsure else ".") if unsure else None
+    return mark

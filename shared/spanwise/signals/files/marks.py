@@ -6,7 +6,7 @@ import numpy as np
 
 from spanwise.signals.files.block import Block
 from spanwise.signals.files.source import Source
-from spanwise.signals.units import quantity
+from spanwise.signals.units import quantity, si_unit
 
 _WRITTEN = [
     *(-999, -999.9, -999.99, -999.999, -9999, -9999.9, -9999.99, -99999, -99999.9, -999999),
@@ -29,10 +29,8 @@ def blank_marks(block: Block, source: Source) -> None:
         samples[samples == given] = np.nan
     peaks = np.fmax(np.fmax.reduce(samples, axis=1), -np.fmin.reduce(samples, axis=1))
     for row in np.flatnonzero(peaks >= np.abs(_THERMOMETER_MARKS).min()):
-        if (
-            block.units[row].lower() == "counts"
-        ):  # a converter gives every number, and clips at -32768
-            continue
+        if si_unit(block.units[row]) == "counts":
+            continue  # a converter gives every number, and clips at -32768
         values = samples[row]
         marks = _THERMOMETER_MARKS if quantity(block.units[row]) == "temperature" else _MARKS
         marked = np.isin(values, marks[np.abs(marks) <= peaks[row]])

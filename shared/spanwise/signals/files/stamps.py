@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanwise.durations import DAY_S
 from spanwise.signals.files.source import Source
 
-DAY_S = 86400
 _PARTS = (
     r"^(?P<date>.*?)[ T_,-]*(?:(?P<hours>\d\d?):(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?))?"
     r"(?:[.,](?P<fraction>\d+))?[\s\pZ]?(?P<half>[AaPp][Mm])? ?"

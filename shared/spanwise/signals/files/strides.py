@@ -1,4 +1,4 @@
-"""Parts a table's channels by rate, where some fill only every nth row."""
+"""Splits a table's channels by rate, where some fill only every nth row."""
 
 import math
 from collections.abc import Iterator

@@ -236,6 +236,11 @@ class Table:
             except ValueError:
                 name = self.layout.names[index] or index + 1
                 problem = f"line {line}, column {name!r}: {cell[:40]!r} is not a number"
+                if kind_of(cell) == "number":
+                    raise self.source.error(
+                        f"{problem} with {self.decimal!r} as the decimal mark: "
+                        "use one mark throughout, or give --decimal"
+                    ) from None
                 if self.layout.kinds[index] != "missing" or re.search(r"\d", cell[:2]):
                     raise self.source.error(f"{problem}: correct it or empty the cell") from None
                 self.source.notice(f"{problem}, and is left out", f"text in {index}")

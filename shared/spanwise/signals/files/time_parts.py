@@ -8,17 +8,20 @@ import pyarrow as pa
 
 # A part's titles, and the number that it stays under. `mm` is a month first, and then a minute.
 _PARTS = {
+    "yyyymmdd": ("yyyymmdd|date|datum", 21_000_000),
     "year": ("year|yr|yy|yyyy|jahr", 2200),
     "month": ("month|mon|mo|mm|monat", 13),
     "day": ("day|dd|dy|tag", 367),
     "day of year": ("doy|day of year|julian day|jday", 367),
+    "hhmmss": ("hhmmss", 240_001),
     "hhmm": ("hhmm|hour minute|hrmn", 2401),
     "hour": ("hour|hr|hh|stunde", 25),
     "minute": ("minutes?|min|mn|mi|mm", 60),
     "second": ("seconds?|secs?|ss|sekunde", 61),
     "millisecond": ("milliseconds?|msec|ms", 1000),
 }
-DATE_PARTS = ("year", "month", "day", "day of year")
+DATE_PARTS = ("yyyymmdd", "year", "month", "day", "day of year")
+_FIRST_DATE = 19_000_101
 
 
 def find_parts(
@@ -38,8 +41,10 @@ def find_parts(
     date = _leading(found, "year", "month", "day")
     if len(date) < 3:
         date = _leading(found, "year", "day of year") if "day of year" in found else []
+    date = date or _leading(found, "yyyymmdd")
     hours = ["hhmm"] if "hhmm" in found else ["hour", "minute"]
-    clock = _leading(found, *hours, "second", "millisecond")
+    seconds = ["hhmmss"] if "hhmmss" in found else [*hours, "second"]
+    clock = _leading(found, *seconds, "millisecond")
     if clock == ["hour"] and not (date or dated):
         return {}  # a count of hours
     return {part: found[part] for part in date + clock}
@@ -69,8 +74,9 @@ def _is_named(part: str, name: str) -> bool:
 def _holds(part: str, values: np.ndarray) -> bool:
     """Whether most values fit the part. Some rows may be totals."""
     known = values[~np.isnan(values)]
-    whole = (known % 1 == 0) | (part == "second")
-    fits = whole & (known >= 0) & (known < _PARTS[part][1])
+    whole = (known % 1 == 0) | (part in ("second", "hhmmss"))
+    least = _FIRST_DATE if part == "yyyymmdd" else 0
+    fits = whole & (known >= least) & (known < _PARTS[part][1])
     return int(fits.sum()) > 0.8 * len(known)
 
 
@@ -81,12 +87,14 @@ def _leading(found: Mapping[str, int], *parts: str) -> list[str]:
 
 def with_parts(stamps: list[pa.Array], parts: Mapping[str, np.ndarray]) -> list[pa.Array]:
     """Return the parts as text: a date before the `stamps`, and a time of day after them."""
-    date = [_date(parts)] if "year" in parts else []
-    clock = [_clock(parts)] if parts.keys() & {"hour", "hhmm"} else []
+    date = [_date(parts)] if parts.keys() & {"year", "yyyymmdd"} else []
+    clock = [_clock(parts)] if parts.keys() & {"hour", "hhmm", "hhmmss"} else []
     return [*date, *stamps, *clock]
 
 
 def _date(parts: Mapping[str, np.ndarray]) -> pa.Array:
+    if "yyyymmdd" in parts:
+        return _joined_text("-", *_in_three(parts["yyyymmdd"]))
     year = parts["year"]
     year = year + np.select([year < 70, year < 100], [2000, 1900])
     if "month" in parts:
@@ -102,12 +110,20 @@ def _date(parts: Mapping[str, np.ndarray]) -> pa.Array:
 
 
 def _clock(parts: Mapping[str, np.ndarray]) -> pa.Array:
-    if "hhmm" in parts:
+    second = parts.get("second", 0)
+    if "hhmmss" in parts:
+        hour, minute, second = _in_three(parts["hhmmss"])
+    elif "hhmm" in parts:
         hour, minute = np.divmod(parts["hhmm"], 100)
     else:
         hour, minute = parts["hour"], parts.get("minute", 0 * parts["hour"])
-    second = parts.get("second", 0 * hour) + parts.get("millisecond", 0) / 1000
-    return _joined_text(":", hour, minute, np.round(second, 6))
+    seconds = 0 * hour + second + parts.get("millisecond", 0) / 1000
+    return _joined_text(":", hour, minute, np.round(seconds, 6))
+
+
+def _in_three(digits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return 20270413 as 2027, 4 and 13, or 93005 as 9, 30 and 5."""
+    return digits // 10_000, digits // 100 % 100, digits % 100
 
 
 def _joined_text(mark: str, *columns: np.ndarray) -> pa.Array:

@@ -165,6 +165,10 @@ def test_a_rate_that_falls_between_the_stamps_milliseconds_is_found(tmp_path, ra
         ("year;month;day;time", "%Y;%m;%d;%H:%M"),
         ("date;hour;min", "%d.%m.%Y;%H;%M"),
         ("year;doy;hhmm", "%Y;%j;%H%M"),
+        ("date;time", "%Y%m%d;%H:%M"),
+        ("date;hhmmss", "%Y%m%d;%H%M%S"),
+        ("date;hhmm", "%d.%m.%Y;%H%M"),
+        ("date;time;half", "%m/%d/%Y;%I:%M;%p"),
         ("Year;Day;Hour_Minute", "%Y;%j;%H%M"),
         ("year;month;day;hour;timestamp", "%Y;%m;%d;%H;%Y-%m-%d %H:%M"),
     ],
@@ -182,6 +186,20 @@ def test_parts_keep_fractions_of_a_second(log, title, style):
     record = read_record(log(rows, f"year;month;day;hour;min;{title}"))
     assert (record.start, record.rate_hz) == (START.timestamp(), 200)
     assert_array_equal(record.samples[0], np.arange(3000) + 0.5)
+
+
+@pytest.mark.parametrize("date", ["%Y%m%d", "%Y-%m-%d"])
+def test_digits_beside_a_date_are_not_taken_for_seconds(log, date):
+    path = log((f"{t:{date};%H%M}" for t in HOURS), "date;time")
+    with pytest.raises(BadInput, match="hhmm or hhmmss"):
+        times(path)
+    assert times(path, columns="date,hhmm,z").tolist() == [t.timestamp() for t in HOURS]
+
+
+def test_a_column_of_dates_never_counts_seconds(log):
+    assert times(log([20270413, 20270414], "date"))[0] == START.timestamp() - 13.5 * 3600
+    with pytest.raises(BadInput, match="no date"):
+        times(log([2027.25, 2027.5, 2027.75], "date"))
 
 
 def test_a_row_of_totals_does_not_hide_the_parts(log):

@@ -90,6 +90,7 @@ def test_marks_for_no_value_are_missing(read, mark):
         (CLEAN.replace("7.75", "about 8"), "line 4, column 'strain': 'about 8'"),
         (CLEAN.replace("1234.5", "about 8"), "line 2, column 'strain': 'about 8'"),
         (CLEAN.replace("7.75", "7,75"), "line 4 has 4 cells"),
+        (GERMAN.replace("7,75", "7.75"), "line 4.*',' as the decimal mark"),
         ("time,gap\n0,1.5 mm\n1,1.6 mm\n", "units in its cells"),
         ('time,load\n0,"1,234"\n1,"2,345"\n', "--decimal"),
         (
@@ -132,7 +133,7 @@ def test_with_no_clock_an_empty_row_is_a_missing_sample_unless_it_is_last(read):
 
 def test_a_large_file_streams_and_an_error_names_its_line(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 5000)
-    monkeypatch.setattr(delimited, "PATIENT_BYTES", 300)
+    monkeypatch.setattr(delimited, "SLOW_PATH_BYTES", 300)
     rows = [f"{i / 100},{i % 7}.5" for i in range(5000)]
     rows[2500] = "25.0,−3"
     path = tmp_path / "long.csv"

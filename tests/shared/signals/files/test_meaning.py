@@ -250,3 +250,10 @@ def test_a_mark_for_no_value_is_no_measurement(read, notices, unit, mark):
 
 def test_a_gauge_that_passes_through_a_mark_keeps_its_reading(read):
     assert read("time (s),z", lambda i: f"{i},{-9990 - i * 3}")["z"].samples[0, 3] == -9999
+
+
+def test_a_point_that_may_mark_thousands_is_named(read, notices):
+    table = ("time (s);load", lambda i: f"{i};{'1.234' if i % 2 else 987}")
+    assert read(*table)["load"].samples[0, 1] == 1.234
+    assert ["--decimal" in notice for notice in notices] == [True]
+    assert read(*table, decimal=",")["load"].samples[0, 1] == 1234
