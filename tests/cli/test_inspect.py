@@ -48,6 +48,13 @@ def test_modes_at_5_and_31_hz_are_both_found_with_no_alias(tmp_path, damped):
     assert inspect(tmp_path / "a.csv")["modes_hz"] == pytest.approx([5, 31], rel=0.01)
 
 
+@pytest.mark.parametrize("unit", ["℃", "fahrenheit", "rpm"])
+def test_temperatures_and_frequencies_are_not_searched_for_modes(tmp_path, unit):
+    rows = "".join(f"{np.sin(index):.3f}\n" for index in range(500))
+    (tmp_path / "a.csv").write_text(f"air ({unit})\n{rows}", encoding="utf-8")
+    assert inspect(tmp_path / "a.csv", "--rate", 100)["peaks"] == []
+
+
 def test_statistics_span_blocks_and_gaps(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 2000)
     t = np.r_[0:500, 9000:9500] / 10

@@ -1,4 +1,4 @@
-"""The header row of a CSV file. It is apart from the writer, whose Arrow a cloud lacks."""
+"""Writes the header row of a CSV file. It needs no Arrow, which the cloud's image lacks."""
 
 import csv
 import io

@@ -18,7 +18,7 @@ def convert(value: float, unit: str, sent: str | None) -> tuple[float, str]:
     wanted = units.find(sent) if sent else None
     if not sent or wanted is None or wanted.si != units.si_unit(unit):
         return value, unit
-    return (units.to_si(value, unit)[0] - wanted.offset) / wanted.scale, sent
+    return units.from_si(units.to_si(value, unit)[0], sent), sent
 
 
 def number(value: float) -> str:

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from spanwise.signals.files import Block
-from spanwise.signals.files.block import on_one_grid
+from spanwise.signals.files.block import STEP_TOLERANCE, on_one_grid
 from spanwise.signals.files.source import Source
 from spanwise.signals.modes import Identification, Mode, identify
 from spanwise.signals.types import Record
+from spanwise.signals.units import si_unit
 
 EXCERPT_VALUES = 1 << 22
 EXCERPT_ROWS = 1 << 19
 LONG_GAP_SAMPLES = 1000
 MIN_VIBRATION_RATE_HZ = 1
-NOT_VIBRATION = {"degc", "°c", "c", "degf", "°f", "k", "hz", "%", "%rh"}
+NOT_VIBRATION = {"degC", "Hz", "%", "%RH"}
+"""The SI units of channels that are not searched for modes."""
+GAP_STEPS = 1 + STEP_TOLERANCE
 
 
 @dataclass
@@ -51,7 +54,7 @@ class ChannelSummary:
             self.squares += np.einsum("i,i", centred, centred)
             self.squares += shift * shift * before * len(known) / count
             self.mean += shift * len(known) / count
-        self.gaps += gaps + int(self.samples > 0 and (first - self.last) * self.rate_hz > 1.6)
+        self.gaps += gaps + int(self.samples > 0 and (first - self.last) * self.rate_hz > GAP_STEPS)
         self.samples += len(values)
         self.missing += len(values) - len(known)
         self.first, self.last = min(self.first, first), max(self.last, last)
@@ -76,6 +79,8 @@ class ChannelSummary:
 
 @dataclass
 class Inspection:
+    """What one pass over a file found."""
+
     channels: dict[tuple[str, float], ChannelSummary] = field(default_factory=dict)
     excerpts: list[Record] = field(default_factory=list)
     """For each rate, the longest stretch with no long gap, among the file's first rows."""
@@ -116,7 +121,7 @@ def inspect_blocks(blocks: Iterable[Block]) -> Inspection:
         rate = next(
             (r for r in kept if math.isclose(r, block.rate_hz, rel_tol=1e-3)), block.rate_hz
         )
-        gaps = int(np.count_nonzero(np.diff(block.t) > 1.6 / rate))
+        gaps = int(np.count_nonzero(np.diff(block.t) > GAP_STEPS / rate))
         for name, unit, values in zip(block.channels, block.units, block.samples, strict=True):
             channel = found.channels.setdefault(
                 (name, rate), ChannelSummary(name, unit, rate, block.dated)
@@ -138,11 +143,7 @@ def inspect_blocks(blocks: Iterable[Block]) -> Inspection:
 
 def vibration(record: Record) -> Record | None:
     """Return the channels whose spectrum may show modes, or None if there are none."""
-    rows = [
-        index
-        for index, unit in enumerate(record.units)
-        if unit.lower().replace(" ", "") not in NOT_VIBRATION
-    ]
+    rows = [row for row, unit in enumerate(record.units) if si_unit(unit) not in NOT_VIBRATION]
     if not rows or record.rate_hz < MIN_VIBRATION_RATE_HZ:
         return None
     names, units = (tuple(part[row] for row in rows) for part in (record.channels, record.units))

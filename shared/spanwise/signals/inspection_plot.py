@@ -15,7 +15,7 @@ from spanwise.errors import BadInput
 from spanwise.signals.files.writing import UNIX_TIMES_FROM
 from spanwise.signals.inspection import Inspection
 from spanwise.signals.modes import MAX_DAMPING, Identification, Mode
-from spanwise.signals.spectra import bridged, cross_spectrum
+from spanwise.signals.spectra import bridged, welch
 from spanwise.signals.types import Record
 
 MAX_CHANNELS = 16
@@ -121,11 +121,9 @@ def _spectrum(axes: Axes, record: Record, row: int, modes: list[Mode], last: boo
         return
     values = bridged(values)
     length = int(np.clip(2 ** int(np.log2(len(values) / 6)), 16, 8192))
-    spectrum = cross_spectrum(values[None], record.rate_hz, length)
-    hz = np.arange(len(spectrum.first)) * spectrum.bin_hz
-    density = 2 * spectrum.first / (record.rate_hz * 0.375 * length)  # Hann's mean square is 3/8
-    shown = slice(max(2, int(modes[0].hz / 5 / spectrum.bin_hz)) if modes else 2, -1)
-    axes.plot(hz[shown], 10 * np.log10(density[shown]), linewidth=0.7, zorder=3)
+    hz, density = welch(values, record.rate_hz, length)
+    shown = slice(max(2, int(modes[0].hz / 5 / hz[1])) if modes else 2, -1)
+    axes.plot(hz[shown], 10 * np.log10(density[shown] + 1e-300), linewidth=0.7, zorder=3)
     axes.set_ylabel("density, dB")
     axes.set_xlabel("Hz" if last else "")
     _mark(axes, modes)

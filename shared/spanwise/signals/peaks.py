@@ -1,4 +1,4 @@
-"""Finds a curve's peaks as SciPy's `find_peaks` does. Its package would cost a gateway 30 MB."""
+"""Finds a curve's peaks as SciPy's `find_peaks` does. Importing that costs a gateway 38 MB."""
 
 import math
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from spanwise.signals.spectra import bridged
 from spanwise.signals.types import Record
 
 HALF_WIDTH = 26
@@ -42,9 +43,9 @@ def sample_at(samples: np.ndarray, first: float, step: float, count: int) -> np.
     whole, phase = np.divmod(np.rint(positions * phases).astype(np.int64), phases)
     # Odd reflection continues level and slope, so gravity or drift does not ring at the ends.
     margin = taps // 2 + 1
-    padded = np.pad(
-        _bridge(samples, missing), [(0, 0), (margin, margin)], "reflect", reflect_type="odd"
-    )
+    if missing.any():
+        samples = np.array([bridged(row) for row in samples], result.dtype)
+    padded = np.pad(samples, [(0, 0), (margin, margin)], "reflect", reflect_type="odd")
     windows = sliding_window_view(padded, taps, axis=1)
     stride = max(1, _WORKING_VALUES // (taps * len(samples)))
     for at in range(0, count, stride):
@@ -70,16 +71,6 @@ def fill_short_gaps(samples: np.ndarray, longest: int) -> np.ndarray:
             samples[channel, holes] = np.interp(holes, known, samples[channel, known])
             filled[channel, holes] = True
     return filled
-
-
-def _bridge(samples: np.ndarray, missing: np.ndarray) -> np.ndarray:
-    if not missing.any():
-        return samples
-    bridged = samples.copy()
-    for row, holes in zip(bridged, missing, strict=True):
-        if holes.any() and not holes.all():
-            row[holes] = np.interp(np.flatnonzero(holes), np.flatnonzero(~holes), row[~holes])
-    return bridged
 
 
 def _touches(missing: np.ndarray, positions: np.ndarray, step: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A vibration channel's level at rest, from the samples before, however they were cut up."""
+"""Follows a vibration channel's level at rest, which does not depend on the size of blocks."""
 
 from collections import deque
 from functools import cache

@@ -1,27 +1,16 @@
-"""Spectrum estimators: the tapered transform, the periodogram, Welch's method and cross-spectra.
+"""Spectrum estimators: the tapered transform, the periodogram and Welch's method.
 
 Time is the last axis of every array. A taper is a function from a length to a window, such as
 `hann`, `tukey` or `numpy.hanning`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 FIRST_BIN = 6  # below it, drift leaks through the window
 
 Taper = Callable[[int], np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class CrossSpectrum:
-    """The cross-spectral matrix of each bin, and its first singular value."""
-
-    bin_hz: float
-    averages: float
-    matrices: np.ndarray
-    first: np.ndarray
 
 
 def hann(length: int) -> np.ndarray:
@@ -62,36 +51,9 @@ def welch(samples: np.ndarray, rate_hz: float, length: int) -> tuple[np.ndarray,
 
     Segments that hold a gap (NaN) are left out. If every one does, both arrays are empty.
     """
-    segments = _segments(samples, length)
+    segments = np.lib.stride_tricks.sliding_window_view(samples, length)[:: length // 2]
     if not len(whole := segments[np.isfinite(segments).all(axis=1)]):
         return np.empty(0), np.empty(0)
     density = periodogram(whole, rate_hz).mean(axis=0)
     density[1 : (length + 1) // 2] *= 2
     return np.fft.rfftfreq(length, 1 / rate_hz), density
-
-
-def cross_spectrum(signals: np.ndarray, rate_hz: float, length: int) -> CrossSpectrum:
-    """Return Welch's average of the cross-spectra of (channels, time) signals, unscaled."""
-    segments = _segments(signals, length)
-    count = segments.shape[1]
-    matrices = np.zeros((length // 2 + 1, len(signals), len(signals)), complex)
-    power = np.empty((len(matrices), count))
-    batch = max(8, (1 << 16) // length)
-    for start in range(0, count, batch):
-        part = segments[:, start : start + batch]
-        lines = transform(part - part.mean(axis=2, keepdims=True), hann).transpose(2, 0, 1).copy()
-        matrices += lines @ lines.conj().transpose(0, 2, 1)
-        power[:, start : start + batch] = (lines.real**2 + lines.imag**2).sum(axis=1)
-    matrices /= count
-    first = np.maximum(np.linalg.eigvalsh(matrices)[:, -1], 1e-300)
-    # A burst fills few segments, and so averages less than their number suggests.
-    power = power[FIRST_BIN:]
-    weights = (power / np.maximum(power.mean(axis=1, keepdims=True), 1e-300)).mean(axis=0)
-    averages = 0.9 * weights.sum() ** 2 / max((weights**2).sum(), 1e-300)
-    return CrossSpectrum(rate_hz / length, max(averages, 0.9), matrices, first)
-
-
-def _segments(samples: np.ndarray, length: int) -> np.ndarray:
-    """Return a view of the samples as segments that overlap by half."""
-    windows = np.lib.stride_tricks.sliding_window_view(samples, length, axis=-1)
-    return windows[..., :: length // 2, :]
