@@ -91,7 +91,7 @@ services:
       start_period: 2m
     networks: [backbone, store, metrics]
     ports: ['127.0.0.1:8000:8000']
-    volumes: ['cloud-secrets:/etc/spanwise', 'cloud-tmp:/tmp']
+    volumes: ['cloud-secrets:/etc/spanwise', 'cloud-tmp:/tmp', 'cloud-data:/var/lib/spanwise']
     labels: {spanwise.config: 02ff308b6ccc}
   region-1:
     build: {context: ., target: region}
@@ -321,6 +321,7 @@ volumes:
   postgres-data: {}
   broker-data: {}
   cloud-tmp: {}
+  cloud-data: {}
   region-1-tmp: {}
   region-1-data: {}
   region-2-tmp: {}

@@ -44,9 +44,11 @@ spec:
             limits: {cpu: "2", memory: 2Gi}
           volumeMounts:
             - {name: config, mountPath: /etc/spanwise, readOnly: true}
+            - {name: data, mountPath: /var/lib/spanwise}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, secret: {secretName: cloud, defaultMode: 0440}}
+        - {name: data, emptyDir: {}}  # monthly reports are written here, and then sent
         - {name: tmp, emptyDir: {}}
 ---
 apiVersion: policy/v1

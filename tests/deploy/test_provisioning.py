@@ -16,7 +16,7 @@ from spanwise_cli.deploy import certificates
 from spanwise_cloud.config import CloudConfig
 from spanwise_region.config import RegionConfig
 from support.command import spanwise
-from support.compose import REPOSITORY
+from support.compose import REPOSITORY, services_of
 from support.served import served_cloud
 
 CLOUD = '[nodes.cloud]\nrole = "cloud"\n'
@@ -41,6 +41,22 @@ def test_a_second_start_keeps_every_secret_and_takes_up_a_changed_plan(tmp_path)
     accounts = load(CloudConfig, fleet / "cloud/config.toml").credentials
     token = load(RegionConfig, fleet / "north/config.toml").parent.token.get_secret_value()
     assert {each.name: each.token_sha256 for each in accounts}["north"] == hash_token(token)
+
+
+def test_a_token_whose_file_is_deleted_leaves_the_config_at_the_next_run(tmp_path):
+    fleet = provision(tmp_path, CLOUD + REGION)
+    token = fleet / "north/parent.token"
+    old = hash_token(token.read_text().strip())
+    assert old in (fleet / "cloud/config.toml").read_text()
+    token.unlink()
+    assert old not in (provision(tmp_path, CLOUD + REGION) / "cloud/config.toml").read_text()
+
+
+def test_a_cloud_in_a_container_has_a_folder_for_its_monthly_reports(tmp_path):
+    fleet = provision(tmp_path, (REPOSITORY / "k8s/plan.toml").read_text())
+    folder = load(CloudConfig, fleet / "cloud/config.toml").data_dir
+    assert f"mountPath: {folder}}}" in (REPOSITORY / "k8s/cloud.yaml").read_text()
+    assert f"cloud-data:{folder}" in services_of(REPOSITORY)["cloud"]["volumes"]
 
 
 def test_a_secret_is_only_in_the_folders_of_those_who_use_it(tmp_path):

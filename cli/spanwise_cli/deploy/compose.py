@@ -134,21 +134,20 @@ class _Services:
 
     def _node(self, name: str, node: PlannedNode) -> Service:
         plan, networks, servers = self._plan, ["backbone"], []
-        # Uploads and backups wait in /tmp, so it is on disk.
-        volumes = [f"{name}-secrets:{MOUNT}", f"{name}-tmp:/tmp"]
+        # Uploads and backups wait in /tmp, so it is on disk. Even a cloud on Postgres needs a data
+        # folder, for its monthly reports.
+        places = {"secrets": MOUNT, "tmp": "/tmp", "data": Folder.data_dir}
         if node.role == "cloud":
             networks += ["store", "metrics"]
             servers = [server for server in ("postgres", "redis") if getattr(plan, server)]
         if node.role == "gateway" and plan.broker:
             is_cut_off = node.via and node.via.simulated
             networks, servers = ["field"] if is_cut_off else ["backbone", "field"], ["broker"]
-        if not (node.role == "cloud" and plan.postgres):
-            volumes.append(f"{name}-data:{Folder.data_dir}")
         return self._own(_TARGETS[node.role], dict.fromkeys(servers, _HEALTHY)) | {
             "healthcheck": {"test": ["CMD", "spanwise", "ready"]} | _TIMING,
             "networks": networks,
             "ports": _published(node.port, node.public_host),
-            "volumes": volumes,
+            "volumes": [f"{name}-{volume}:{place}" for volume, place in places.items()],
         }
 
     def _broker(self, broker: PlannedBroker) -> Service:
