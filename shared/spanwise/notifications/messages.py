@@ -8,6 +8,7 @@ from spanwise.node.pages.language import _
 from spanwise.notifications.events import TEST, Event
 from spanwise.signals.display import duration
 
+TEST_SUMMARY = "This is a test from Spanwise. Nothing is wrong, and nothing needs doing."
 _LONGEST_SUMMARY = 1000
 _LISTED = 10
 """Incidents in one grouped message. Chat services refuse long ones."""
@@ -54,10 +55,6 @@ def grouped(events: Sequence[Event]) -> Message:
         lines.append(_("And {count} more, on {names}.").format(count=len(rest), names=shown))
     title = _("{count} incidents, led by {title}")
     return Message(title.format(count=len(events), title=_title(events[0])), "\n".join(lines))
-
-
-def test_summary() -> str:
-    return "This is a test from Spanwise. Nothing is wrong, and nothing needs doing."
 
 
 def _title(event: Event) -> str:

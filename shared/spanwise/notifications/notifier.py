@@ -101,7 +101,11 @@ class Notifier:
         return batch
 
     def _next(self, db: Connection, now: float, room: int) -> Waiting:
-        """Return a program's next event. For people, return one incident's events, or all."""
+        """Return the events of the next delivery.
+
+        A program gets one. People get those of one incident or, if more incidents wait than there
+        is `room` for messages, all of them.
+        """
         due = _c.remind_at.is_(None) | (_c.remind_at <= now)
         query = queue.select().where(_c.target == self._target, ~_c.failed, due).order_by(_c.number)
         most = _MOST_GROUPED if self.route else 1

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from spanwise.errors import Forbidden
-from spanwise.node.pages.logins import Fields, Operator, Visitor
+from spanwise.node.pages.logins import Administrator, Fields, Visitor
 from spanwise.node.pages.page_set import PageSet, go_to
 from spanwise.node.web.auth import Admin, Reader
 from spanwise.notifications.service import Notifications
@@ -49,7 +49,7 @@ def add_pages(site: PageSet, notifications: Notifications) -> None:
         return site.page(request, "notifications.html", targets=targets, failed=failed)
 
     @site.routes.post("/notifications/resend")
-    def resend(who: Operator, fields: Fields) -> Response:
+    def resend(who: Administrator, fields: Fields) -> Response:
         notifications.resend()
         return go_to("/notifications")
 

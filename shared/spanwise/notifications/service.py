@@ -148,7 +148,7 @@ class Notifications:
             "level": self._grades.levels[0],
             "status": "closed",
             "active": True,
-            "summary": messages.test_summary(),
+            "summary": messages.TEST_SUMMARY,
             "channels": [],
             "evidence": [],
         }

@@ -1,7 +1,7 @@
 """Gathers what a report says of one structure over one period."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -11,10 +11,9 @@ from spanwise.durations import DAY_S, HOUR_S
 from spanwise.errors import BadInput, Conflict, NotFound
 from spanwise.federation.orders.site import PlaceReport, SiteReport, SiteSettings
 from spanwise.federation.report_types import Body, Time
-from spanwise.monitoring.channels import JUDGED_ROLES, sensor_of
+from spanwise.monitoring.channels import JUDGED_ROLES
 from spanwise.monitoring.settings import Limit
-from spanwise.node.pages.charts import Chart, Mark
-from spanwise.node.pages.formatting import local, to_the_second
+from spanwise.node.pages.charts import Chart
 from spanwise.node.pages.language import _
 from spanwise.owner_reports import figures
 from spanwise.settings import parse
@@ -24,7 +23,7 @@ from spanwise.structure_pages.channel_chart import (
     channel_chart,
     limits_on,
 )
-from spanwise.structure_pages.drawing import shaded_until
+from spanwise.structure_pages.drawing import began, event_marks, incident_marks
 from spanwise.structure_pages.source import Channel, Values
 
 T = TypeVar("T")
@@ -112,7 +111,7 @@ class Section:
 
     @property
     def availability(self) -> float | None:
-        """That of the least available sensor's channel, of those that must be judged."""
+        """The availability of the least available channel, of those that must be judged."""
         measured = [row for row in self.channels if row.channel.role in JUDGED_ROLES] or self.modes
         shares = [row.availability for row in measured if row.availability is not None]
         return min(shares) if shares and len(shares) == len(measured) else None
@@ -137,20 +136,21 @@ class Section:
         return Learned.read(self.subject.status.baseline) or Learned()
 
     def charts(self) -> Iterator[Chart]:
+        extreme = list(event_marks(each for each in self.events if each.extreme))
         for row in self.rows:
             if row.history and row not in self.fatigue:
                 name, limits = row.channel.name, [limit for limit, _ in row.limits]
                 band = self.subject.outlook(name, row.history)[0]
-                marks = list(self._marks(name))
-                span = self.start, self.end
+                unlinked = (replace(each, href="") for each in incident_marks(self.incidents, name))
+                span, marks = (self.start, self.end), [*extreme, *unlinked]
                 if chart := channel_chart(name, row.history, *span, limits, band, marks):
                     yield chart
 
     def _concerns(self, incident: Any) -> bool:
         """An incident counts if it began in time, and its cause or its verdict was not yet over."""
         is_current = incident.active or incident.status != "closed"
-        began, latest = incident.since or incident.opened, incident.latest or incident.opened
-        return began <= self.end and (is_current or max(latest, incident.opened) >= self.start)
+        latest = max(incident.latest or incident.opened, incident.opened)
+        return began(incident) <= self.end and (is_current or latest >= self.start)
 
     def _site_settings(self) -> SiteSettings:
         shared = self.subject.site().settings
@@ -197,16 +197,6 @@ class Section:
         if row.gaps and figures.is_rare(t, longest_s):
             row.rare_s = figures.spacing_s(t)
             row.gaps = [(a, b) for a, b in row.gaps if b - a > 2 * row.rare_s]
-
-    def _marks(self, channel: str) -> Iterator[Mark]:
-        for event in self.events:
-            if event.extreme:
-                yield Mark(event.start, event.end, to_the_second(event.start), "c1")
-        for each in self.incidents:
-            if {channel, sensor_of(channel)} & set(each.channels):
-                span = each.since or each.opened, shaded_until(each, each.latest or each.opened)
-                colour = "alarm" if each.kind == "structure" else "warning"
-                yield Mark(*span, local(each.summary), colour)
 
 
 def _rank(channel: Channel) -> tuple[int, str]:

@@ -17,11 +17,11 @@ from spanwise.owner_reports.contents import ChannelRow, Section, Subject
 from spanwise.owner_reports.request import ReportRequest
 from spanwise.signals import display
 from spanwise.structure_pages.channel_chart import limit_text
+from spanwise.structure_pages.drawing import began, event_margin_s
 from spanwise.version import __version__
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'"
 """The Content Security Policy of a report."""
-_WAVEFORM_MARGIN_S, _TREND_MARGIN_S = 30, 12 * 3600
 
 
 def report(subjects: Sequence[Subject], asked: ReportRequest, now: float) -> str:
@@ -42,7 +42,7 @@ def on_structure(section: Section, now: float, remarks: Sequence[str] = ()) -> s
 
 
 def _on_fleet(subjects: Sequence[Subject], asked: ReportRequest, now: float) -> str:
-    """Each structure has its own zone, and so its own midnight. The worst come first."""
+    """Return the report on a fleet, the worst first. Each structure has its own midnight."""
     lines, parts = [], []
     for number, subject in enumerate(sorted(subjects, key=_worst_first), 1):
         with in_zone(asked.time_zone or subject.place.time_zone):
@@ -64,7 +64,7 @@ def _worst_first(subject: Subject) -> tuple[int, str]:
 def _on_event(subjects: Sequence[Subject], asked: ReportRequest, now: float) -> str:
     for subject in subjects:
         for event in (each for each in subject.events(None) if each.id == asked.event):
-            margin_s = _WAVEFORM_MARGIN_S if subject.gateway is None else _TREND_MARGIN_S
+            margin_s = event_margin_s(subject.gateway)
             end = max(min(event.end + margin_s, now), event.end)
             with in_zone(asked.time_zone or subject.place.time_zone):
                 section = Section(subject, event.start - margin_s, end)
@@ -84,6 +84,7 @@ def _templates() -> Environment:
         styles=Markup("".join(sheet.read_text("utf-8") for sheet in sheets)),
         policy=POLICY,
         release=__version__,
+        began=began,
         longest=_longest,
         rare=_rare,
         strongest=_strongest,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.federation.orders.site import known_zone
 from spanwise.node.pages.language import Language
@@ -13,7 +14,7 @@ from spanwise.signals.values import unix_seconds
 
 Zone = Annotated[Text, AfterValidator(known_zone)]
 Month = Annotated[str, Field(pattern=r"^(19[7-9]\d|2\d{3})-(0[1-9]|1[0-2])$")]
-_USUAL_PERIOD_S = 30 * 86_400
+_USUAL_PERIOD_S = 30 * DAY_S
 
 
 class ReportRequest(Settings):

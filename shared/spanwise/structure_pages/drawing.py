@@ -1,7 +1,7 @@
 """Chooses what to draw of a structure: a range of time, its channels, and the marks on them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -102,9 +102,8 @@ def around(source: Source, incident: Any, now: float) -> Iterator[Drawn]:
         for each in incident.channels
         for name in [n for n in names if each in (n, sensor_of(n))] or [each]
     ]
-    since = incident.since or incident.opened
-    latest = incident.latest or incident.opened
-    worst = incident.worst_t or incident.opened
+    (since, latest), worst = episodes(incident)[-1], incident.worst_t or incident.opened
+    since = min(since, worst)  # the worst finding may be of an earlier episode
     for channel in named[:_INCIDENT_CHANNELS]:
         try:
             start, end = worst - _CLOSE_S, worst + _CLOSE_S
@@ -128,27 +127,42 @@ def around(source: Source, incident: Any, now: float) -> Iterator[Drawn]:
 def _drawn(source: Source, channel: str, history: History, start: float, end: float) -> Drawn:
     band, notes = source.outlook(channel, history) if len(history.t) else (None, [])
     own = limits_on(limits(source), source.name, channel, history.unit)
-    chart = channel_chart(channel, history, start, end, own, band, list(marks(source, channel)))
+    marks = [*event_marks(source.events()), *incident_marks(source.incidents(_MOST_MARKS), channel)]
+    chart = channel_chart(channel, history, start, end, own, band, marks)
     return Drawn(channel, start, end, chart, notes=notes)
 
 
-def shaded_until(incident: Any, latest: float) -> float:
-    """A movement that has not cleared goes on past its latest finding."""
-    return math.inf if incident.active and incident.is_movement else latest
+def event_margin_s(gateway: str | None) -> float:
+    """Return how much to draw each side of an event. The cloud has only hourly values."""
+    return 30 if gateway is None else 12 * HOUR_S
 
 
-def marks(source: Source, channel: str) -> Iterator[Mark]:
-    """Yield the structure's events, and each episode of the incidents that concern a channel."""
-    for event in source.events():
+def episodes(incident: Any) -> list[tuple[float, float]]:
+    """Return the start and end of each known stretch in which an incident's cause was present."""
+    spans = [(since, latest) for since, latest, _ in incident.episode_spans]
+    return spans or [(incident.since or incident.opened, incident.latest or incident.opened)]
+
+
+def began(incident: Any) -> float:
+    """Return when an incident's cause first came. Its `since` is of the latest episode alone."""
+    return min(incident.opened, episodes(incident)[0][0])
+
+
+def incident_marks(incidents: Iterable[Any], channel: str) -> Iterator[Mark]:
+    """Yield a mark for each episode of the incidents that concern a channel."""
+    for incident in incidents:
+        if not {channel, sensor_of(channel)} & set(incident.channels):
+            continue
+        colour = "alarm" if incident.kind == "structure" else "warning"
+        spans = episodes(incident)
+        if incident.active and incident.is_movement:  # which goes on past its latest finding
+            spans[-1] = spans[-1][0], math.inf
+        for start, end in spans:
+            text = f"{to_the_second(start)}: {local(incident.summary)}"
+            yield Mark(start, end, text, colour, url("/incidents/{}", incident.id))
+
+
+def event_marks(events: Iterable[Any]) -> Iterator[Mark]:
+    for event in events:
         text = _("Event at {time}", time=to_the_second(event.start))
         yield Mark(event.start, event.end, text, "c1")
-    for incident in source.incidents(_MOST_MARKS):
-        if {channel, sensor_of(channel)} & set(incident.channels):
-            colour = "alarm" if incident.kind == "structure" else "warning"
-            whole = incident.since or incident.opened, incident.latest or incident.opened
-            episodes = [(each.since, each.latest) for each in getattr(incident, "episodes", ())]
-            episodes += [each[:2] for each in getattr(incident, "episode_spans", ())]
-            *earlier, (began, ended) = episodes or [whole]
-            for start, end in [*earlier, (began, shaded_until(incident, ended))]:
-                text = f"{to_the_second(start)}: {local(incident.summary)}"
-                yield Mark(start, end, text, colour, url("/incidents/{}", incident.id))

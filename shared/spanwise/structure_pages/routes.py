@@ -52,6 +52,7 @@ Choice = Annotated[Asked, Depends()]
 
 
 def only(find: Find, who: Account, name: str, gateway: str | None) -> Source:
+    """Return the one structure of this name, or raise BadInput if several gateways report it."""
     first, *others = find(who, name, gateway)
     if others:
         raise BadInput(f"several gateways report {name}: choose one on its page")
@@ -127,7 +128,7 @@ def _present(source: Source, asked: Asked) -> dict[str, Any]:
         "incident_rows": _INCIDENT_ROWS,
         "place_of": lambda incident: source.place,
         "events": source.events()[:_EVENT_ROWS],
-        "event_margin_s": 30 if source.gateway is None else 12 * 3600,
+        "event_margin_s": drawing.event_margin_s(source.gateway),
     }
 
 

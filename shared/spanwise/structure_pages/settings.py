@@ -30,6 +30,7 @@ _FORM_FIELDS = (*_LIMIT_FIELDS, "index", "base")
 """With `index`, the form changes that limit of the settings' version `base`."""
 Sections = dict[str, Any]
 Edit = Callable[[Source, SiteSettings, dict[str, str]], Sections]
+"""Return the sections that a form changes, given its fields other than `base`."""
 
 
 def add_pages(site: PageSet, find: Find) -> None:
@@ -53,9 +54,9 @@ def add_pages(site: PageSet, find: Find) -> None:
                 current = source.site()
             except Conflict as off:
                 return site.page(request, "settings.html", off=off, **values)
-            settings = parse(SiteSettings, current.settings, "site settings")
+            settings = _settings(current, typed["base"] if typed["index"] else current.version)
             tried = "tried" in request.query_params and who.role in ACTING_ROLES
-            edited = _chosen(source, typed) if typed["index"] else None
+            edited = _chosen(source, settings, typed) if typed["index"] else None
             if edited and not tried:
                 typed |= _as_typed(edited)
             return site.page(
@@ -73,7 +74,7 @@ def add_pages(site: PageSet, find: Find) -> None:
                 ],
                 roles=get_args(Role),
                 tried=tried,
-                trial=source.trial(_limit(source, typed)) if tried else None,
+                trial=source.trial(_limit(source, settings, typed)) if tried else None,
                 **values,
             )
 
@@ -82,7 +83,9 @@ def add_pages(site: PageSet, find: Find) -> None:
         who: Orderer, fields: Fields, structure: Text, gateway: Text | None = None
     ) -> Response:
         source = acting(who, structure, gateway)
-        source.ask_for_trial(_limit(source, fields))
+        current = source.site()
+        settings = _settings(current, fields.get("base") if "index" in fields else current.version)
+        source.ask_for_trial(_limit(source, settings, fields))
         typed = {name: fields.get(name) for name in _FORM_FIELDS}
         return go_to("/settings", structure=structure, gateway=gateway, tried=1, **typed)
 
@@ -100,8 +103,7 @@ def add_pages(site: PageSet, find: Find) -> None:
         ) -> Response:
             source = acting(who, structure, gateway)
             current = source.site()
-            _check_base(current, fields)
-            sections = edit(source, parse(SiteSettings, current.settings, "site settings"), fields)
+            sections = edit(source, _settings(current, fields.pop("base", None)), fields)
             source.change_site(SiteChange(settings=SiteSettings(**sections), base=current.version))
             return go_to("/settings", structure=structure, gateway=gateway)
 
@@ -111,15 +113,16 @@ def add_pages(site: PageSet, find: Find) -> None:
     add_edit("place", _set_place)
 
 
-def _check_base(current: SiteReport, fields: dict[str, str]) -> None:
-    if fields.get("base") != str(current.version):
+def _settings(current: SiteReport, base: int | str | None) -> SiteSettings:
+    """Return the site settings, or raise Conflict if they are no longer at version `base`."""
+    if str(base) != str(current.version):
         raise Conflict("the site settings have changed: reload the page and try again")
+    return parse(SiteSettings, current.settings, "site settings")
 
 
-def _chosen(source: Source, fields: dict[str, str]) -> Limit:
+def _chosen(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Limit:
     """Return the limit that a form or an address names by its `index`."""
-    _check_base(current := source.site(), fields)
-    for index, limit in enumerate(parse(SiteSettings, current.settings, "site settings").limits):
+    for index, limit in enumerate(settings.limits):
         if str(index) == fields.get("index") and matches(source.name, limit.structure):
             return limit
     raise NotFound(f"{source.name} has no such limit")
@@ -130,9 +133,10 @@ def _is_shared(source: Source, limit: Limit) -> bool:
     return limit.structure != source.name
 
 
-def _confirmed(source: Source, fields: dict[str, str]) -> Limit:
+def _confirmed(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Limit:
     """Return the limit to change or remove. One that is shared takes a confirmation."""
-    if _is_shared(source, limit := _chosen(source, fields)) and "everywhere" not in fields:
+    limit = _chosen(source, settings, fields)
+    if _is_shared(source, limit) and "everywhere" not in fields:
         raise Conflict("this limit is shared with other structures: confirm that it changes there")
     return limit
 
@@ -142,7 +146,7 @@ def _as_typed(limit: Limit) -> dict[str, str]:
     return {name: "" if values[name] is None else str(values[name]) for name in _LIMIT_FIELDS}
 
 
-def _limit(source: Source, fields: dict[str, str]) -> Limit:
+def _limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Limit:
     """Return the limit in a form. Its unit is the channel's own, unless another was typed."""
     given: dict[str, Any] = {name: fields[name] for name in _LIMIT_FIELDS if fields.get(name)}
     channels = source.channels()
@@ -153,7 +157,7 @@ def _limit(source: Source, fields: dict[str, str]) -> Limit:
         within_s = float(given.pop("within_h", 1)) * HOUR_S
     except ValueError:
         raise BadInput("give the time of a change as a number of hours") from None
-    structure = _chosen(source, fields).structure if fields.get("index") else source.name
+    structure = _chosen(source, settings, fields).structure if fields.get("index") else source.name
     limit = Limit(structure=structure, unit=unit, within_s=within_s, **given)
     if _is_shared(source, limit):  # its channels may be another structure's
         return limit
@@ -166,27 +170,23 @@ def _limit(source: Source, fields: dict[str, str]) -> Limit:
 
 def _set_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
     """Add a limit, or put it in the place of the one that the form names."""
-    new = _limit(source, fields)
-    old = _confirmed(source, fields) if "index" in fields else None
+    new = _limit(source, settings, fields)
+    old = _confirmed(source, settings, fields) if "index" in fields else None
     limits = [new if limit == old else limit for limit in settings.limits]
     return {"limits": tuple(dict.fromkeys((*limits, new)))}
 
 
 def _remove_limit(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    old = _confirmed(source, fields)
+    old = _confirmed(source, settings, fields)
     return {"limits": [limit for limit in settings.limits if limit != old]}
 
 
 def _set_role(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    new = RoleRule.model_validate(_without_base(fields) | {"structure": source.name})
+    new = RoleRule.model_validate(fields | {"structure": source.name})
     kept = [r for r in settings.roles if (r.structure, r.channel) != (new.structure, new.channel)]
     return {"roles": [*kept, new]}
 
 
 def _set_place(source: Source, settings: SiteSettings, fields: dict[str, str]) -> Sections:
-    own = StructureSettings.model_validate(_without_base(fields))
+    own = StructureSettings.model_validate(fields)
     return {"structures": settings.structures | {source.name: own}}
-
-
-def _without_base(fields: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in fields.items() if name != "base"}

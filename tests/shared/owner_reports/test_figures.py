@@ -6,7 +6,7 @@ import pytest
 
 from spanwise.errors import BadInput
 from spanwise.federation.orders.site import PlaceReport, SiteReport
-from spanwise.federation.report_types import StructureReport
+from spanwise.federation.report_types import IncidentReport, StructureReport
 from spanwise.monitoring.settings import Limit
 from spanwise.owner_reports import figures
 from spanwise.owner_reports.contents import Section
@@ -34,7 +34,7 @@ def test_two_readings_do_not_stand_for_a_month():
     assert found == [(DAY, 20 * DAY), (21 * DAY, 30 * DAY)]
 
 
-def section(role, t, spread=1.0, baseline=None):
+def section(role, t, spread=1.0, baseline=None, incidents=()):
     history = SimpleNamespace(unit="g", t=t, min=0 * t, mean=0 * t, max=0 * t + spread)
     subject = SimpleNamespace(
         name="span",
@@ -45,7 +45,7 @@ def section(role, t, spread=1.0, baseline=None):
         modes=dict,
         history=lambda *_: history,
         outlook=lambda *_: (None, []),
-        incidents=list,
+        incidents=lambda: incidents,
         events=lambda limit: [],
         site=lambda: SiteReport(version=1, settings={}),
     )
@@ -71,6 +71,17 @@ def test_one_late_baseline_does_not_make_the_whole_period_a_baseline():
     text = on_structure(section("gauge", HOURS, baseline=learned), 0)
     assert "crack-9 was still being learned until as late as 1970-01-21" in text
     assert "1970-01-10 00:00 UTC was imported" in text and "is the baseline" not in text
+
+
+def test_an_incident_that_came_back_after_the_period_is_in_its_report_with_each_episode():
+    spans = [(day * DAY, (day + 1) * DAY, "alarm") for day in (4, 19, 40)]
+    names = {"id": "1", "structure": "span", "kind": "structure", "channels": ["a1"]}
+    times = {"opened": 4 * DAY, "since": 40 * DAY, "latest": 41 * DAY, "episode_spans": spans}
+    found = section("gauge", HOURS, incidents=[IncidentReport(summary="wide", **names, **times)])
+    [chart] = found.charts()
+    assert [(mark.start / DAY, mark.end / DAY) for mark in chart.marks] == [(4, 5), (19, 20)]
+    text = on_structure(found, 0)
+    assert ">1970-01-05 00:00 UTC</td>" in text and "href=" not in text
 
 
 def test_a_dense_spell_of_readings_does_not_tilt_a_trend():

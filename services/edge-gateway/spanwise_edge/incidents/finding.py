@@ -10,8 +10,8 @@ from spanwise_edge.incidents.incident import AlarmFrame, EpisodeSummary, Inciden
 
 __all__ = ["Evidence", "Finding", "apply_finding", "level_of"]
 
-# Ratios of severity. Each telling sets the next one's base, so a value that grows tenfold within
-# minutes is told of six times at most, however many readings it takes.
+# Ratios of severity, each to that of the last message. So a value that grows tenfold within
+# minutes gives six messages at most, however many readings it takes.
 _WORSE, _REOPENS, _MUCH_WORSE = 1.1, 1.25, 1.5
 _PACE_S = 600
 _MOST_EPISODES, _MOST_FRAMES, _MOST_CHANNELS = 100, 200, 32

@@ -69,7 +69,7 @@ class EpisodeSummary(BaseModel):
 
 
 class AlarmFrame(BaseModel):
-    """A frame that upheld an incident, and the revision that it made."""
+    """A frame that raised a camera's alarm, and the incident's revision that it made."""
 
     frame: str
     t: float
@@ -156,6 +156,11 @@ class Incident(BaseModel):
         return self.worst.t
 
     @property
+    def episode_spans(self) -> list[tuple[float, float, str | None]]:
+        """The start, the end and the level of each episode, as the cloud has them."""
+        return [(each.since, each.latest, each.worst.level) for each in self.episodes]
+
+    @property
     def is_movement(self) -> bool:
         return Cause(self.cause).type in MOVEMENTS
 
@@ -173,8 +178,8 @@ class Incident(BaseModel):
         if self.episode_count > 1:
             shown["episode_count"] = self.episode_count
             shown["episode_spans"] = [
-                [round(each.since), round(each.latest), each.worst.level]
-                for each in self.episodes[-_REPORTED_EPISODES:]
+                [round(since), round(latest), level]
+                for since, latest, level in self.episode_spans[-_REPORTED_EPISODES:]
             ]
         return shown | ({"frame_count": len(self.frames)} if self.frames else {})
 

@@ -27,7 +27,7 @@ _PIECE_BYTES = 45_000
 
 
 class Orders:
-    """The taker of a gateway's orders. It keeps no queue, so the parent's clock decides expiry."""
+    """Applies a gateway's orders. It keeps no queue, so the parent's clock decides expiry."""
 
     def __init__(
         self, database: Database, office: OfficeSettings, actions: Mapping[str, Action]

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from spanwise.durations import DAY_S
 from spanwise.errors import NotFound
 from spanwise.federation import bulletins, reports
 from spanwise.federation.trends import KIND, Batch, Changes, Contents, Hour, Latest, Run, Wanted
@@ -27,7 +28,7 @@ _KEY = "office/trends"
 _STEP_S = 2.0
 _BACKLOG_STEP_S = 0.1
 _BANDS_EVERY_S = 10.0
-_CHECK_IN_S = 86_400.0
+_CHECK_IN_S = DAY_S
 """A batch goes this often even if it is empty, so that the cloud notices the loss of the last."""
 _BATCH_HOURS = 1000
 _BATCH_LATEST = 300
@@ -44,14 +45,14 @@ LatestValues = dict[tuple[str, str], Latest]
 class _Progress(BaseModel):
     source: str = Field(default_factory=lambda: secrets.token_hex(6))
     number: int = 0
-    """Of the last batch."""
+    """The number of the last batch."""
     answered: int = 0
     restored: float | None = None
     bands: band_runs.Cursors = {}
 
 
 class TrendSender:
-    """A loop calls `step`.
+    """Queues a gateway's trends for the cloud, at most one batch in each `step`.
 
     `channels` gives each channel with its structure. `expect` is told whether a batch needs a call
     of its own, or can go with the next heartbeat.
@@ -124,7 +125,7 @@ class TrendSender:
         return is_new
 
     def _due_bands(self, progress: _Progress) -> list[band_runs.Due]:
-        """Looking takes the monitor's turn, so it is done seldom while no batch goes."""
+        """Return the bands that wait. Looking holds up the monitor, so it is done seldom."""
         if self._bands and self._monotonic() - self._looked_at >= _BANDS_EVERY_S:
             structures = {structure for structure, each in self._channels() if each.role == "gauge"}
             self._due = band_runs.due(self._bands, sorted(structures), progress.bands)
@@ -133,7 +134,7 @@ class TrendSender:
 
     def _earn(self, channels: int) -> None:
         now = self._monotonic()
-        earned = channels * _CHANNEL_DAY_BYTES * (now - self._credited_at) / 86_400
+        earned = channels * _CHANNEL_DAY_BYTES * (now - self._credited_at) / DAY_S
         self._credit_bytes, self._credited_at = min(self._credit_bytes + earned, _SAVED_BYTES), now
 
     def _new_values(self) -> LatestValues:

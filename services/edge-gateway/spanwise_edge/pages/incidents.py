@@ -18,7 +18,7 @@ from spanwise_edge.pages.source import Gateway
 
 
 def add_pages(site: PageSet, gateway: Gateway) -> None:
-    routes, book = site.routes, gateway.monitor.incidents
+    routes, incidents = site.routes, gateway.monitor.incidents
 
     @contextmanager
     def keeping_note(request: Request, key: str, by: str, fields: Fields) -> Iterator[str]:
@@ -28,24 +28,24 @@ def add_pages(site: PageSet, gateway: Gateway) -> None:
             yield note
         except Conflict:
             if note:
-                book.add_note(key, by, note)
+                incidents.add_note(key, by, note)
                 request.state.is_note_kept = True
             raise
 
     @routes.get("/incidents")
-    def incidents(
+    def listed(
         request: Request,
         who: Visitor,
         show: Literal["current", "all"] = "current",
         offset: Offset = 0,
     ) -> Response:
-        rows = book.listed(PAGE_ROWS + 1, offset, current=show == "current" or None)
+        rows = incidents.listed(PAGE_ROWS + 1, offset, current=show == "current" or None)
         values = {"rows": rows, "show": show, "offset": offset, "place_of": gateway.place_of}
         return site.page(request, "incidents.html", **values)
 
     @routes.get("/incidents/{key}")
     def incident(request: Request, who: Visitor, key: str) -> Response:
-        found, drawn = book.get(key), []
+        found, drawn = incidents.get(key), []
         place = gateway.place_of(found)
         with in_zone(place.time_zone):
             with suppress(NotFound):
@@ -64,7 +64,7 @@ def add_pages(site: PageSet, gateway: Gateway) -> None:
     @routes.post("/incidents/{key}/acknowledge")
     def acknowledge(request: Request, who: Operator, fields: Fields, key: str) -> Response:
         with keeping_note(request, key, who.name, fields) as note:
-            book.acknowledge(key, who.name, note)
+            incidents.acknowledge(key, who.name, note)
         return go_to("/incidents/{}", key)
 
     @routes.post("/incidents/{key}/close")
@@ -72,11 +72,11 @@ def add_pages(site: PageSet, gateway: Gateway) -> None:
         if "label" in fields:  # one list offers both; a task's name has no slash
             fields["task"], _, fields["label"] = fields["label"].partition("/")
         with keeping_note(request, key, who.name, fields):
-            book.close(key, who.name, Verdict.model_validate(fields))
+            incidents.close(key, who.name, Verdict.model_validate(fields))
         return go_to("/incidents/{}", key)
 
     @routes.post("/incidents/{key}/withdraw")
     def withdraw(request: Request, who: Operator, fields: Fields, key: str) -> Response:
         with keeping_note(request, key, who.name, fields) as note:
-            book.withdraw(key, who.name, note)
+            incidents.withdraw(key, who.name, note)
         return go_to("/incidents/{}", key)

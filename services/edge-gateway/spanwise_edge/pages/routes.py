@@ -30,12 +30,12 @@ def _menu() -> dict[str, str]:
 
 
 def pages(gateway: Gateway, cameras: Cameras, link: Link | None) -> PageSet:
-    monitor, book = gateway.monitor, gateway.monitor.incidents
-    site = PageSet(book.gateway, monitor.archive.database, _TEMPLATES, _menu)
+    monitor = gateway.monitor
+    site = PageSet(monitor.incidents.gateway, monitor.archive.database, _TEMPLATES, _menu)
     structure_routes.add_pages(site, gateway.find)
     settings.add_pages(site, gateway.find)
     incidents.add_pages(site, gateway)
-    notification_routes.add_pages(site, book.notifications)
+    notification_routes.add_pages(site, monitor.incidents.notifications)
     frames.add_pages(site, gateway, cameras)
 
     @site.routes.get("/")
@@ -44,7 +44,7 @@ def pages(gateway: Gateway, cameras: Cameras, link: Link | None) -> PageSet:
             request,
             "structures.html",
             structures=sorted(map(monitor.status, monitor.structures()), key=_worst_first),
-            incidents=book.listed(PAGE_ROWS + 1, current=True),
+            incidents=monitor.incidents.listed(PAGE_ROWS + 1, current=True),
             link=link.describe() if link else None,
             problem=gateway.problem,
             refusals=gateway.ingest.refusals.listed(),
