@@ -1,1 +1,1 @@
-"""The spanwise command, the demo and experiments."""
+"""The `spanwise` command, and the writer of deployments."""

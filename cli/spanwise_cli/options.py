@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
+def given(**options: object) -> dict[str, Any]:
+    """Return the options that are not None."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def with_options_of(make: Callable[..., Any], argument: str) -> Callable[[Command], Command]:
     """Return a decorator that adds the options of `make` to a command.
 
@@ -23,10 +28,10 @@ def with_options_of(make: Callable[..., Any], argument: str) -> Callable[[Comman
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def call(**given: Any) -> None:
-            made = make(**{name: given.pop(name) for name in shared})
+        def call(**values: Any) -> None:
+            made = make(**{name: values.pop(name) for name in shared})
             with made if isinstance(made, AbstractContextManager) else nullcontext():
-                command(**given, **{argument: made})
+                command(**values, **{argument: made})
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != argument]
         parameters = [*own, *shared.values()]

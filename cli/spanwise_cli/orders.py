@@ -21,10 +21,6 @@ _PATIENCE_S = 10.0
 _POLL_S = 0.1
 
 
-def given(**params: object) -> dict[str, object]:
-    return {name: value for name, value in params.items() if value is not None}
-
-
 def is_order(answer: Json) -> bool:
     return "expires" in answer
 

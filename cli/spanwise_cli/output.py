@@ -36,3 +36,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         ).rstrip()
         for line in lines
     )
+
+
+def frequency_changes(rows: Iterable[dict[str, float]]) -> str:
+    """Return a table of frequencies before and after an event, or in two files."""
+    lines = [
+        [
+            f"{row['before_hz']:.5g}",
+            f"{row['after_hz']:.5g}",
+            f"{row['change']:+.2%} ± {row['change_std']:.2%}",
+        ]
+        for row in rows
+    ]
+    return table(["Hz before", "Hz after", "change"], lines)

@@ -137,8 +137,10 @@ def summary(results: Sequence[Result]) -> str:
 
 
 def _cases(paths: Sequence[Path], model: ModelSettings) -> Iterator[tuple[Path, Path]]:
-    """Each file, and its path below the folder that holds them all. To a fused model, a folder is
-    one event."""
+    """Yield each file, and its path below the folder that holds them all.
+
+    To a fused model, a folder is one event, and is yielded whole.
+    """
     top = os.path.commonpath([(p if p.is_dir() else p.parent).resolve() for p in paths])
     for path in paths:
         base = path if path.is_dir() else path.parent

@@ -1,15 +1,14 @@
 """`spanwise cable`, `fatigue`, `events`, `compare` and `derive`: the analyses, on logger files."""
 
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
-from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.output import AsJson, emit, frequency_changes, progress, table, when
 from spanwise_cli.pipes import piped_in, piped_out
 
 if TYPE_CHECKING:
@@ -118,7 +117,7 @@ def events(options: "Options", file: File, as_json: AsJson = False) -> None:
     ]
     text = [table(header, lines) if found else "No event stands out."]
     text += [
-        f"\nAround {_time(event['start'])}:\n{_changes(event['frequencies'])}"
+        f"\nAround {_time(event['start'])}:\n{frequency_changes(event['frequencies'])}"
         for event in found
         if event["frequencies"]
     ]
@@ -147,7 +146,7 @@ def compare(
 
     old, new = (read_record(file, options=options, notify=progress) for file in (before, after))
     result = reports.comparison(old, new, load(Layout, layout) if layout else None)
-    text = [_changes(result["frequencies"]), ""] if result["frequencies"] else []
+    text = [frequency_changes(result["frequencies"]), ""] if result["frequencies"] else []
     if result["sensors"]:
         text.append(f"The shapes changed most at {', '.join(result['sensors'])}.")
     if result["zone"]:
@@ -190,17 +189,4 @@ def _figure(value: float | None) -> str | None:
 def _time(t: float) -> str:
     from spanwise.signals.files.writing import UNIX_TIMES_FROM
 
-    dated = t >= UNIX_TIMES_FROM
-    return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S} UTC" if dated else f"{t:g} s"
-
-
-def _changes(rows: list[dict[str, Any]]) -> str:
-    lines = [
-        [
-            _figure(r["before_hz"]),
-            _figure(r["after_hz"]),
-            f"{r['change']:+.2%} ± {r['change_std']:.2%}",
-        ]
-        for r in rows
-    ]
-    return table(["Hz before", "Hz after", "change"], lines)
+    return when(t) if t >= UNIX_TIMES_FROM else f"{t:g} s"

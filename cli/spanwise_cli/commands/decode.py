@@ -1,13 +1,16 @@
 """Shows what a gateway would make of a captured MQTT message. Nothing is stored."""
 
-import sys
+import math
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from spanwise_cli.options import given
 from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.pipes import piped_in
 
 if TYPE_CHECKING:
     from spanwise.signals.types import Measurement
@@ -22,7 +25,9 @@ _SHOWN_VALUES = 4
 @app.command()
 def decode(
     topic: Annotated[str, typer.Argument(help="The topic that the message came on.")],
-    file: Annotated[Path, typer.Argument(help="Its payload; - reads standard input.")],
+    file: Annotated[
+        Path, typer.Argument(help="Its payload; - reads standard input.", callback=piped_in)
+    ],
     config: Annotated[Path | None, typer.Option(help="Use this gateway's mappings.")] = None,
     preset: Annotated[str | None, typer.Option(help="Or try a preset, such as openeew.")] = None,
     unit: Annotated[str | None, typer.Option(help="The unit, for a preset.")] = None,
@@ -30,10 +35,12 @@ def decode(
         float | None, typer.Option(metavar="HZ", help="The rate, for a preset.")
     ] = None,
     metadata: Annotated[
-        Path | None, typer.Option(help="The payload of the device's metadata topic.")
+        Path | None,
+        typer.Option(help="The payload of the device's metadata topic.", callback=piped_in),
     ] = None,
     birth: Annotated[
-        Path | None, typer.Option(help="The payload of a Sparkplug device's birth message.")
+        Path | None,
+        typer.Option(help="The payload of a Sparkplug device's birth message.", callback=piped_in),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,11 +55,10 @@ def decode(
     decoder, batch = Decoder(_settings(config, preset, topic, unit, rate), DecoderState()), Batch()
     if metadata is not None:
         decoder.keep_metadata(topic, metadata.read_bytes())
-    payload = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     if birth is not None:
         birth_topic = topic.replace("DATA/", "BIRTH/", 1)
         decoder.decode(Message(birth_topic, birth.read_bytes(), time.time()), Batch())
-    decoder.decode(message := Message(topic, payload, time.time()), batch)
+    decoder.decode(message := Message(topic, file.read_bytes(), time.time()), batch)
 
     rows = [row for item in batch.measurements for row in _rows(item)]
     labels = [{"structure": s} | one.model_dump(exclude_none=True) for s, one, _ in batch.labels]
@@ -83,23 +89,14 @@ def _settings(
         return load(GatewayConfig, config).ingest
     if preset is None:
         return IngestSettings()
-    given = {
-        "topic": topic,
-        "preset": preset,
-        "structure": "structure",
-        "unit": unit,
-        "rate_hz": rate_hz,
-    }
+    mapping = given(topic=topic, preset=preset, structure="structure", unit=unit, rate_hz=rate_hz)
     names_sensors = {"sensor_at", "records_at"} & PRESETS.get(preset, {}).keys()
     if preset not in ("senml", "sparkplug") and not names_sensors:
-        given["sensor"] = "sensor"
-    mapping = {key: value for key, value in given.items() if value is not None}
+        mapping["sensor"] = "sensor"
     return parse(IngestSettings, {"mappings": [mapping]}, f"--preset {preset}")
 
 
 def _rows(item: "Measurement") -> list[dict[str, Any]]:
-    import math
-
     from spanwise.signals.types import Frame, Reading
     from spanwise.signals.units import in_si
 
@@ -126,8 +123,6 @@ def _rows(item: "Measurement") -> list[dict[str, Any]]:
 
 
 def _cells(row: dict[str, Any]) -> list[Any]:
-    from datetime import UTC, datetime
-
     values = row.get("values", [])
     shown = " ".join(
         "null" if value is None else f"{value:.6g}" for value in values[:_SHOWN_VALUES]

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanwise_cli.connection import connected
-from spanwise_cli.output import AsJson, emit, progress, table, when
+from spanwise_cli.options import given
+from spanwise_cli.output import AsJson, emit, frequency_changes, progress, table, when
+from spanwise_cli.pipes import piped_out
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -29,8 +31,7 @@ def list_events(
     as_json: AsJson = False,
 ) -> None:
     """List events, newest first. The cloud lists those that coincide in the order to inspect."""
-    asked = {"structure": structure, "extreme": extreme or None, "limit": limit}
-    params = {key: value for key, value in asked.items() if value is not None}
+    params = given(structure=structure, extreme=extreme or None, limit=limit)
     found = client.request("GET", "/v1/events", params=params)
     rows = [
         [each["id"], when(each["start"]), each["structure"], _kind(each), *_peaks(each)]
@@ -48,25 +49,11 @@ def show_event(client: "Client", event_id: Id, as_json: AsJson = False) -> None:
     found = client.request("GET", "/v1/events/{}", event_id)
     peaks = [[c["name"], f"{c['peak']:.4g} {c['unit']}", *_peaks(c)] for c in found["channels"]]
     offsets = [[c["name"], f"{c['offset']:+.4g} {c['unit']}"] for c in found["offsets"]]
-    modes = [
-        [
-            f"{f['before_hz']:.5g}",
-            f"{f['after_hz']:.5g}",
-            f"{f['change']:+.2%} ± {f['change_std']:.2%}",
-        ]
-        for f in found["frequencies"]
-    ]
     lasted = f"{found['end'] - found['start']:g} s from {when(found['start'])}"
     parts = [f"{found['structure']}: {_kind(found)}, {lasted}."]
-    parts += [
-        table(header, rows)
-        for header, rows in (
-            (["channel", "peak", *_PEAKS.values()], peaks),
-            (["gauge", "residual offset"], offsets),
-            (["Hz before", "Hz after", "change"], modes),
-        )
-        if rows
-    ]
+    parts += [table(["channel", "peak", *_PEAKS.values()], peaks)] if peaks else []
+    parts += [table(["gauge", "residual offset"], offsets)] if offsets else []
+    parts += [frequency_changes(found["frequencies"])] if found["frequencies"] else []
     parts += [] if found["complete"] else ["More measures follow when there is data for them."]
     emit(found, as_json, "\n\n".join(parts))
 
@@ -76,7 +63,9 @@ def show_event(client: "Client", event_id: Id, as_json: AsJson = False) -> None:
 def waveform(
     client: "Client",
     event_id: Id,
-    out: Annotated[Path, typer.Option(metavar="CSV", help="Where to write it.")],
+    out: Annotated[
+        Path, typer.Option(metavar="CSV", help="Where to write it.", callback=piped_out)
+    ],
 ) -> None:
     """Save an event's vibration, from 30 s before it to 30 s after. At a gateway."""
     out.write_bytes(client.fetch_waveform(event_id))

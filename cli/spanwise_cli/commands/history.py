@@ -1,11 +1,8 @@
-"""The commands that move data into and out of a gateway's archive, whether or not the gateway is
-running.
-"""
+"""`spanwise import` and `export`, which use a gateway's archive whether or not it is running."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanwise_cli.options import reads_files
-from spanwise_cli.output import AsJson, emit, progress
+from spanwise_cli.output import AsJson, emit, progress, when
 from spanwise_cli.pipes import PIPE, each_piped_in
 
 if TYPE_CHECKING:
@@ -83,7 +80,7 @@ def import_history(
             results.append({"file": str(path)} | vars(done) | {"sensors": sorted(done.sensors)})
             lines.append(
                 f"{path}: {done.new_samples:,} of {done.samples:,} samples were new, "
-                f"{_when(done.start)} to {_when(done.end)}: {', '.join(sorted(done.sensors))}"
+                f"{when(done.start)} to {when(done.end)}: {', '.join(sorted(done.sensors))}"
             )
     emit({"structure": structure, "files": results}, as_json, "\n".join(lines))
 
@@ -141,7 +138,3 @@ def _archive(path: Path, create: bool) -> Iterator[tuple["Archive", "IngestSetti
         raise NotFound(f"the gateway has stored nothing yet: there is no {file}")
     with closing(open_database(file)) as database:
         yield Archive(database), config.ingest
-
-
-def _when(t: float) -> str:
-    return f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}Z"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanwise_cli.connection import connected
+from spanwise_cli.options import given
 from spanwise_cli.orders import emit_outcome
 from spanwise_cli.output import AsJson, emit, table, when
 
@@ -32,8 +33,7 @@ def list_incidents(
     as_json: AsJson = False,
 ) -> None:
     """List the incidents that have no verdict yet, or whose cause is still there."""
-    asked = {"structure": name, "kind": kind, "current": None if every else True, "limit": limit}
-    params = {key: value for key, value in asked.items() if value is not None}
+    params = given(structure=name, kind=kind, current=None if every else True, limit=limit)
     found = client.request("GET", "/v1/incidents", params=params)
     rows = [
         [i["id"], _opened(i), i.get("structure"), i.get("kind"), _stage(i), i.get("summary")]
@@ -53,9 +53,10 @@ def show_incident(client: "Client", incident_id: Id, as_json: AsJson = False) ->
         [f"{item[key]:.5g}" if isinstance(item[key], float) else item[key] for key in columns]
         for item in found["evidence"]
     ]
-    parts = [f"{found['structure']}, {_stage(found)}: {found['summary']}", table(columns, evidence)]
+    parts = [f"{found['structure']}, {_stage(found)}: {found['summary']}"]
+    parts += [table(columns, evidence)] if evidence else []
     parts += [found["where"]] if found.get("where") else []
-    if "worst" in found:
+    if found.get("first") != found.get("last"):  # the cloud has neither
         names = {"first": "first", "worst": "worst", "last": "latest"}
         rows = [[name, *_measured(found[key])] for key, name in names.items()]
         if found["episodes"][1:]:
@@ -98,7 +99,7 @@ def close(
 ) -> None:
     """Close an incident with a verdict, which becomes a training label where it can."""
     body: dict[str, Any] = {"verdict": verdict, "task": task, "label": label, "note": note}
-    body |= {} if seen is None else {"seen": seen}  # a 0.1.0 gateway refuses the key
+    body |= given(seen=seen)  # a 0.1.0 gateway refuses the key
     found = client.request("POST", "/v1/incidents/{}/close", incident_id, json=body)
     emit_outcome(client, found, as_json, _closed)
 

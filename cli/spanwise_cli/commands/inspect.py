@@ -1,13 +1,12 @@
 """`spanwise inspect`: what is in a logger file."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from spanwise_cli.options import reads_files
-from spanwise_cli.output import AsJson, emit, progress, table
+from spanwise_cli.output import AsJson, emit, progress, table, when
 from spanwise_cli.pipes import piped_in, piped_png
 
 if TYPE_CHECKING:
@@ -88,8 +87,6 @@ def _channel_row(channel: dict[str, Any]) -> list[object]:
         channel["samples"],
         channel["missing"],
         channel["gaps"],
-        f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        if channel["dated"]
-        else f"{start:g} s",
+        when(start) if channel["dated"] else f"{start:g} s",
         *(None if channel[key] is None else f"{channel[key]:.5g}" for key in ("mean", "std")),
     ]

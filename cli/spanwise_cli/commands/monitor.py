@@ -9,7 +9,7 @@ import typer
 from spanwise.errors import BadInput
 from spanwise_cli.options import reads_files
 from spanwise_cli.output import AsJson, emit, progress, table, when
-from spanwise_cli.pipes import each_piped_in, piped_in
+from spanwise_cli.pipes import each_piped_in, piped_in, piped_out
 
 if TYPE_CHECKING:
     from spanwise.monitoring.findings import Change, Episode
@@ -54,7 +54,12 @@ def monitor(
     ] = None,
     report: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write the owner's report, as HTML.", dir_okay=False),
+        typer.Option(
+            metavar="FILE",
+            help="Write the owner's report, as HTML.",
+            dir_okay=False,
+            callback=piped_out,
+        ),
     ] = None,
     language: Annotated[Literal["en", "zh"], typer.Option(help="Of the report.")] = "en",
     as_json: AsJson = False,
@@ -114,9 +119,9 @@ def monitor(
     }
     if writer:
         writer.write(replayed, events, settings, language)
-        progress(f"wrote {report}")
         result["report"] = str(report)
-    emit(result, as_json, _text(result, replayed.start if replayed.dated else None))
+    text = _text(result, replayed.start if replayed.dated else None)
+    emit(result, as_json, f"{text}\n\nWrote {report}" if report else text)
 
 
 def _role(given: str) -> tuple[str, str]:

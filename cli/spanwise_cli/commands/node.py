@@ -1,13 +1,12 @@
 """The commands for nodes and users: accounts, the audit log, suspects and quarantine."""
 
 import json
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spanwise_cli.connection import connected
-from spanwise_cli.output import AsJson, emit, table
+from spanwise_cli.output import AsJson, emit, table, when
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -108,7 +107,7 @@ def audit(client: "Client", limit: int = 50, as_json: AsJson = False) -> None:
     found = client.request("GET", "/v1/audit?limit={}", limit)
     rows = [
         [
-            datetime.fromtimestamp(entry["t"], UTC).isoformat(timespec="seconds"),
+            when(entry["t"]),
             *(entry[name] for name in ("who", "action", "subject")),
             json.dumps(entry["detail"], ensure_ascii=False)[:80] if entry["detail"] else "",
         ]

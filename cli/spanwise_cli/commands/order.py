@@ -7,7 +7,8 @@ import typer
 
 from spanwise_cli import orders
 from spanwise_cli.connection import connected
-from spanwise_cli.orders import Gateway, Json, given
+from spanwise_cli.options import given
+from spanwise_cli.orders import Gateway, Json
 from spanwise_cli.output import AsJson, emit, table, when
 from spanwise_cli.pipes import piped_out
 

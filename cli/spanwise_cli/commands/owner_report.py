@@ -8,6 +8,7 @@ import typer
 from spanwise_cli.commands.incident import structure
 from spanwise_cli.connection import connected
 from spanwise_cli.output import AsJson, emit
+from spanwise_cli.pipes import piped_out
 
 if TYPE_CHECKING:
     from spanwise.client import Client
@@ -19,7 +20,9 @@ app = typer.Typer()
 @connected
 def owner_report(
     client: "Client",
-    out: Annotated[Path, typer.Option(help="The HTML file to write.", dir_okay=False)],
+    out: Annotated[
+        Path, typer.Option(help="The HTML file to write.", dir_okay=False, callback=piped_out)
+    ],
     name: Annotated[str | None, typer.Argument(help="By default, all that you may see.")] = None,
     month: Annotated[str | None, typer.Option(metavar="YYYY-MM")] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,

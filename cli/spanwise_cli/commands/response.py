@@ -1,15 +1,14 @@
 """`spanwise response`: ask a gateway what a motion would do, and choose the events it learns."""
 
 import math
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from spanwise_cli.connection import connected
-from spanwise_cli.options import reads_files
-from spanwise_cli.output import AsJson, emit, table
+from spanwise_cli.options import given, reads_files
+from spanwise_cli.output import AsJson, emit, table, when
 from spanwise_cli.pipes import piped_in, piped_out
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ def sensors(
     client: "Client", task: str, structure: Structure = None, as_json: AsJson = False
 ) -> None:
     """Rank the input sensors by how much each adds to the prediction."""
-    answer = _ask(client, "GET", "sensors", task, params=_given(structure=structure))
+    answer = _ask(client, "GET", "sensors", task, params=given(structure=structure))
     emit(answer, as_json, _learned(answer))
 
 
@@ -85,7 +84,7 @@ def events(
     as_json: AsJson = False,
 ) -> None:
     """List the captured events, newest first."""
-    answer = _ask(client, "GET", "events", task, params=_given(structure=structure, limit=limit))
+    answer = _ask(client, "GET", "events", task, params=given(structure=structure, limit=limit))
     emit(answer, as_json, _events(answer["events"]))
 
 
@@ -110,10 +109,6 @@ def _ask(client: "Client", method: str, what: str, task: str, **options: Any) ->
         return client.request(method, f"/v1/tasks/{{}}/{what}", task, **options)
     except Unavailable as error:  # the cloud has no such route
         raise Unavailable(f"{error} (these commands call a gateway: name it with --node)") from None
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
 
 
 def _motion(file: Path, options: "Options", unit: str | None, only: str | None) -> dict[str, Any]:
@@ -161,10 +156,10 @@ def _events(found: list[dict[str, Any]]) -> str:
         [
             event["id"],
             event["structure"],
-            f"{datetime.fromtimestamp(event['start'], UTC):%Y-%m-%d %H:%M:%S}",
+            when(event["start"]),
             f"{event['end'] - event['start']:.0f} s",
             event["state"],
         ]
         for event in found
     ]
-    return table(["id", "structure", "start (UTC)", "lasts", "state"], rows)
+    return table(["id", "structure", "start", "lasts", "state"], rows)

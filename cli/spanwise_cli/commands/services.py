@@ -1,4 +1,4 @@
-"""The commands that run one service, the simulator or a broker."""
+"""The commands that run one service, the simulator or a broker, and `spanwise generate`."""
 
 import signal
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from spanwise_cli.options import given
 from spanwise_cli.output import AsJson, emit, progress, table
 
 app = typer.Typer()
@@ -103,8 +104,7 @@ def broker(
         settings = BrokerConfig(
             data_dir=Path(f"data/broker-{listener.port}"), listeners=(listener,)
         )
-    options = {"backlog_mb": backlog_mb, "data_dir": folder}
-    settings = settings.model_copy(update={key: value for key, value in options.items() if value})
+    settings = settings.model_copy(update=given(backlog_mb=backlog_mb, data_dir=folder))
     addresses = ", ".join(f"{each.host}:{each.port}" for each in settings.listeners)
     logs.configure("broker")
     serve(settings, lambda: progress(f"MQTT broker listening on {addresses}"))

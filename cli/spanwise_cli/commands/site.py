@@ -8,7 +8,8 @@ import typer
 from spanwise.errors import BadInput
 from spanwise_cli import orders
 from spanwise_cli.connection import connected
-from spanwise_cli.orders import Json, emit_outcome, given
+from spanwise_cli.options import given
+from spanwise_cli.orders import Json, emit_outcome
 from spanwise_cli.output import AsJson, emit, table, when
 from spanwise_cli.pipes import piped_in
 

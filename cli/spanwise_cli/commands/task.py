@@ -75,7 +75,8 @@ def _gateway_status(now: dict[str, Any]) -> str:
     header = ["task", "serving", "unsent", "trains", ""]
     problem = now["ingest_problem"]
     broker = f"NOT RECEIVING from its sensors: {problem}" if problem else "broker connected"
-    return f"{now['name']}, link {now['link']}, {broker}\n{counts}\n\n{table(header, rows)}"
+    tasks = table(header, rows) if rows else "No tasks."
+    return f"{now['name']}, link {now['link']}, {broker}\n{counts}\n\n{tasks}"
 
 
 def _heard(node: dict[str, Any]) -> str:

@@ -1,3 +1,5 @@
+"""`spanwise vertical`: owners with different data on one structure train one model."""
+
 from itertools import count
 from pathlib import Path
 from typing import Annotated

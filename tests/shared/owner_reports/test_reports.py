@@ -12,6 +12,7 @@ from spanwise.node.store.database import Database
 from spanwise.owner_reports.routes import Reports
 from spanwise.owner_reports.schedule import send_due
 from spanwise.owner_reports.settings import MonthlyReport
+from support.command import spanwise
 from support.mail import mailbox
 from support.office import Tiers
 from support.sensors import T0, reading
@@ -58,6 +59,12 @@ def test_a_report_gives_the_range_the_limit_and_the_gap_in_the_structures_zone(t
     assert "No usable data from tilt: 2026-01-11 00:00 UTC+8 to 2026-01-14 00:00 UTC+8" in text
     assert MARKUP in text
     assert not re.search(rb"<(img|script|link)|url\(|href=\"[^#]", document)
+
+
+def test_the_command_writes_a_report_to_standard_output(tiers):
+    address = "--url", tiers.office.url, "--token", "eve"
+    printed = spanwise("structure", "report", "--month", "2026-01", "--out", "-", *address)
+    assert printed.startswith("<!doctype html>") and "exceeded by" in printed
 
 
 def test_a_verdict_is_reported_in_chinese(tiers):
