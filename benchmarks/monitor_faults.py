@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 from scipy import signal
 
+from spanwise.durations import DAY_S, YEAR_S
 from spanwise.monitoring.monitor import StructureMonitor
 from spanwise.monitoring.settings import MonitorSettings
-from spanwise_sim.physics.weather import DAY_S, YEAR_S, Climate
+from spanwise_sim.physics.weather import Climate
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.watching import ambient, found, record

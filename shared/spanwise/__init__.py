@@ -9,7 +9,7 @@ __all__ = ["Client"]
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, so that commands which call no service start quickly."""
+    """Import the client on first use, so that commands which call no service start quickly."""
     if name != "Client":
         raise AttributeError(name)
     from spanwise.client import Client

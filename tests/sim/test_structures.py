@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise_sim.physics.structure import Thermal, deck, ring, shear_building
-from spanwise_sim.physics.weather import DAY_S, Climate
+from spanwise_sim.physics.weather import Climate
 
 SPAN_M, BENDING_NM2, KG_PER_M = 30, 4e10, 1e4
 FIRST_HZ = np.pi / 2 / SPAN_M**2 * np.sqrt(BENDING_NM2 / KG_PER_M)

@@ -33,9 +33,7 @@ class Camera:
     def frame(
         self, rng: Rng, *scenes: str, pixels: int = 64, contrast: float = 1, clutter: int = 0
     ) -> bytes:
-        """Return a square JPEG that shows each of `scenes`, with `clutter` harmless joints and
-        stains.
-        """
+        """Return a square JPEG of the `scenes`, with `clutter` harmless joints and stains."""
         surface = 1 + self.blotches * _field(rng, pixels, 6)
         surface += self.grain * _field(rng, pixels, pixels // 2) + 0.04 * _field(rng, pixels, 2)
         image = surface[..., None] * self.colour * rng.uniform(0.9, 1.1)
@@ -56,9 +54,7 @@ def _field(rng: Rng, pixels: int, cells: int) -> np.ndarray:
 
 
 def _mask(pixels: int, *paths: np.ndarray, width: float | None = None) -> np.ndarray:
-    """Return a mask of lines of `width`, or else filled outlines, on the unit square, as (pixels,
-    pixels, 1).
-    """
+    """Return a (pixels, pixels, 1) mask of paths on the unit square: lines, or filled outlines."""
     side = 2 * pixels  # drawn at double size, for soft edges
     canvas = Image.new("L", (side, side))
     pen = ImageDraw.Draw(canvas)
@@ -136,7 +132,4 @@ SCENES: dict[str, tuple[Callable[[Rng, int], np.ndarray], ...]] = {
     CLEAR: (_track,),
     "object": (_track, _object),
 }
-"""This table holds the marks that each scene draws.
-
-A mark is the share of the light that it adds or takes away.
-"""
+"""The marks that each scene draws. A mark is the share of the light that it adds or takes away."""

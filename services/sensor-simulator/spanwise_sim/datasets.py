@@ -18,8 +18,10 @@ MAX_SITES = 10_000
 
 @dataclass(frozen=True)
 class SimulatedFleet:
+    """A kind of simulated data set: the maker of its examples, and its settings."""
+
     examples: Callable[[int, int, Rng], Iterator[Example]]
-    """This function yields one site's examples, given its index and the number of sites."""
+    """Yields one site's examples, given its index and the number of sites."""
     kind: Kind
     normal: str | None
     sites: int

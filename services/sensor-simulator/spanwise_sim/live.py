@@ -23,7 +23,7 @@ from spanwise_sim.physics.vibration import PASSBAND
 from spanwise_sim.replay import Message
 
 Stream = Iterator[tuple[float, Message]]
-"""A stream yields messages in order, each with the simulated second at which it is sent."""
+"""Messages in order, each with the simulated second at which it is sent."""
 
 _SITES: dict[str, Callable[[Rng], SimulatedSite]] = {
     "span": starter.span,
@@ -184,10 +184,8 @@ def _event(quake: Earthquake, soil: Soil, frame: Structure, damage: Damage, rng:
     """
     left = 1 - max(damage.values(), default=0)
     weakened = replace(frame, zones={name: left * zone for name, zone in frame.zones.items()})
-    step_hz, samples = (
-        RATE_HZ * SUBSTEPS,
-        round(quake.strong_s + _FREE_DECAY_S) * RATE_HZ * SUBSTEPS,
-    )
+    step_hz = RATE_HZ * SUBSTEPS
+    samples = round(quake.strong_s + _FREE_DECAY_S) * step_hz
     ground_g = ground_motion(soil, quake.peak_g, quake.strong_s, samples, step_hz, rng)
     [roof_ms2] = roof_acceleration(weakened, _YIELD_DRIFT_M, ground_g[None] * GRAVITY, step_hz)
     return np.stack([ground_g, roof_ms2 / GRAVITY])[:, ::SUBSTEPS]

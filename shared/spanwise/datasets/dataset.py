@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from spanwise.errors import BadInput
+from spanwise.signals import frames
 from spanwise.signals.files import Options, read_record
 from spanwise.signals.types import Frame, Record
 
 Kind = Literal["vibration", "images", "response", "fused"]
 Split = Literal["train", "test"]
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png"}
 TEST_SHARE = 0.2
 _OPTION = re.compile(r"(?<= )--([a-z]+(?:-[a-z]+)?)")
 
@@ -35,6 +35,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A data set's items, with the settings of its `dataset.toml`."""
+
     name: str
     kind: Kind
     items: tuple[Item, ...]
@@ -67,7 +69,7 @@ def _as_setting(option: re.Match[str]) -> str:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return path.suffix.lower() in frames.SUFFIXES
 
 
 def hold_out(items: list[Item]) -> list[Item]:
@@ -90,6 +92,8 @@ def hold_out(items: list[Item]) -> list[Item]:
 
 
 def check(dataset: Dataset, folder: Path) -> None:
+    """Raise BadInput if the items do not fit the kind, or a group is on both sides of the split."""
+
     def refuse(message: str) -> BadInput:
         return BadInput(f"{folder}: {message}")
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from spanwise.datasets import Split
+from spanwise.durations import YEAR_S
 from spanwise.signals.types import Record
 from spanwise_sim.physics.structure import Damage, Structure
 from spanwise_sim.physics.vibration import Exposure, Vibration
-from spanwise_sim.physics.weather import YEAR_S, Climate
+from spanwise_sim.physics.weather import Climate
 
 Rng = np.random.Generator
 
@@ -24,6 +25,8 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSite:
+    """A structure with its weather, its loads and the rate of its accelerometers."""
+
     structure: Structure
     climate: Climate
     exposure: Exposure

@@ -16,8 +16,6 @@ from spanwise_sim.physics.weather import Climate
 
 CITIES = {"firm": Soil(15, 0.6), "medium": Soil(10, 0.4), "soft": Soil(5, 0.2)}
 CHANNELS = ("ground", "roof")
-
-
 _STOREY_M = 3.2
 _STOREY_KG = 4e5
 RATE_HZ = 50

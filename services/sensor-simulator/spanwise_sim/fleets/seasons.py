@@ -15,14 +15,16 @@ _ATYPICAL_EVERY = 7
 
 @dataclass(frozen=True, eq=False)
 class BridgeYear:
+    """One healthy bridge's hourly temperatures and frequencies."""
+
     name: str
     kind: str
     atypical: bool
     t: np.ndarray
     temperature_c: np.ndarray
-    """This is the temperature as the thermometer reads it. The deck follows some hours later."""
+    """As the thermometer reads it. The deck follows some hours later."""
     frequencies_hz: np.ndarray
-    """The frequencies have shape (modes, hours), and are NaN where identification failed."""
+    """As (modes, hours), with NaN where identification failed."""
 
 
 def bridge_years(count: int = 50, seed: int = 0) -> list[BridgeYear]:

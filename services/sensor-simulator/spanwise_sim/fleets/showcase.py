@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from spanwise.durations import DAY_S
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise_sim.fleets import bridges, tunnels
-from spanwise_sim.physics.sensors import GAUGES, Gauge
-from spanwise_sim.physics.weather import DAY_S
+from spanwise_sim.physics.sensors import GAUGES, SimulatedGauge
 
 BASELINE_S, HISTORY_S = 366 * DAY_S, 456 * DAY_S
 """A year to learn from, and then three months in which a crack begins to grow."""
@@ -25,8 +25,8 @@ _HEAD_START_S = 300
 """The live signals begin this long before the present, so that there are records to judge."""
 _IMPACT_AT_S, _IMPACT_M_S, _IMPACT_DECAY_S = 150, 0.3, 3
 _CRACK_GROWS_S, _CRACK_GROWTH_MM = 75 * DAY_S, 0.55
-_CRACK = Gauge("mm", 0.3, -0.003, 0, 0.004)
-_JOINT = Gauge("mm", 42, -0.6, 0, 0.15)
+_CRACK = SimulatedGauge("mm", 0.3, -0.003, 0, 0.004)
+_JOINT = SimulatedGauge("mm", 42, -0.6, 0, 0.15)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Showcased:
     latitude: float
     longitude: float
     kind: str
-    gauges: Mapping[str, Gauge] = field(default_factory=dict)
+    gauges: Mapping[str, SimulatedGauge] = field(default_factory=dict)
     has_accelerometers: bool = False
     was_hourly: bool = False
     growing_crack: str | None = None

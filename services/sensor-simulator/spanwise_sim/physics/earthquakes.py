@@ -13,13 +13,13 @@ _HARDENING = 0.3
 
 @dataclass(frozen=True)
 class Soil:
+    """The ground under a building, as the frequency and damping of a Kanai-Tajimi filter."""
+
     rad_s: float
     damping: float
 
     def gain(self, rad_s: np.ndarray) -> np.ndarray:
-        """Return the gain of the Kanai-Tajimi filter, with a Clough-Penzien low cut at a tenth of
-        its frequency.
-        """
+        """Return the filter's gain, with a Clough-Penzien low cut at a tenth of its frequency."""
         s = 1j * rad_s / self.rad_s
         layer = (1 + 2 * self.damping * s) / (1 + 2 * self.damping * s + s**2)
         low = 10 * s
@@ -29,8 +29,9 @@ class Soil:
 def ground_motion(
     soil: Soil, peak: float, strong_s: float, samples: int, rate_hz: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a ground acceleration: a second of quiet, two of build-up, `strong_s` of shaking, then
-    decay; all under 20 Hz.
+    """Return a ground acceleration under 20 Hz.
+
+    It has a second of quiet, two of build-up and `strong_s` of shaking, and then decays.
     """
     t = np.arange(samples) / rate_hz - 1
     envelope = (t / 2).clip(0, 1) ** 2 * np.exp(-0.35 * (t - 2 - strong_s).clip(0))

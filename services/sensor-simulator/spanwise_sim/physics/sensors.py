@@ -7,14 +7,14 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Gauge:
+class SimulatedGauge:
+    """A gauge that is linear in temperature, and in the flexibility that damage adds."""
+
     unit: str
     at_20_c: float
     per_c: float
     per_flexibility: float
-    """The reading changes by this when the worst zone has lost half its stiffness, and so bends
-    twice as far.
-    """
+    """The change when the worst zone has lost half its stiffness, and so bends twice as far."""
     noise: float
     least: float = -np.inf
 
@@ -25,11 +25,11 @@ class Gauge:
 
 
 GAUGES = {
-    "temperature": Gauge("degC", 20, 1, 0, 0.1),
-    "tilt": Gauge("deg", 0, 0.001, 0.2, 0.002),
-    "strain": Gauge("microstrain", 150, 10, 150, 2),
-    "convergence": Gauge("mm", 1, -0.03, 12, 0.1),
-    "seepage": Gauge("L/min", 0.2, 0, 4, 0.05, least=0),
+    "temperature": SimulatedGauge("degC", 20, 1, 0, 0.1),
+    "tilt": SimulatedGauge("deg", 0, 0.001, 0.2, 0.002),
+    "strain": SimulatedGauge("microstrain", 150, 10, 150, 2),
+    "convergence": SimulatedGauge("mm", 1, -0.03, 12, 0.1),
+    "seepage": SimulatedGauge("L/min", 0.2, 0, 4, 0.05, least=0),
 }
 
 FaultKind = Literal["stuck", "gain", "spikes", "drift", "dropout"]

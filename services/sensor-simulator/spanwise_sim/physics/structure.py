@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 Damage = Mapping[str, float]
-"""Damage is the share of its stiffness that each named zone has lost."""
+"""The share of its stiffness that each named zone has lost."""
 
 HEALTHY = "healthy"
 
 
 @dataclass(frozen=True)
 class Thermal:
-    """A model of how stiffness follows temperature: a slope, and a steeper one in frost that levels
-    off.
-    """
+    """How stiffness follows temperature: a slope, and a steeper one in frost that levels off."""
 
     per_c: float = -0.002
     frost_per_c: float = 0.015
@@ -36,21 +34,23 @@ class Thermal:
 class Modes:
     hz: np.ndarray
     shapes: np.ndarray
-    """The mode shapes are (coordinates, modes), each of unit modal mass."""
+    """As (coordinates, modes), each of unit modal mass."""
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
+    """A structure's mass, stiffness, sensors and traffic lane, on its own coordinates."""
+
     masses: np.ndarray
-    """These are the diagonal of the mass matrix, in kg."""
+    """The diagonal of the mass matrix, in kg."""
     zones: dict[str, np.ndarray]
-    """This holds the stiffness matrix at 20 °C of each part that can be damaged."""
+    """The stiffness matrix at 20 °C of each part that can be damaged."""
     supports: np.ndarray
-    """This is the stiffness matrix of piers, stays and ground, which temperature leaves alone."""
+    """The stiffness matrix of piers, stays and ground, which temperature leaves alone."""
     sensors: np.ndarray
-    """This gives how far each accelerometer moves, as (channels, coordinates)."""
+    """How far each accelerometer moves, as (channels, coordinates)."""
     lane: np.ndarray
-    """This gives a unit vehicle's force from entry to exit, as (positions, coordinates)."""
+    """A unit vehicle's force from entry to exit, as (positions, coordinates)."""
     crossing_s: float
     damping: float
     thermal: Thermal = field(default_factory=Thermal)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-DAY_S = 86_400
-YEAR_S = 365.25 * DAY_S
+from spanwise.durations import DAY_S, HOUR_S, YEAR_S
+
 _COLDEST_S = 20 * DAY_S
-_WARMEST_HOUR_S = 15 * 3600
+_WARMEST_HOUR_S = 15 * HOUR_S
 _SPELLS = 24
 
 

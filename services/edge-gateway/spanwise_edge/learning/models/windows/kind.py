@@ -11,6 +11,7 @@ from torch import Tensor
 from spanwise.errors import BadInput
 from spanwise.federation.tasks.windows import WindowModel
 from spanwise.signals.resample import fill_short_gaps, resample
+from spanwise.signals.spectra import bridged
 from spanwise.signals.types import Frame, Measurement, Record
 from spanwise_edge.archive import Archive, Sensor
 from spanwise_edge.learning.models import channels, plug_ins
@@ -53,7 +54,7 @@ class WindowKind(Classification, settings=WindowModel):
             name = settings.channels[is_short.sum(axis=0).argmax()].name
             raise BadInput(f"over {_MOST_MISSING:.0%} of {name} is missing")
         sound = windows[~is_short.any(axis=1)]
-        return torch.from_numpy(np.apply_along_axis(_bridged, 2, sound)).float()
+        return torch.from_numpy(np.apply_along_axis(bridged, 2, sound)).float()
 
     def cases(self, archive: Archive, task: str) -> list[Case]:
         return labelled_cases(archive, task, self._pieces, partial(self._record, archive))
@@ -141,8 +142,3 @@ def _step_means(steps: np.ndarray, values: np.ndarray, count: int) -> np.ndarray
 def _of_length(values: np.ndarray, length: int) -> np.ndarray:
     lacking = max(0, length - values.shape[1])
     return np.pad(values[:, :length], [(0, 0), (0, lacking)], constant_values=np.nan)
-
-
-def _bridged(signal: np.ndarray) -> np.ndarray:
-    known = np.flatnonzero(~np.isnan(signal))
-    return np.interp(np.arange(len(signal)), known, signal[known])
