@@ -28,6 +28,8 @@ _MOST_FIRST_NUMBER = 10
 
 
 class Cable(Settings):
+    """A stay or hanger."""
+
     length_m: PositiveFloat
     """The free length, between the points that hold it."""
     mass_kg_m: PositiveFloat
@@ -36,6 +38,8 @@ class Cable(Settings):
 
 @dataclass(frozen=True)
 class Tension:
+    """A cable's tension, and the harmonics that it was fitted to."""
+
     tension_kn: float
     tension_std_kn: float
     """The scatter of the fit alone, without the errors of length, mass and ends."""

@@ -12,8 +12,8 @@ SETTLING_S = 60
 """The level at a zero or a replacement is the median of the readings within this time."""
 
 
-class Gauge(Settings):
-    """The calibration sheet of one instrument."""
+class CalibrationSheet(Settings):
+    """The calibration of one gauge."""
 
     since: AwareDatetime | None = None
     """When it replaced the one before."""
@@ -41,7 +41,7 @@ class Calibration(Settings):
     """The channel that corrects it for temperature."""
     zero_at: AwareDatetime | None = None
     """The channel reads zero at its first reading from this time on."""
-    gauges: list[Gauge] = Field([Gauge()], min_length=1, max_length=1000)
+    gauges: list[CalibrationSheet] = Field([CalibrationSheet()], min_length=1, max_length=1000)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -73,9 +73,7 @@ class Calibration(Settings):
     def apply(
         self, offsets: list[float], t: np.ndarray, raw: np.ndarray, temperature_c: np.ndarray
     ) -> np.ndarray:
-        """Return the calibrated values of any readings. A missing temperature that is needed
-        gives a missing value.
-        """
+        """Return the calibrated values, with NaN where a temperature is needed and missing."""
         index, values = self._gauge_at(t), np.empty(len(t))
         for number in np.unique(index):
             own = index == number

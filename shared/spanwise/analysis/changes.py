@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import chdtri
 
-from spanwise.analysis.layouts import Layout, Model, ModelModes
+from spanwise.analysis.layouts import Layout, ModelModes, UniformModel
 from spanwise.signals.modes import Mode
 from spanwise.signals.ssi import mac
 
@@ -68,7 +68,7 @@ class _Change(NamedTuple):
 class _Fit(NamedTuple):
     """The model that suits the earlier modes, and how far the later ones are from any of its."""
 
-    model: Model
+    model: UniformModel
     scores: Callable[[ModelModes], np.ndarray]
     """In standard deviations."""
     freedom: int

@@ -18,6 +18,8 @@ Channels = Mapping[str, tuple[np.ndarray, str]]
 
 
 class Derived(Settings):
+    """Calibrations and formulas, each under the name of the channel that it makes."""
+
     calibrations: dict[Text, Calibration] = {}
     formulas: dict[Text, Formula] = {}
 

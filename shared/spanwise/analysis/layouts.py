@@ -28,8 +28,8 @@ class ModelModes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
-    """Springs on coordinates of unit mass."""
+class UniformModel:
+    """A structure of even section, as springs on coordinates of unit mass."""
 
     strains: np.ndarray
     """The strain of each spring, as (springs, coordinates)."""
@@ -72,7 +72,7 @@ class Layout(Settings):
             raise ValueError("a ring's `supports_m` is only the start and end of one turn")
         return self
 
-    def models(self, channels: Sequence[str]) -> Iterator[Model]:
+    def models(self, channels: Sequence[str]) -> Iterator[UniformModel]:
         """Yield the models that fit this layout: one for each stiffness of stays or ground."""
         if absent := [name for name in channels if name not in self.sensors_m]:
             raise BadInput(f"the layout's `sensors_m` has no position for {absent[0]}")
@@ -80,7 +80,7 @@ class Layout(Settings):
         if self.form == "storeys":
             floors = np.eye(len(supports))[:, 1:]
             sensors = _interpolated(at, supports, floors)
-            yield Model(np.diff(floors, axis=0), self._shares(supports), sensors)
+            yield UniformModel(np.diff(floors, axis=0), self._shares(supports), sensors)
             return
         if self.form == "ring":
             yield from self._rings(np.array(at))
@@ -100,10 +100,10 @@ class Layout(Settings):
         middles, unit = (edges[1:] + edges[:-1]) / 2, np.pi / np.diff(supports).max()
         curvatures = sines(middles) * (waves / unit) ** 2 @ free * np.sqrt(2 / len(middles))
         for bedding in _BEDDINGS:
-            yield Model(curvatures, self._shares(edges), sines(at) @ free, bedding)
+            yield UniformModel(curvatures, self._shares(edges), sines(at) @ free, bedding)
 
-    def _rings(self, at: np.ndarray) -> Iterator[Model]:
-        """An inextensible lining on radial springs. Each number of waves gives a pair of modes."""
+    def _rings(self, at: np.ndarray) -> Iterator[UniformModel]:
+        """Yield inextensible linings on radial springs. Each number of waves gives two modes."""
         (start, end), waves = self.supports_m, np.repeat(np.arange(2, _SINES // 3), 2)
         masses = 1 + 1 / waves**2  # it moves around, as well as in and out
 
@@ -115,7 +115,7 @@ class Layout(Settings):
         middles = (edges[1:] + edges[:-1]) / 2
         curvatures = radial(middles) * (waves**2 - 1) / 3 * np.sqrt(2 / len(middles))
         for bedding in _BEDDINGS:
-            yield Model(curvatures, self._shares(edges), radial(at), bedding / masses)
+            yield UniformModel(curvatures, self._shares(edges), radial(at), bedding / masses)
 
     def _shares(self, edges: np.ndarray) -> dict[str, np.ndarray]:
         return {

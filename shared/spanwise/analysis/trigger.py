@@ -11,6 +11,7 @@ import math
 import numpy as np
 from pydantic import BaseModel
 
+from spanwise.durations import DAY_S
 from spanwise.signals import units
 from spanwise.signals.types import Record
 
@@ -31,12 +32,12 @@ FIRST_DAY_M_S = 0.15
 """Until then, it must also move this fast. Traffic is strong at high frequencies, and so is slow:
 a deck at the limit for ballasted track, 3.5 m/s² (EN 1990, A2.4.4.2.1), has 0.14 m/s at 4 Hz."""
 LEAST_RATE_HZ = 8
-_SETTLING_S, _DAY_S = 60, 86400
+_SETTLING_S = 60
 _SECONDS_AT_ONCE = 60
 
 
-class Event(BaseModel):
-    """A stretch of unusual vibration. Its `start` identifies it."""
+class SensorEvent(BaseModel):
+    """A stretch of unusual vibration at one sensor. Its `start` identifies it."""
 
     start: float
     end: float
@@ -60,12 +61,12 @@ class Trigger(BaseModel):
     """The highest levels of events, by day and channel."""
     ordinary: dict[str, tuple[int, float]] = {}
     """The day and level of each channel's largest recent event that was not extreme."""
-    event: Event | None = None
+    event: SensorEvent | None = None
     second: int | None = None
     """The second that is being filled. Earlier samples are ignored."""
     unfinished: dict[str, list[float]] = {}
 
-    def add(self, record: Record) -> list[Event]:
+    def add(self, record: Record) -> list[SensorEvent]:
         """Return each event as it starts, turns extreme and ends, in the next record."""
         rows = [row for row, unit in enumerate(record.units) if can_trigger(unit)]
         if not rows or record.rate_hz < LEAST_RATE_HZ or not record.samples.size:
@@ -97,11 +98,11 @@ class Trigger(BaseModel):
         self.unfinished = dict(zip(names, known, strict=True))
         return news
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[SensorEvent]:
         """End the open event, if there is one, as when the data ends or the sensor falls silent."""
         if (event := self.event) is None:
             return []
-        self.event, day = None, int(event.start // _DAY_S)
+        self.event, day = None, int(event.start // DAY_S)
         self.largest = {d: peaks for d, peaks in self.largest.items() if d > day - USUAL_DAYS}
         today = self.largest.setdefault(day, {})
         for name, level in event.levels.items():
@@ -114,7 +115,7 @@ class Trigger(BaseModel):
         """Take an event's levels for ordinary, so that its like is not extreme for 30 days."""
         for name, level in levels.items():
             if level >= self._largest_ordinary(name, t):
-                self.ordinary[name] = int(t // _DAY_S), level
+                self.ordinary[name] = int(t // DAY_S), level
 
     def may_be_extreme(self, record: Record) -> bool:
         """Return whether a record swings far enough to be extreme. It is quick, and only reads."""
@@ -130,7 +131,7 @@ class Trigger(BaseModel):
 
     @property
     def _caution(self) -> int:
-        return FIRST_DAY_FACTOR if self.watched_s < _DAY_S else 1
+        return FIRST_DAY_FACTOR if self.watched_s < DAY_S else 1
 
     def _least(self, name: str, quantity: str) -> float:
         return LEAST_EXTREME.get(quantity) or LEAST_EXTREME_RATIO * self.quiet.get(name, math.inf)
@@ -142,7 +143,7 @@ class Trigger(BaseModel):
         quantities: list[str],
         levels: list[float],
         samples: np.ndarray,
-    ) -> list[Event]:
+    ) -> list[SensorEvent]:
         news, event, caution = [], self.event, self._caution
         if event and (second - event.end >= QUIET_S or second - event.start >= LONGEST_S):
             news, event = self.finish(), None
@@ -158,7 +159,7 @@ class Trigger(BaseModel):
                 extreme |= is_unusual and self._is_no_traffic(name, quantity, samples[row], second)
         if extreme or loud:
             changed = event is None or extreme
-            event = self.event = event or Event(start=second, end=second)
+            event = self.event = event or SensorEvent(start=second, end=second)
             event.end, event.strength = second + 1.0, max(event.strength, strength)
             event.levels = event.levels | {
                 name: max(level, event.levels.get(name, 0))
@@ -176,7 +177,7 @@ class Trigger(BaseModel):
 
     def _is_no_traffic(self, name: str, quantity: str, samples: np.ndarray, t: float) -> bool:
         """On the first day the heaviest traffic is yet to be seen, so only speed can tell."""
-        if self.watched_s >= _DAY_S:
+        if self.watched_s >= DAY_S:
             return True
         if not quantity:
             return self._usual(name, t) > 0
@@ -191,10 +192,10 @@ class Trigger(BaseModel):
 
     def _largest_ordinary(self, name: str, t: float) -> float:
         day, level = self.ordinary.get(name, (0, 0.0))
-        return level if day > t // _DAY_S - USUAL_DAYS else 0
+        return level if day > t // DAY_S - USUAL_DAYS else 0
 
     def _usual(self, name: str, t: float) -> float:
-        days = (day for d, day in self.largest.copy().items() if d > t // _DAY_S - USUAL_DAYS)
+        days = (day for d, day in self.largest.copy().items() if d > t // DAY_S - USUAL_DAYS)
         levels = sorted(level for day in days for level in day.get(name, []))
         return levels[-USUAL_RANK] if len(levels) >= USUAL_RANK else 0
 

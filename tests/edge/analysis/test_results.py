@@ -197,3 +197,20 @@ def test_tension_is_a_channel_and_a_corrected_mass_corrects_its_history():
     rig.configure({"cables": {"stay": stay | {"mass_kg_m": 20}}})
     assert rig.series("stay").mean == pytest.approx([800, 648], rel=0.02)
     assert {c.name: c.role for c in rig.monitor.channels("bridge")}["stay"] == "gauge"
+
+
+@pytest.mark.parametrize("seconds", [40, 100])
+def test_a_cable_that_gives_no_tension_keeps_one_incident(seconds):
+    rig = AnalysisRig({"cables": {"stay": {"source": "deck", "length_m": 50, "mass_kg_m": 40}}})
+    for number, noise in enumerate(np.random.default_rng(0).normal(size=(10, 50 * seconds))):
+        rig.send(block(600 * number, 0.01 * noise, 50))
+    [incident] = [each for each in rig.incidents.listed() if each.cause == "analysis:stay"]
+    assert incident.active and len(incident.episodes) == 1
+
+
+def test_a_formula_whose_inputs_share_no_time_is_not_good():
+    rig = AnalysisRig({"formulas": {"gap": {"formula": "north - south", "unit": "mm"}}})
+    rig.archive.add([reading(-DAY_S, 1, "south", "mm")])
+    for hour in range(4):
+        rig.send(reading(hour * HOUR_S, 2, "north", "mm"))
+    assert "analysis:gap" in rig.causes()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spanwise.analysis.cables import LEAST_HARMONICS, tension
+from spanwise.analysis.cables import LEAST_HARMONICS, Tension, tension
 from spanwise.analysis.settings import GaugedCable
 from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
@@ -14,7 +14,7 @@ from spanwise.signals.types import Measurement, Reading
 from spanwise.signals.units import in_si
 from spanwise_edge.analysis import stored
 from spanwise_edge.analysis.job import SLOT_S, Job, Progress, Turn, next_slot
-from spanwise_edge.analysis.stored import Reader, Source
+from spanwise_edge.analysis.stored import ChannelReader, StoredChannel
 
 UNIT = "kN"
 _HISTORY_S = DAY_S
@@ -26,6 +26,7 @@ class CableProgress(Progress):
     cable: GaugedCable | None = None
     """The settings that the stored tensions hold for."""
     misses: int = 0
+    """How many slots in a row have given no tension."""
 
 
 class CableChannel(Job[CableProgress]):
@@ -35,7 +36,7 @@ class CableChannel(Job[CableProgress]):
         super().__init__(name, [settings.source], recipe, CableProgress())
         self._cable = settings
 
-    def advance(self, reader: Reader, sources: Sequence[Source]) -> Turn | None:
+    def advance(self, reader: ChannelReader, sources: Sequence[StoredChannel]) -> Turn | None:
         [source], saved = sources, self.saved
         if source.rate_hz is None:
             raise BadInput(f"{source.channel} sends single readings, and a cable needs vibration")
@@ -43,16 +44,14 @@ class CableChannel(Job[CableProgress]):
             return self._take_new_settings(reader, source)
         if (slot := next_slot(reader, source, saved.until)) is None:
             if saved.misses >= _MOST_MISSES:
-                raise BadInput(f"{source.channel} shows fewer than {LEAST_HARMONICS} harmonics")
+                raise BadInput(
+                    f"{source.channel} shows fewer than {LEAST_HARMONICS} harmonics, "
+                    f"or sends under {_LEAST_S} s of vibration in ten minutes"
+                )
             return None
         t, values = reader.values(source, *slot)
         saved.until, turn = slot[1], Turn(behind=True)
-        if (
-            len(t) < 2
-            or np.isfinite(values).sum() * (step_s := (t[-1] - t[0]) / (len(t) - 1)) < _LEAST_S
-        ):
-            return turn
-        found = tension(self._cable, find_modes(values, 1 / step_s))
+        found = self._tension(t, values)
         saved.misses = 0 if found else saved.misses + 1
         if found:
             reading = Reading(slot[1], found.tension_kn, UNIT)
@@ -63,7 +62,13 @@ class CableChannel(Job[CableProgress]):
                 turn.news = [Measurement(reader.structure, self.name, in_si(reading))]
         return turn
 
-    def _take_new_settings(self, reader: Reader, source: Source) -> Turn:
+    def _tension(self, t: np.ndarray, values: np.ndarray) -> Tension | None:
+        step_s = (t[-1] - t[0]) / (len(t) - 1) if len(t) > 1 else 0
+        if round(np.isfinite(values).sum() * step_s) < _LEAST_S:
+            return None
+        return tension(self._cable, find_modes(values, 1 / step_s))
+
+    def _take_new_settings(self, reader: ChannelReader, source: StoredChannel) -> Turn:
         """Scale the history to a corrected length or mass. Any other change starts it again."""
         old, new, own = self.saved.cable, self._cable, reader.source(self.name)
         turn, until = Turn(erase=True, behind=True), max(source.first, source.end - _HISTORY_S)

@@ -13,7 +13,7 @@ from spanwise.signals.types import Measurement, Reading, Record
 from spanwise.signals.units import in_si
 from spanwise_edge.analysis import stored
 from spanwise_edge.analysis.job import Job, Progress, Turn
-from spanwise_edge.analysis.stored import Reader, Source
+from spanwise_edge.analysis.stored import ChannelReader, StoredChannel
 from spanwise_edge.archive.chunks import chunk_of
 from spanwise_edge.monitoring.channels import DERIVED
 
@@ -46,13 +46,15 @@ class DerivedChannel(Job[DerivedProgress]):
             self.saved.history_until = max(self.saved.history_until or until, until)
             self.saved.until = t
 
-    def advance(self, reader: Reader, sources: Sequence[Source]) -> Turn | None:
+    def advance(self, reader: ChannelReader, sources: Sequence[StoredChannel]) -> Turn | None:
         pace = self._pace(sources)
         if self.saved.recipe != self.recipe:
             return self._start_over(pace)
         complete = min([pace.end, *(_complete(each) for each in sources if each is not pace)])
         start = pace.first if self.saved.until is None else self.saved.until
         if start >= complete or (start := reader.next_time(pace, start)) >= complete:
+            if self.saved.until is None:
+                raise NotFound("its inputs have no readings from the same time")
             return None
         end = min(complete, start + _PIECE_VALUES * (pace.mean_step_s or 1))
         if not self._prepare(reader, sources, end):
@@ -67,23 +69,23 @@ class DerivedChannel(Job[DerivedProgress]):
         self.saved.until = end
         return turn
 
-    def _pace(self, sources: Sequence[Source]) -> Source:
+    def _pace(self, sources: Sequence[StoredChannel]) -> StoredChannel:
         return min(sources, key=lambda source: source.step_s or math.inf)
 
-    def _prepare(self, reader: Reader, sources: Sequence[Source], end: float) -> bool:
+    def _prepare(self, reader: ChannelReader, sources: Sequence[StoredChannel], end: float) -> bool:
         """Get ready for the values before `end`, and return whether those stored still hold."""
         return True
 
     def _offsets(self) -> dict[str, list[float]]:
         return {self.name: self.saved.offsets} if self.saved.offsets else {}
 
-    def _start_over(self, pace: Source) -> Turn:
+    def _start_over(self, pace: StoredChannel) -> Turn:
         newest = pace.end - 2 * stored.TICK_S - (1 if pace.rate_hz else 0)
         self.saved = DerivedProgress(recipe=self.recipe, history_until=newest)
         return Turn(erase=True, behind=True)
 
     def _inputs(
-        self, reader: Reader, sources: Sequence[Source], start: float, end: float
+        self, reader: ChannelReader, sources: Sequence[StoredChannel], start: float, end: float
     ) -> tuple[np.ndarray, Channels]:
         pace = self._pace(sources)
         t, own = reader.values(pace, start, end)
@@ -95,8 +97,8 @@ class DerivedChannel(Job[DerivedProgress]):
     def _fill(
         self,
         turn: Turn,
-        reader: Reader,
-        pace: Source,
+        reader: ChannelReader,
+        pace: StoredChannel,
         t: np.ndarray,
         values: np.ndarray,
         end: float,
@@ -122,7 +124,7 @@ class DerivedChannel(Job[DerivedProgress]):
             if record.end > news_from:
                 turn.news.append(Measurement(structure, self.name, in_si(record)))
 
-    def _is_stored(self, reader: Reader, t: np.ndarray, end: float) -> np.ndarray:
+    def _is_stored(self, reader: ChannelReader, t: np.ndarray, end: float) -> np.ndarray:
         if (own := reader.source(self.name)) is None:
             return np.zeros(len(t), bool)
         known, values = reader.values(own, t[0], end)
@@ -141,10 +143,10 @@ class CalibratedChannel(DerivedChannel):
         self._changes = [gauge.since.timestamp() for gauge in settings.gauges if gauge.since]
         self._zero = [settings.zero_at.timestamp()] if settings.zero_at else []
 
-    def _pace(self, sources: Sequence[Source]) -> Source:
+    def _pace(self, sources: Sequence[StoredChannel]) -> StoredChannel:
         return sources[0]
 
-    def _prepare(self, reader: Reader, sources: Sequence[Source], end: float) -> bool:
+    def _prepare(self, reader: ChannelReader, sources: Sequence[StoredChannel], end: float) -> bool:
         saved, source = self.saved, sources[0]
         if saved.offsets is not None and sum(t < end for t in self._changes) < saved.gauges:
             return True
@@ -167,7 +169,7 @@ class CalibratedChannel(DerivedChannel):
         return True
 
     def _around_dates(
-        self, reader: Reader, sources: Sequence[Source]
+        self, reader: ChannelReader, sources: Sequence[StoredChannel]
     ) -> tuple[np.ndarray, Channels]:
         """Return the inputs next to each replacement and the zero, wherever there are values."""
         pieces = [self._inputs(reader, sources, 0, 0)]
@@ -180,7 +182,7 @@ class CalibratedChannel(DerivedChannel):
         }
 
     def _nearest(
-        self, reader: Reader, sources: Sequence[Source], date: float, side: int
+        self, reader: ChannelReader, sources: Sequence[StoredChannel], date: float, side: int
     ) -> tuple[np.ndarray, Channels]:
         """Return the first usable inputs on one side of a date. A gauge may be dead for months."""
         source, unset = sources[0], {self.name: [0.0] * (len(self._changes) + 1)}
@@ -195,18 +197,18 @@ class CalibratedChannel(DerivedChannel):
             near = far
 
 
-def _ahead_s(source: Source) -> float:
+def _ahead_s(source: StoredChannel) -> float:
     return min(_MOST_AHEAD_S, source.step_s / 2) if source.step_s else _MOST_AHEAD_S
 
 
-def _complete(source: Source) -> float:
+def _complete(source: StoredChannel) -> float:
     """Return the time before which the source's next value would change nothing."""
     if source.rate_hz:
         return source.end
     return source.end + max(source.step_s - 1.1 * _ahead_s(source), 0)
 
 
-def _held(reader: Reader, source: Source, t: np.ndarray) -> np.ndarray:
+def _held(reader: ChannelReader, source: StoredChannel, t: np.ndarray) -> np.ndarray:
     """Return a source's latest value at each time, or NaN where that is too old."""
     if not len(t):
         return t

@@ -13,7 +13,7 @@ from spanwise.signals import units
 from spanwise.signals.types import Measurement, Reading
 from spanwise_edge.analysis import stored
 from spanwise_edge.analysis.job import Job, Progress, Turn, next_slot
-from spanwise_edge.analysis.stored import Reader, Source
+from spanwise_edge.analysis.stored import ChannelReader, StoredChannel
 
 UNIT = "1"
 _BIN_RATIO = 1.02
@@ -42,7 +42,7 @@ class FatigueChannel(Job[FatigueProgress]):
         super().__init__(name, [settings.source], recipe, FatigueProgress())
         self._detail = settings
 
-    def advance(self, reader: Reader, sources: Sequence[Source]) -> Turn | None:
+    def advance(self, reader: ChannelReader, sources: Sequence[StoredChannel]) -> Turn | None:
         [source], detail = sources, self._detail
         detail.damage(Cycles(np.empty(0), np.empty(0)), source.unit)  # refuses any other unit
         if self.saved.recipe != self.recipe:
@@ -74,7 +74,7 @@ class FatigueChannel(Job[FatigueProgress]):
         span = {"from": saved.since, "to": saved.until}
         return {"unit": unit, "damage": self.damage, "cycles": cycles} | span
 
-    def _take_new_settings(self, source: Source) -> Turn:
+    def _take_new_settings(self, source: StoredChannel) -> Turn:
         """Count again if all the data is still there. If not, the cycles so far still count."""
         saved = self.saved
         if saved.since is None or source.first <= saved.since + 1:

@@ -14,7 +14,7 @@ from spanwise.node.store.database import Connection
 from spanwise.settings import Settings
 from spanwise.signals.types import Measurement
 from spanwise_edge.analysis import stored
-from spanwise_edge.analysis.stored import Reader, Source
+from spanwise_edge.analysis.stored import ChannelReader, StoredChannel
 from spanwise_edge.archive.chunks import Chunk
 
 SLOT_S = 600
@@ -64,7 +64,7 @@ class Job(ABC, Generic[P]):
         """Whether the problem is only that a source has no data yet."""
 
     @abstractmethod
-    def advance(self, reader: Reader, sources: Sequence[Source]) -> Turn | None:
+    def advance(self, reader: ChannelReader, sources: Sequence[StoredChannel]) -> Turn | None:
         """Compute a bounded piece of what is new, or return None if nothing is."""
 
     def rewind(self, t: float) -> None:
@@ -85,7 +85,9 @@ def recipe_of(settings: Settings, *inner: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def next_slot(reader: Reader, source: Source, until: float | None) -> tuple[float, float] | None:
+def next_slot(
+    reader: ChannelReader, source: StoredChannel, until: float | None
+) -> tuple[float, float] | None:
     """Return the next slot that holds data and is whole, or is the last of a stopped sensor."""
     start = source.first if until is None else until
     if start >= source.end - stored.TICK_S / 2:

@@ -26,7 +26,7 @@ _FIRST_WAIT = 13
 
 
 def jobs_of(settings: StructureAnalysis) -> Iterator[Job[Any]]:
-    """Yield the jobs, each after those that make its sources, and a sensor's together."""
+    """Yield the jobs, each after those that make its sources. Those of one sensor are adjacent."""
     recipes: dict[str, str] = {}
     for name in settings.order():
         made = settings.calibrations.get(name) or settings.formulas[name]
@@ -98,7 +98,7 @@ class Results:
                 job.load(db, self._structure)
 
     def _turns(self) -> tuple[dict[str, Turn], bool]:
-        reader, turns = stored.Reader(self._archive, self._structure), dict[str, Turn]()
+        reader, turns = stored.ChannelReader(self._archive, self._structure), dict[str, Turn]()
         deadline, behind = time.monotonic() + _TURN_S, False
         waiting: set[str] = set()
         for job in self.jobs.values():
@@ -111,14 +111,16 @@ class Results:
                 behind |= turn.behind
         return turns, behind
 
-    def _turn(self, job: Job[Any], reader: stored.Reader) -> Turn | None:
+    def _turn(self, job: Job[Any], reader: stored.ChannelReader) -> Turn | None:
         before = job.saved
         try:
             with self._archive.database.read() as db:
                 stored.require_free(db, self._structure, job.name)
                 sources = [stored.find(db, self._structure, name) for name in job.sources]
             job.saved = before.model_copy(deep=True)
-            turn, job.problem = job.advance(reader, sources), None
+            turn = job.advance(reader, sources)
+            if not (turn and turn.behind):  # a job may meet its problem again as it catches up
+                job.problem = None
             return turn
         except Unavailable:
             raise

@@ -18,6 +18,7 @@ from spanwise.signals import units
 from spanwise.signals.types import Measurement, Reading, Record
 from spanwise_edge.archive import Archive, Sensor, changes, streams, summaries, tables
 from spanwise_edge.archive.chunks import Chunk, series_chunk
+from spanwise_edge.monitoring import feed
 from spanwise_edge.monitoring.channels import DERIVED
 
 TICK_S = 1e-4
@@ -28,7 +29,7 @@ _MOST_MODAL_VALUES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Source:
+class StoredChannel:
     """One stored channel, as it stood when it was looked up."""
 
     sensor: str
@@ -47,7 +48,7 @@ class Source:
     mean_step_s: float
 
 
-def find(db: Connection, structure: str, channel: str) -> Source:
+def find(db: Connection, structure: str, channel: str) -> StoredChannel:
     """Return a `sensor` or `sensor/channel`, or raise NotFound if it has no data."""
     found = [each for each in streams.of_channel(db, structure, channel) if each[0].samples]
     if not found:
@@ -60,10 +61,10 @@ def find(db: Connection, structure: str, channel: str) -> Source:
         end, step_s = row.last, 1 / row.rate_hz
         mean_s = step_s
     name, unit = streams.names(row)[index], streams.sent_units(row)[index]
-    return Source(row.sensor, name, unit, row.rate_hz, first, end, row.heard, step_s, mean_s)
+    return StoredChannel(row.sensor, name, unit, row.rate_hz, first, end, row.heard, step_s, mean_s)
 
 
-class Reader:
+class ChannelReader:
     """Reads one structure's channels. It keeps the last record, for the sensor's other channels."""
 
     def __init__(self, archive: Archive, structure: str) -> None:
@@ -71,12 +72,14 @@ class Reader:
         self.structure = structure
         self._last: tuple[object, Record | None] = None, None
 
-    def source(self, channel: str) -> Source | None:
+    def source(self, channel: str) -> StoredChannel | None:
         with self.archive.database.read() as db, suppress(NotFound):
             return find(db, self.structure, channel)
         return None
 
-    def values(self, source: Source, start: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+    def values(
+        self, source: StoredChannel, start: float, end: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return times, and values in the unit that was sent. A gap in blocks is NaN."""
         if source.rate_hz is None:
             t, values = self.archive.readings(self.structure, source.sensor, start, end)
@@ -89,12 +92,12 @@ class Reader:
         t = record.start + np.arange(len(values)) / record.rate_hz
         return t, units.from_si(values, source.unit)
 
-    def next_time(self, source: Source, t: float) -> float:
+    def next_time(self, source: StoredChannel, t: float) -> float:
         """Return the first time from `t` on with data, or else the source's end."""
         found = self.archive.next_time(self.structure, source.sensor, max(t, source.first))
         return source.end if found is None else found
 
-    def has_stopped(self, source: Source) -> bool:
+    def has_stopped(self, source: StoredChannel) -> bool:
         return abs(self.archive.clock() - source.heard) > max(STOPPED_S, 3 * source.step_s)
 
 
@@ -172,14 +175,11 @@ def channels_in_role(
     settings: MonitorSettings, sensors: Iterable[Sensor], *roles: Role
 ) -> dict[str, Sensor]:
     """Return the channels that have one of these roles, in order of name, each with its sensor."""
-    found = {}
-    newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda s: s.recency)}
-    for sensor in newest.values():
-        fast = sensor.kind == "vibration"
-        for own, unit in zip(sensor.channels, sensor.sent_units, strict=True):
-            name = f"{sensor.sensor}/{own}" if fast else sensor.sensor
-            if role_of(settings, sensor.structure, name, unit, fast) in roles:
-                found[name] = sensor
+    found = {
+        name: sensor
+        for name, unit, sensor in feed.channels(sensors)
+        if role_of(settings, sensor.structure, name, unit, sensor.kind == "vibration") in roles
+    }
     return dict(sorted(found.items()))
 
 
@@ -200,16 +200,15 @@ def modal_record(
     if (record := archive.record(channels[names[0]].structure, start, end, chosen)) is None:
         return None
     present = np.isfinite(record.samples)
-    rows = [
-        row for row, name in enumerate(record.channels) if name in channels and present[row].any()
-    ]
+    names = [name.removesuffix("/") for name in record.channels]
+    rows = [row for row, name in enumerate(names) if name in channels and present[row].any()]
     if not rows:
         return None
     first, last = np.flatnonzero(present[rows].any(axis=0))[[0, -1]]
     return Record(
         record.start + int(first) / record.rate_hz,
         record.rate_hz,
-        tuple(record.channels[row] for row in rows),
+        tuple(names[row] for row in rows),
         tuple(record.units[row] for row in rows),
         record.samples[rows, first : last + 1],
     )

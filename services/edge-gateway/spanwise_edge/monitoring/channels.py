@@ -32,7 +32,8 @@ def snapshot(monitor: StructureMonitor, sensors: Iterable[Sensor]) -> dict[str, 
         if sensor.kind == "image":
             camera = ChannelStatus(sensor.sensor, CAMERA, "", None, sensor.last, None, None)
             known[sensor.sensor] = camera
-    for name, unit, fast in feed.channels(sensors):
+    for name, unit, sensor in feed.channels(sensors):
+        fast = sensor.kind == "vibration"
         known[name] = ChannelStatus.of(name, monitor.unread_channel(name, unit, fast))
     return known | {channel.name: channel for channel in monitor.channels()}
 

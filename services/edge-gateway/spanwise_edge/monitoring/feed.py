@@ -107,17 +107,16 @@ def items(
     return heapq.merge(moments, records, key=itemgetter(0))
 
 
-def channels(sensors: Iterable[Sensor]) -> Iterator[tuple[str, str, bool]]:
-    """Yield each channel's name, the unit that it sent, and whether it comes in blocks.
+def channels(sensors: Iterable[Sensor]) -> Iterator[tuple[str, str, Sensor]]:
+    """Yield each channel's name, the unit that it sent, and its sensor.
 
     Only the newest of a sensor's sets of channels counts.
     """
     newest = {(s.sensor, s.kind): s for s in sorted(sensors, key=lambda s: s.recency)}
     for sensor in newest.values():
-        fast = sensor.kind == "vibration"
         for name, unit in zip(sensor.channels, sensor.sent_units, strict=True):
             whole = f"{sensor.sensor}/{name}".removesuffix("/")
-            yield whole if fast else sensor.sensor, unit, fast
+            yield whole if sensor.kind == "vibration" else sensor.sensor, unit, sensor
 
 
 def _next_slot(t: float, record_s: float) -> float:

@@ -64,6 +64,6 @@ def _frequency(change: FrequencyChange) -> Evidence:
 
 
 def _clearest(event: Event) -> list[Offset]:
-    """Gauges of different units can be compared only through their scatter."""
+    """Return the largest offsets, measured in scatters so that their units do not matter."""
     ordered = sorted(event.offsets, key=lambda each: (-each.clearness, -abs(each.offset)))
     return ordered[:_MOST_NAMED]

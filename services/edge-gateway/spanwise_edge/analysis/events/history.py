@@ -29,7 +29,7 @@ def find_events(database: Database, settings: MonitorSettings) -> list[Event]:
         events.step()
         events.save()
         sensors = [sensor for sensor in sensors if sensor.last > t]
-    for _ in ("the sensors fall silent", "the comparisons stop waiting"):
+    for _ in range(2):  # first the sensors fall silent, and then the comparisons stop waiting
         now += 3 * DAY_S
         events.step()
     return events.listed(None, None, _MOST_EVENTS)[::-1]

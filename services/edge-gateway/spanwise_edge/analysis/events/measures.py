@@ -35,7 +35,7 @@ class Measures:
 
     def __init__(self, archive: Archive, settings: MonitorSettings, structure: str) -> None:
         self._archive = archive
-        self._reader = stored.Reader(archive, structure)
+        self._reader = stored.ChannelReader(archive, structure)
         sensors = archive.sensors(structure)
         fast = [each for each in sensors if (each.rate_hz or 0) >= LEAST_RATE_HZ]
         self._shaken = stored.channels_in_role(settings, fast, "vibration", "member")
@@ -53,9 +53,10 @@ class Measures:
             last = record.start + present.max(initial=0) / record.rate_hz
             peaks = library.peaks(record, event.start, min(event.end, last - 1))
             for own, unit in zip(sensor.channels, sensor.sent_units, strict=True):
-                if (name := f"{sensor.sensor}/{own}") in self._shaken and name in peaks:
-                    sent = asdict(peaks[name]) | {"peak": units.from_si(peaks[name].peak, unit)}
-                    found.append(ChannelPeaks(name=name.removesuffix("/"), unit=unit, **sent))
+                key = f"{sensor.sensor}/{own}"
+                if (name := key.removesuffix("/")) in self._shaken and key in peaks:
+                    sent = asdict(peaks[key]) | {"peak": units.from_si(peaks[key].peak, unit)}
+                    found.append(ChannelPeaks(name=name, unit=unit, **sent))
         return sorted(found, key=lambda each: (-(each.acceleration_ms2 or 0), -each.peak))
 
     def available(self, event: Event) -> Available:
@@ -84,7 +85,6 @@ class Measures:
             sides = t, values, event.start, event.end, margin_s
             if (offset := library.residual_offset(*sides)) is not None:
                 scatter = library.offset_scatter(*sides) if event.extreme else None
-                name = name.removesuffix("/")
                 found.append(Offset(name=name, unit=source.unit, offset=offset, scatter=scatter))
         return found
 

@@ -9,9 +9,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from spanwise.analysis import trigger
 from spanwise.analysis.changes import largest_fall
-from spanwise.analysis.trigger import LEAST_RATE_HZ, LONGEST_S, QUIET_S, Trigger
+from spanwise.analysis.trigger import LEAST_RATE_HZ, LONGEST_S, QUIET_S, SensorEvent, Trigger
 from spanwise.durations import DAY_S
 from spanwise.errors import Unavailable
 from spanwise.federation import reports
@@ -185,7 +184,7 @@ class Events:
             if was_watched or abs(self._archive.clock() - sensor.heard) < MOST_MISSED_S:
                 self.read(sensor, sensor.last, MOST_MISSED_S)
 
-    def _merge(self, structure: str, sensor: str, news: list[trigger.Event]) -> None:
+    def _merge(self, structure: str, sensor: str, news: list[SensorEvent]) -> None:
         for new in news:
             event = self._overlapping(structure, new)
             self._held[event.id] = event
@@ -200,7 +199,7 @@ class Events:
                     event.extreme_at, event.kept = new.extreme_at, True
                     event.measured = event.complete = False
 
-    def _overlapping(self, structure: str, new: trigger.Event) -> Event:
+    def _overlapping(self, structure: str, new: SensorEvent) -> Event:
         """Return the event that a sensor's event is part of, or else a new one."""
 
         def overlaps(event: Event) -> bool:

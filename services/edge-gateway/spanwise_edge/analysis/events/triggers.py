@@ -1,11 +1,10 @@
-"""Feeds one structure's vibration to a trigger for each sensor, and misses none of it."""
+"""Feeds a sensor's vibration to its trigger: live, late, or stored and not yet judged."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from spanwise.analysis import trigger
-from spanwise.analysis.trigger import Trigger
+from spanwise.analysis.trigger import SensorEvent, Trigger
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.node.store import state
 from spanwise.node.store.database import Connection
@@ -17,7 +16,7 @@ MOST_MISSED_S = 3600
 _PIECE_S = 60
 _SHORTEST_WAIT_S, _SILENT_BLOCKS = 10.0, 2.5
 
-News = list[trigger.Event]
+News = list[SensorEvent]
 
 
 class SensorTrigger:
