@@ -3,8 +3,9 @@
 Run it as `PYTHONPATH=tests python benchmarks/large_fleet.py [GATEWAYS REGIONS HEARTBEAT_S]`.
 The cloud and the regions are real processes. The gateways are simulated: they speak the real
 protocol, and keep their own record of what was acknowledged. One in a hundred falls silent after
-its first call. While the others join and send their updates, a region and the cloud are each
-killed once. The last line is JSON.
+its first call. The others send an update after their second, and vote on the version that follows.
+While the updates flow, a region and the cloud are each killed once. The votes lack held-out
+evidence until the last one, so the gate has to count them all. The last line is JSON.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ from support.servers import Postgres
 HOURS, CHANNELS = 2, 8
 FIRST_HOUR = int(time.time() // 86_400 - 1) * 24
 SILENT_ONE_IN, INCIDENT_ONE_IN, ORDER_ONE_IN = 100, 50, 20
+MODEL = {"kind": "vibration", "labels": [f"class-{n}" for n in range(6)], "normal": "class-0"}
 LEVELS = ["good", "watch", "warning", "alarm"]
 
 Json = dict[str, Any]
@@ -44,7 +46,7 @@ def hash_of(definition: str) -> str:
 
 
 class Site:
-    """A gateway that watches one structure: it beats, sends trends, obeys orders and trains."""
+    """A gateway that watches one structure: it beats, sends trends, obeys, trains and votes."""
 
     def __init__(self, gateway: Gateway, pace_s: float, delay_s: float) -> None:
         self.gateway, self.pace_s = gateway, pace_s
@@ -53,6 +55,8 @@ class Site:
         self.delay_s = 0 if self.is_silent else delay_s
         self.beats, self.last_beat, self.version = 0, 0.0, -1
         self.orders: list[str] = []
+        self.voted: Json | None = None
+        self.stable: Json | None = None
         self._holdings: Json = {}
         self._revision, self._mark = 0, ""
 
@@ -88,6 +92,8 @@ class Site:
         posted.append(report("status", "node", status | {"bytes_up": self.gateway.sequence}))
         await (self._sync(posted, reports_only=True) if self.beats else self._exchange(posted))
         self.beats += 1
+        if self.beats == 2:
+            await self.gateway.send(self._head)
 
     def _trend(self) -> Json:
         hour, value = FIRST_HOUR + self.beats, float(self.gateway.number)
@@ -120,10 +126,11 @@ class Site:
             self._holdings["t"]["models"] = [
                 heads[n]["hash"] for n in ("head", "stable") if heads[n]
             ]
-        head = Base(**offer["standing"]["head"])
-        self.version = head.number
-        if not (self.gateway.sequence or self.is_silent):
-            await self.gateway.send(head)
+        self._head, self.stable = Base(**offer["standing"]["head"]), offer["standing"]["stable"]
+        self.version = self._head.number
+        if (candidate := offer["standing"]["candidate"]) and candidate != self.voted:
+            await self._sync([vote(candidate, held_out=0)], reports_only=True)
+            self.voted = candidate
 
     async def _obey(self) -> None:
         if (mark := self.gateway.header(MARK_HEADER)) != self._mark:
@@ -137,6 +144,12 @@ class Site:
 
 def report(kind: str, key: str, body: Json) -> Json:
     return {"kind": kind, "key": key, "revision": int(time.time() * 1e3), "body": body}
+
+
+def vote(version: Json, held_out: int) -> Json:
+    result = {"held_out": held_out, "detected": held_out, "cases": 20, "right": 20}
+    body = {"version": version, "no_worse": True, "score": 1.0}
+    return report("vote", "t", body | {"classes": dict.fromkeys(MODEL["labels"], result)})
 
 
 class Office:
@@ -153,6 +166,7 @@ class Office:
         ordered = sorted(self.live, key=lambda site: site.delay_s)[::ORDER_ONE_IN]
         victims = {len(ordered) // 3: regions[0], 2 * len(ordered) // 3: "cloud"}
         for index, site in enumerate(ordered):
+            self.stack.wait(partial(getattr, site.gateway, "sequence"), "its update", 600)
             self.given[self.stack.wait(partial(self.order, site), "its structure")] = site
             if victim := victims.get(index):
                 self.cpu_s[victim] += usage(self.stack, victim)["cpu_s"]
@@ -165,6 +179,7 @@ class Office:
             lapsed |= {node["name"] for node in self.get("/v1/status")["nodes"] if is_lapsed(node)}
         self.stack.wait(lambda: all(site.version == 1 for site in self.live), "the round", 600)
         self.stack.wait(self.is_drained, "the queues", 600)
+        self.stack.wait(self.has_every_vote, "the votes", 600)
         live = {f"gateway-{site.gateway.number + 1}" for site in self.live}
         return {
             "run_s": time.time() - start,
@@ -183,6 +198,20 @@ class Office:
     def is_drained(self) -> bool:
         return not self.sql("SELECT 1 FROM reports WHERE kind IN ('trend', 'order') LIMIT 1")
 
+    def has_every_vote(self) -> bool:
+        return self.sql("SELECT count(*) FROM reports WHERE kind = 'vote'") == [(len(self.live),)]
+
+    def promote(self) -> float:
+        """Have one gateway bring the evidence, and return how long the gate then takes."""
+        site, start = self.live[0], time.time()
+        own = Gateway(site.gateway.port, site.gateway.token, site.gateway.number)
+        body = json.dumps({"reports": [vote(site.voted, held_out=4)], "reports_only": True})
+        asyncio.run(own.call("POST", "/v1/sync", body.encode()))
+        self.stack.wait(lambda: self.cloud.task("t")["stable"], "the gate", 600)
+        promoted_s = time.time() - start
+        self.stack.wait(lambda: all(site.stable for site in self.live), "the news", 600)
+        return promoted_s
+
     def sql(self, query: str) -> list[tuple]:
         url = self.stack.nodes["cloud"].config["database_url"]
         with psycopg.connect(url) as db:
@@ -192,6 +221,7 @@ class Office:
         """Compare what the cloud holds with what the gateways and the office know they sent."""
         numbers = [site.gateway.number for site in self.live]
         shares = len(list(self.cloud.version_sites("t", 1)))
+        gate = self.cloud.versions("t", 1, sites=0)[0]["gate"]
         model = self.cloud.model("t", 1).tensors["w"]
         days = "SELECT structure, data FROM trend_days JOIN trend_channels ON id = channel"
         hours = Counter()
@@ -207,6 +237,7 @@ class Office:
         lapsed = [s for s in self.sites if now - s.last_beat > MISSED_HEARTBEATS * self.pace_s]
         return {
             "updates": [len(numbers), len(numbers) - shares],
+            "votes": [len(numbers), len(numbers) - gate["for"]],
             "models": [len(numbers), sum(site.version != 1 for site in self.live)],
             "hours": [sum(sent.values()), sum(abs(n - hours[name]) for name, n in sent.items())],
             "orders": [
@@ -223,16 +254,17 @@ class Office:
         return self.cloud.request("GET", route)
 
     def reads(self) -> Json:
-        """Return the seconds and the megabytes of each list's answer, the best of three."""
+        """Return each list's seconds, the best of three, and its megabytes whole and as sent."""
         routes = ["/v1/status", "/v1/status?limit=100", "/v1/status?limit=100&after=region-1"]
         routes += ["/metrics", "/metrics/cloud", "/metrics/regions/region-1"]
-        routes += ["/v1/structures", "/v1/structures/span-0"]
-        routes += ["/v1/tasks/t/versions", "/v1/tasks/t/versions?sites=4"]
+        routes += ["/v1/structures", "/v1/structures?region=region-1", "/v1/structures/span-0"]
+        routes += ["/v1/tasks/t", "/v1/tasks/t/versions", "/v1/tasks/t/versions?sites=4"]
         caller, found = self.cloud._caller, {}
         for route in routes:
             answers = [caller.call("GET", route) for _ in range(3)]
             best_s = min(answer.elapsed.total_seconds() for answer in answers)
-            found[route] = [round(best_s, 3), len(answers[0].content) / 1e6]
+            sizes = len(answers[0].content), answers[0].num_bytes_downloaded
+            found[route] = [round(best_s, 3), *(size / 1e6 for size in sizes)]
         return found
 
     def costs(self, postgres: Postgres) -> Json:
@@ -252,8 +284,9 @@ class Office:
 async def measure(count: int = 10_000, regions: int = 20, pace_s: float = 90) -> Json:
     with (
         Postgres() as postgres,
-        fleet_of(regions, count, database_url=postgres.url(), rule="fedavg") as (stack, gateways),
+        fleet_of(regions, count, database_url=postgres.url(), model=MODEL, rule="fedavg") as fleet,
     ):
+        stack, gateways = fleet
         for region in list(stack.nodes)[1:]:
             stack.wait(partial(has_model, stack, region), "the first model")
         each = count // regions
@@ -263,8 +296,9 @@ async def measure(count: int = 10_000, regions: int = 20, pace_s: float = 90) ->
             running = [group.create_task(site.run()) for site in sites]
             found = await asyncio.to_thread(office.work)
             found |= await asyncio.to_thread(office.costs, postgres)
-            found["sent_and_lost"] = await asyncio.to_thread(office.losses)
             found["reads_s_mb"] = await asyncio.to_thread(office.reads)
+            found["promoted_s"] = await asyncio.to_thread(office.promote)
+            found["sent_and_lost"] = await asyncio.to_thread(office.losses)
             for task in running:
                 task.cancel()
     return found

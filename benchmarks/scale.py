@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 from versus_flower.work import peak_rss_mb
 
 from spanwise.federation import payload
+from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.update import Base, Update
 from spanwise_cli.deploy import plan, provision
 from spanwise_cli.deploy.stack import Stack, free_ports
@@ -83,7 +83,12 @@ class Gateway:
 
 @contextmanager
 def fleet_of(
-    regions: int, count: int, floats: int = FLOATS, database_url: str = "", **merge: object
+    regions: int,
+    count: int,
+    floats: int = FLOATS,
+    database_url: str = "",
+    model: dict | None = None,
+    **merge: object,
 ) -> Iterator[tuple[Stack, list[Gateway]]]:
     with tempfile.TemporaryDirectory() as name:
         folder, ports = Path(name), iter(free_ports(1 + regions) + [1] * count)
@@ -101,9 +106,9 @@ def fleet_of(
         ]
         with Stack(folder, nodes[: 1 + regions]) as stack:
             stack.start()
-            task = {"name": "t", "model": {"kind": "tensors"}, "merge": merge}
-            first = safetensors.numpy.save({"w": np.zeros(floats, np.float32)})
-            stack.client().create_task(task, first)
+            task = {"name": "t", "model": model or {"kind": "tensors"}, "merge": merge}
+            first = ModelFile(ModelDescription(model=task["model"]), {"w": np.zeros(floats, "f4")})
+            stack.client().create_task(task, first.to_bytes())
             yield stack, gateways
 
 

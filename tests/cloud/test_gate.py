@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from spanwise.federation import reports, versions
+from spanwise.federation.aggregator import label_audit
 from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.report_types import ClassResult, Vote
 from spanwise.federation.reports import VOTE
@@ -23,10 +24,10 @@ def judged_fleet():
     return fleet
 
 
-def vote(fleet, votes):
+def vote(fleet, votes, shown=SHOWN):
     for name, no_worse in votes.items():
         with gateway(fleet, name).database.write() as db:
-            body = Vote(version=fleet.state().progress.candidate, no_worse=no_worse, classes=SHOWN)
+            body = Vote(version=fleet.state().progress.candidate, no_worse=no_worse, classes=shown)
             reports.post(db, VOTE, "t", body.model_dump())
     play(fleet, {}, cut=set(SITES) - votes.keys())
     stable = fleet.state().progress.stable
@@ -54,6 +55,27 @@ def operate(fleet, action, *arguments):
 )
 def test_most_of_those_who_vote_must_find_it_no_worse_and_absent_sites_block_nothing(votes, stable):
     assert vote(judged_fleet(), votes) == stable
+
+
+def test_votes_are_read_again_only_when_one_has_changed(monkeypatch):
+    fleet, read = judged_fleet(), []
+    monkeypatch.setattr(Vote, "read", lambda body: read.append(body) or Vote(**body))
+    assert vote(fleet, dict.fromkeys(SITES, True), shown={}) is None
+    read.clear()
+    fleet.cloud.tick()
+    assert fleet.state().progress.candidate and not read
+    assert vote(fleet, {"a": True}) == 1
+
+
+def test_a_sites_recall_is_compared_with_the_median_of_the_others():
+    def named(*recalls):
+        by_site = {str(n): dict.fromkeys("xy", recall) for n, recall in enumerate(recalls)}
+        return list(label_audit.by_recall(by_site))
+
+    assert named(0.25, 0.5, 1) == ["0"]  # the others' median is 0.75, and that of all is 0.5
+    assert named(0.375, 0.5, 1) == []
+    assert named(0.25, 0.25, 0.75, 1) == ["0", "1"]
+    assert named(0, 1) == []
 
 
 def test_a_pin_holds_until_it_is_lifted():

@@ -19,7 +19,8 @@ from spanwise.federation.update import CLOUD
 from spanwise.node.access import audit
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Clock, Connection, Database
-from spanwise_cloud import gate, optimiser, registry
+from spanwise_cloud import optimiser, registry
+from spanwise_cloud.gate import Gate
 
 
 class Cloud(Aggregator):
@@ -28,6 +29,7 @@ class Cloud(Aggregator):
     def __init__(self, database: Database, clock: Clock, keep_records: int | None = None) -> None:
         super().__init__(CLOUD, database, clock)
         self.keep_records = keep_records
+        self._gate = Gate()
 
     def _begin(
         self,
@@ -89,14 +91,14 @@ class Cloud(Aggregator):
             )
 
     def _next_due(self, db: Connection, state: TaskState, now: float) -> float:
-        return min(super()._next_due(db, state, now), gate.next_due(db, state, now))
+        return min(super()._next_due(db, state, now), self._gate.next_due(db, state, now))
 
     def _advance(self, db: Connection, state: TaskState, now: float) -> None:
         super()._advance(db, state, now)
-        gate.advance(db, state, now)
+        self._gate.advance(db, state, now)
 
     def waiting_for(self, db: Connection, state: TaskState) -> str:
-        progress, lacking = state.progress, gate.waiting_for(db, state)
+        progress, lacking = state.progress, self._gate.waiting_for(db, state)
         if progress.finished and progress.candidate and not lacking:
             return f"votes on version {progress.candidate.number}"
         wanted = super().waiting_for(db, state)

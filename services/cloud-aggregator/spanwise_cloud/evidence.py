@@ -3,9 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from operator import attrgetter
 
 from spanwise.federation.aggregator import label_audit
-from spanwise.federation.report_types import Vote
+from spanwise.federation.report_types import ClassResult, Vote
 from spanwise.federation.tasks.classifier import FEWEST_HELD_OUT, Classifier
 from spanwise.federation.tasks.task import Task
 
@@ -71,10 +72,14 @@ def disagreeing(votes: Mapping[str, Vote]) -> dict[str, str]:
 
 
 def _totals(votes: Collection[Vote]) -> dict[str, Counter[str]]:
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    """Return each count of `ClassResult`, added up over the sites, by label."""
+    results = defaultdict(list)
     for vote in votes:
         for label, result in (vote.classes or {}).items():
-            totals[label].update(result.model_dump())
+            results[label].append(result)
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, own in results.items():
+        totals[label].update({n: sum(map(attrgetter(n), own)) for n in ClassResult.model_fields})
     return totals
 
 

@@ -5,7 +5,8 @@ majority is not enough for a classifier: the votes must also hold the evidence t
 """
 
 import math
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 
 from spanwise.federation import reports, task_store, versions
 from spanwise.federation.aggregator import quarantine
@@ -24,29 +25,27 @@ _OPERATOR = (
 
 @dataclass(frozen=True)
 class Tally:
-    """The votes on a candidate, and how many sites have not voted."""
+    """What the votes on a candidate add up to."""
 
-    votes: dict[str, Vote]
-    """On the candidate, by site."""
+    counts: Counter[bool | None]
+    """The votes for it, against it, and abstaining."""
+    scores: dict[str, float]
     silent: int
-    unable: int = 0
+    unable: int
     """Sites that trained the candidate and then abstained, as when their privacy is spent."""
-    lacking: str | None = None
+    lacking: str | None
     """The evidence that the votes do not hold."""
-    disagreeing: dict[str, str] = field(default_factory=dict)
-    """Sites whose labels contradict the others', and whose votes are therefore not in `votes`."""
-
-    def count(self, no_worse: bool) -> int:
-        return sum(vote.no_worse is no_worse for vote in self.votes.values())
+    disagreeing: dict[str, str]
+    """Sites whose labels contradict the others', and whose votes are therefore not counted."""
 
     def verdict(self, approval: float, late: bool) -> str | None:
         """Return the verdict, if there is one yet.
 
         Silent sites are undecided until the deadline.
         """
-        if not self.votes:
+        if not self.counts:
             return None
-        yes, no, silent = self.count(True), self.count(False), 0 if late else self.silent
+        yes, no, silent = self.counts[True], self.counts[False], 0 if late else self.silent
         # One site alone, which may be the hostile one, cannot answer for several that are unable.
         is_lone = yes == 1 and self.unable > 1
         if is_lone and not silent:
@@ -58,38 +57,61 @@ class Tally:
         return "rejected" if no else "unjudged"
 
 
-def next_due(db: Connection, state: TaskState, now: float) -> float:
-    if state.progress.candidate is None:
-        return now if _has_nominee(state) else math.inf
-    if _verdict(state, _tally(db, state), now):
-        return now
-    return _deadline(state) if now < _deadline(state) else math.inf
+class Gate:
+    """Nominates each task's candidates, and judges them by the votes."""
 
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[object, Tally]] = {}
+        """Each task's last tally, after all that it depended on."""
 
-def advance(db: Connection, state: TaskState, now: float) -> None:
-    progress = state.progress
-    if progress.candidate:
-        tally = _tally(db, state)
-        if verdict := _verdict(state, tally, now):
-            _close(db, state, tally, verdict, now)
-    if progress.candidate is None and _has_nominee(state):
-        progress.nominated, progress.nominated_at = state.head.number, now
-        if _is_judged(state):
-            progress.candidate = state.head
-        elif not (progress.pinned or _needs_operator(state)):
-            progress.stable = state.head
-        task_store.advance_revision(db)
+    def next_due(self, db: Connection, state: TaskState, now: float) -> float:
+        if state.progress.candidate is None:
+            return now if _has_nominee(state) else math.inf
+        if _verdict(state, self._tally(db, state), now):
+            return now
+        return _deadline(state) if now < _deadline(state) else math.inf
 
+    def advance(self, db: Connection, state: TaskState, now: float) -> None:
+        progress = state.progress
+        if progress.candidate:
+            tally = self._tally(db, state)
+            if verdict := _verdict(state, tally, now):
+                _close(db, state, tally, verdict, now)
+        if progress.candidate is None and _has_nominee(state):
+            progress.nominated, progress.nominated_at = state.head.number, now
+            if _is_judged(state):
+                progress.candidate = state.head
+            elif not (progress.pinned or _needs_operator(state)):
+                progress.stable = state.head
+            task_store.advance_revision(db)
 
-def waiting_for(db: Connection, state: TaskState) -> str | None:
-    """Return the evidence that the candidate lacks, or else that the last one lacked."""
-    if _needs_operator(state):
-        return _OPERATOR if state.progress.rounds and state.progress.stable != state.head else None
-    if not _is_judged(state):
-        return None
-    if state.progress.candidate and (tally := _tally(db, state)).votes:
-        return tally.lacking
-    return stored.get(db, f"lacking/{state.name}") or None
+    def waiting_for(self, db: Connection, state: TaskState) -> str | None:
+        """Return the evidence that the candidate lacks, or else that the last one lacked."""
+        progress = state.progress
+        if _needs_operator(state):
+            return _OPERATOR if progress.rounds and progress.stable != state.head else None
+        if not _is_judged(state):
+            return None
+        if progress.candidate and (tally := self._tally(db, state)).counts:
+            return tally.lacking
+        return stored.get(db, f"lacking/{state.name}") or None
+
+    def _tally(self, db: Connection, state: TaskState) -> Tally:
+        """Return the tally. The gate looks every second, so it counts only after a change."""
+        progress, held = state.progress, quarantine.held(db)
+        votes = reports.fingerprint(db, Vote.KIND, state.name)
+        inputs = (
+            state.task,
+            progress.candidate,
+            progress.nominated_at,
+            progress.stable,
+            held,
+            votes,
+        )
+        last = self._last.get(state.name)
+        if last is None or last[0] != inputs:
+            last = self._last[state.name] = inputs, _count(db, state, held)
+        return last[1]
 
 
 def _is_judged(state: TaskState) -> bool:
@@ -122,13 +144,13 @@ def _verdict(state: TaskState, tally: Tally, now: float) -> str | None:
     return "unproven" if is_over and (late or not tally.silent) else None
 
 
-def _tally(db: Connection, state: TaskState) -> Tally:
+def _count(db: Connection, state: TaskState, held: set[str]) -> Tally:
     candidate = state.progress.candidate
     assert candidate is not None
     row = versions.find(db, state.name, CLOUD, candidate.number)
     electorate = set(row.record.get("shares", ()) if row else ())
     trainers = set(electorate)
-    votes, held = {}, quarantine.held(db)
+    votes = {}
     for report in reports.latest(db, Vote.KIND, state.name):
         if (vote := Vote.read(report.body)) is None:
             continue
@@ -146,14 +168,15 @@ def _tally(db: Connection, state: TaskState) -> Tally:
     named = sorted(trainers & disagreeing.keys())
     if named and state.progress.stable and not evidence.shows_gain(votes.values()):
         lacking = f"a clear gain, while {named[0]} trains it: correct its labels, or quarantine it"
-    return Tally(votes, silent, unable, lacking, disagreeing)
+    counts = Counter(vote.no_worse for vote in votes.values())
+    scores = {site: vote.score for site, vote in votes.items() if vote.score is not None}
+    return Tally(counts, scores, silent, unable, lacking, disagreeing)
 
 
 def _close(db: Connection, state: TaskState, tally: Tally, verdict: str, now: float) -> None:
     progress = state.progress
     assert progress.candidate is not None
-    scores = {site: vote.score for site, vote in tally.votes.items() if vote.score is not None}
-    lacking = None if verdict == "promoted" else tally.lacking
+    scores, lacking = tally.scores, None if verdict == "promoted" else tally.lacking
     stored.put(db, f"lacking/{state.name}", lacking or "")
     if tally.disagreeing:
         quarantine.name_suspects(db, state, tally.disagreeing, now)
@@ -163,8 +186,8 @@ def _close(db: Connection, state: TaskState, tally: Tally, verdict: str, now: fl
         progress.stable = progress.candidate
     outcome = {
         "verdict": verdict,
-        "for": tally.count(True),
-        "against": tally.count(False),
+        "for": tally.counts[True],
+        "against": tally.counts[False],
         "scores": {} if lacking else scores,
         "score": sum(scores.values()) / len(scores) if scores and not lacking else None,
         "lacking": lacking,

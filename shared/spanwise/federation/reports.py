@@ -63,6 +63,12 @@ _LATEST = (
 
 _LATEST_OF_KEY = _LATEST.where(reports.c.key == sa.bindparam("key"))
 _MOST_NAMED = 2000
+# The remainder keeps the sum from overflowing, whatever revisions the nodes give.
+_FINGERPRINT = Prepared(
+    sa.select(
+        sa.func.count(), sa.func.sum(reports.c.revision % 2**30), sa.func.max(reports.c.received)
+    ).where(reports.c.kind == sa.bindparam("kind"), reports.c.key == sa.bindparam("key"))
+)
 
 
 class Posted(Settings):
@@ -134,6 +140,11 @@ def latest(
     if region is not None:
         query = query.where(in_region(reports.c.origin, region))
     return [Report(*row) for row in db.execute(query, {"kind": kind, "key": key})]
+
+
+def fingerprint(db: Connection, kind: str, key: str) -> tuple[Any, ...]:
+    """Return a value that changes whenever the reports of a kind and key do."""
+    return tuple(_FINGERPRINT.rows(db, {"kind": kind, "key": key})[0])
 
 
 def sent_by(db: Connection, kind: str, origins: Collection[str]) -> list[Report]:

@@ -4,9 +4,9 @@ Sites differ in light, material and structure, so a class is judged by how it di
 site's other classes. Only classes that other sites hold too are judged, so a new one never counts.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations, permutations
-from statistics import median
 
 import numpy as np
 
@@ -60,13 +60,15 @@ def by_recall(recalls: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
 
     `recalls` are by site and then by label.
     """
+    by_label = defaultdict(list)
+    for own in recalls.values():
+        for label, recall in own.items():
+            by_label[label].append(recall)
+    elsewhere = {k: _medians_without(v) for k, v in by_label.items() if len(v) > _LEAST_PEERS}
     found = {}
     for site, own in recalls.items():
-        known = {}
-        for label in own:
-            others = [r[label] for name, r in recalls.items() if name != site and label in r]
-            if len(others) >= _LEAST_PEERS and median(others) >= _SHORTFALL:
-                known[label] = median(others)
+        medians = {label: elsewhere[label][own[label]] for label in own if label in elsewhere}
+        known = {label: usual for label, usual in medians.items() if usual >= _SHORTFALL}
         missed = [label for label, usual in known.items() if own[label] <= usual - _SHORTFALL]
         if len(missed) >= _FEWEST_MISSED and 2 * len(missed) > len(known):
             found[site] = (
@@ -74,6 +76,16 @@ def by_recall(recalls: Mapping[str, Mapping[str, float]]) -> dict[str, str]:
                 "sites' labels, so its votes are left out"
             )
     return found
+
+
+def _medians_without(values: Sequence[float]) -> dict[float, float]:
+    """Return, for each value, the median of the others."""
+    ordered = sorted(values)
+    low, high = (len(ordered) - 2) // 2, (len(ordered) - 1) // 2
+    return {
+        value: (ordered[low + (low >= at)] + ordered[high + (high >= at)]) / 2
+        for at, value in enumerate(ordered)
+    }
 
 
 def _compare(means: np.ndarray, counts: np.ndarray, spread: float) -> tuple[int, int] | bool:
