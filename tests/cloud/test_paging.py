@@ -61,6 +61,9 @@ def test_status_versions_and_metrics_come_whole_or_in_parts(cloud):
     assert names(admin.nodes("north")) == SITES[3:]
     assert names(admin.nodes("")) == ["North", "direct", "north"]
 
+    listed = admin.request("GET", "/v1/structures", params={"region": "north"})["structures"]
+    assert [row["gateway"] for row in listed] == SITES[3:]
+
     login = ("--url", cloud.url, "--token", "reader")
     assert "--after North/x" in spanwise("status", "--limit", 2, *login)
     assert names(spanwise_json("status", *login)["nodes"]) == everyone
@@ -81,4 +84,7 @@ def test_status_versions_and_metrics_come_whole_or_in_parts(cloud):
     assert all('"north/' in name for name in parts[2])
     assert 'spanwise_share{node="north/a",task="t"}' in parts[2]
     assert cloud.http("reader").get("/metrics/regions/south").status_code == 404
+    for accepted, encoding in (("gzip", "gzip"), ("identity", None)):
+        scraped = cloud.http("reader").get("/metrics", headers={"Accept-Encoding": accepted})
+        assert scraped.headers.get("content-encoding") == encoding
     assert cloud.http(None).get("/metrics/cloud").status_code == 401

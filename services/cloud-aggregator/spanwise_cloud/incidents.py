@@ -165,9 +165,12 @@ def router(database: Database, clock: Clock = time.time) -> APIRouter:
         return rows[0]
 
     @routes.get("/structures")
-    def list_structures(who: Viewer) -> dict[str, Any]:
+    def list_structures(
+        who: Viewer, region: Annotated[str | None, Query(max_length=200)] = None
+    ) -> dict[str, Any]:
+        """List the structures: all, or those of one region's gateways."""
         with database.read() as db:
-            return {"structures": _for(db, who, structures(db, clock()))}
+            return {"structures": _for(db, who, structures(db, clock(), region=region))}
 
     @routes.get("/structures/{structure}")
     def get_structure(who: Viewer, structure: str) -> dict[str, Any]:

@@ -1,29 +1,31 @@
 """The fleet's figures for Prometheus. Gateways are behind NAT, so they come from their reports."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector, CollectorRegistry
+import sqlalchemy as sa
+from fastapi import APIRouter, Request, Response
+from prometheus_client import Metric, ProcessCollector
+from prometheus_client.registry import Collector
 
 from spanwise.errors import NotFound
 from spanwise.federation import reports, task_store
 from spanwise.federation.aggregator import status
 from spanwise.federation.aggregator.aggregator import Aggregator
-from spanwise.federation.report_types import StructureReport
 from spanwise.federation.task_store import TaskState
 from spanwise.monitoring.channels import JUDGED_ROLES
 from spanwise.node.access import accounts
 from spanwise.node.pages.formatting import TONES
 from spanwise.node.store.database import Connection
 from spanwise.node.web.auth import Reader
+from spanwise.node.web.server import scraped
 from spanwise.settings import Name
-from spanwise_cloud import incidents, reported
+from spanwise_cloud import reported
 from spanwise_cloud.trends import store as trends
 
 _KINDS = ("structure", "sensor", "system")
+_MUST_BE_JUDGED = {*JUDGED_ROLES, "camera"}
 _HEALTH = {"not judged": -1, "ok": 0, "silent": 1, "faulty": 2}
 
 MEANINGS = {
@@ -64,23 +66,23 @@ class FleetCollector(Collector):
         self._region = region
 
     def collect(self) -> Iterator[Metric]:
-        families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+        families: dict[str, Metric] = {}
         for name, labels, value in self._samples():
-            if name not in families:
-                kind = CounterMetricFamily if name.endswith("_bytes") else GaugeMetricFamily
-                families[name] = kind(f"spanwise_{name}", MEANINGS[name], labels=list(labels))
+            is_counter = name.endswith("_bytes")
+            if not (family := families.get(name)):
+                kind = "counter" if is_counter else "gauge"
+                family = families[name] = Metric(f"spanwise_{name}", MEANINGS[name], kind)
             if value is not None:
-                families[name].add_metric(list(labels.values()), value)
+                family.add_sample(family.name + "_total" * is_counter, labels, value)
         return iter(families.values())
 
     def _samples(self) -> Iterator[Sample]:
-        region = self._region
-        for node in reported.nodes(self._cloud, reported.everything, region):
-            if not node.revoked:
-                yield from _node(node)
+        region, now = self._region, self._cloud.clock()
         with self._cloud.database.read() as db:
-            yield from _structures(db, self._cloud.clock(), region)
-            yield from _channels(db, self._cloud.clock(), region)
+            for node in reported.nodes(db, now, reported.everything, region):
+                if not node.revoked:
+                    yield from _node(node)
+            yield from _structures(db, now, region)
             for state in task_store.every(db):
                 for name, labels, value in _task(db, state, self._cloud.name):
                     if region in (None, reports.region_of(labels.get("node", ""))):
@@ -91,28 +93,21 @@ def router(cloud: Aggregator, *own: Collector) -> APIRouter:
     """Return the routes that serve `/metrics` in parts. `own` has more of the cloud's own part."""
     routes = APIRouter(prefix="/metrics", tags=["fleet"])
 
-    def part(region: str, *more: Collector) -> Response:
-        registry = CollectorRegistry()
-        for each in (
-            status.AggregatorCollector(cloud, region),
-            FleetCollector(cloud, region),
-            *more,
-        ):
-            registry.register(each)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    def of(region: str) -> list[Collector]:
+        return [status.AggregatorCollector(cloud, region), FleetCollector(cloud, region)]
 
     @routes.get("/cloud", response_class=Response)
-    def of_cloud(who: Reader) -> Response:
+    def of_cloud(request: Request, who: Reader) -> Response:
         """Return the figures of the cloud, its tasks, and the nodes that call it themselves."""
-        return part("", ProcessCollector(registry=None), *own)
+        return scraped(request, [*of(""), ProcessCollector(registry=None), *own])
 
     @routes.get("/regions/{region}", response_class=Response)
-    def of_region(region: Name, who: Reader) -> Response:
+    def of_region(request: Request, region: Name, who: Reader) -> Response:
         """Return the figures of one region's gateways, and of their structures."""
         with cloud.database.read() as db:
             if not any(a.name == region and a.role == "region" for a in accounts.every(db)):
                 raise NotFound(f"there is no region {region!r}: `spanwise status` lists them")
-        return part(region)
+        return scraped(request, of(region))
 
     return routes
 
@@ -120,12 +115,15 @@ def router(cloud: Aggregator, *own: Collector) -> APIRouter:
 def _structures(db: Connection, now: float, region: str | None) -> Iterator[Sample]:
     current = reported.incidents(db, reported.everything, region=region, current=True)
     waiting = Counter((i.gateway, i.structure, i.kind) for i in current if i.status != "closed")
-    for each in reported.structures(db, now, reported.everything, region=region):
+    latest = _latest_values(db, region)
+    for each in reported.each_structure(db, now, reported.everything, region=region):
         labels = {"gateway": each.gateway, "structure": each.structure}
         yield "structure_condition", labels, TONES[::-1].index(each.tone)
         yield "structure_state", labels | {"state": each.state}, 1
         yield "structure_report_age_seconds", labels, max(0.0, now - each.received)
-        waiting.update({(each.gateway, each.structure, kind): 0 for kind in _KINDS})
+        yield from _channels(each, latest)
+        for kind in _KINDS:
+            waiting.setdefault((each.gateway, each.structure, kind), 0)
     for (gateway, structure, kind), count in waiting.items():
         yield "incidents", {"gateway": gateway, "structure": structure, "kind": kind}, count
     for (gateway, structure), summary in reported.measured(db, now, region=region).items():
@@ -138,20 +136,25 @@ def _structures(db: Connection, now: float, region: str | None) -> Iterator[Samp
             yield "sensor_health", labels | {"sensor": sensor}, code
 
 
-def _channels(db: Connection, now: float, region: str | None) -> Iterator[Sample]:
-    """A structure that is not heard from has no channel judged, and no value."""
-    query = trends.channels.select()
+def _latest_values(db: Connection, region: str | None) -> dict[tuple[str, str, str], Any]:
+    """Return the last value of each channel that has sent one, by gateway, structure and name."""
+    columns = trends.channels.c
+    query = sa.select(columns.gateway, columns.structure, columns.name, columns.latest)
     if region is not None:
-        query = query.where(reports.in_region(trends.channels.c.gateway, region))
-    latest = {(r.gateway, r.structure, r.name): r.latest for r in db.execute(query)}
-    for row in incidents.structures(db, now, region=region):
-        report = StructureReport.read(row)
-        for name, each in {c.name: c for c in (report.channels if report else ())}.items():
-            labels = {"gateway": row["gateway"], "structure": row["structure"], "channel": name}
-            if each.role in (*JUDGED_ROLES, "camera"):
-                yield "channel_judged", labels, each.judged and not row["stale"]
-            if not row["stale"] and (last := latest.get((row["gateway"], row["structure"], name))):
-                yield "channel_value", labels | {"unit": last["unit"]}, last["value"]
+        query = query.where(reports.in_region(columns.gateway, region))
+    rows = db.execute(query).all()
+    return {(gateway, structure, name): last for gateway, structure, name, last in rows if last}
+
+
+def _channels(structure: reported.ReportedStructure, latest: Mapping) -> Iterator[Sample]:
+    """Yield each channel's figures. A stale structure has no channel judged, and no value."""
+    gateway, name, is_fresh = structure.gateway, structure.structure, not structure.stale
+    for channel, each in {c.name: c for c in structure.channels}.items():
+        labels = {"gateway": gateway, "structure": name, "channel": channel}
+        if each.role in _MUST_BE_JUDGED:
+            yield "channel_judged", labels, each.judged and is_fresh
+        if is_fresh and (last := latest.get((gateway, name, channel))):
+            yield "channel_value", labels | {"unit": last["unit"]}, last["value"]
 
 
 def _node(node: reported.ReportedNode) -> Iterator[Sample]:

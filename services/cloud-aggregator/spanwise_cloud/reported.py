@@ -4,11 +4,10 @@ A report is any JSON that a node chose to send. One that cannot be read is shown
 neither look healthy nor take the rest of the fleet off the screen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from spanwise.federation import reports, versions
-from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.status import node_list
 from spanwise.federation.contact import Contacts
 from spanwise.federation.report_types import (
@@ -79,16 +78,22 @@ class ReportedNode(StatusReport):
         return not self.in_contact
 
 
-def structures(
+def each_structure(
     db: Connection, now: float, sees: Sees, name: str | None = None, region: str | None = None
+) -> Iterator[ReportedStructure]:
+    """Yield the structures that the viewer may see. A large fleet's are costly to hold at once."""
+    unreadable = {"state": "no data", "reasons": [{"text": _UNREADABLE}]}
+    for row in summaries.structures(db, now, name, region):
+        if sees(row["gateway"]):
+            known = _kept(row, "structure", "gateway", "received")
+            yield _read(ReportedStructure, row, unreadable | known)
+
+
+def structures(
+    db: Connection, now: float, sees: Sees, name: str | None = None
 ) -> list[ReportedStructure]:
     """Return the structures that the viewer may see, the worst first."""
-    unreadable = {"state": "no data", "reasons": [{"text": _UNREADABLE}]}
-    found = [
-        _read(ReportedStructure, row, unreadable | _kept(row, "structure", "gateway", "received"))
-        for row in summaries.structures(db, now, name, region)
-        if sees(row["gateway"])
-    ]
+    found = each_structure(db, now, sees, name)
     return sorted(found, key=lambda each: (formatting.TONES.index(each.tone), each.structure))
 
 
@@ -124,18 +129,14 @@ def incidents(
     return sorted(found, key=lambda each: -each.opened)
 
 
-def nodes(cloud: Aggregator, sees: Sees, region: str | None = None) -> list[ReportedNode]:
-    with cloud.database.read() as db:
-        found = node_list(db, cloud.clock(), region)
-    known = [
-        (
-            node["status"],
-            _kept(node, "name", "role", "revoked", "silent_s", "in_contact", "overdue"),
-        )
-        for node in found
-        if sees(node["name"])
-    ]
-    return [_read(ReportedNode, told | ours, ours) for told, ours in known]
+def nodes(
+    db: Connection, now: float, sees: Sees, region: str | None = None
+) -> Iterator[ReportedNode]:
+    """Yield the nodes that the viewer may see, in order of name."""
+    for node in node_list(db, now, region):
+        if sees(node["name"]):
+            known = _kept(node, "name", "role", "revoked", "silent_s", "in_contact", "overdue")
+            yield _read(ReportedNode, node["status"] | known, known)
 
 
 def _read(kind: type[B], body: dict[str, Any], otherwise: dict[str, Any]) -> B:

@@ -1,5 +1,6 @@
 """The cloud as a running service."""
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -40,9 +41,13 @@ from spanwise_cloud.pages.source import Fleet
 from spanwise_cloud.trends import routes as trend_routes
 from spanwise_cloud.trends import store as trend_store
 
+_GC_THRESHOLDS = (700, 10, 100)
+"""Full collections a tenth as often as by default: they took a third of a large fleet's lists."""
+
 
 @contextmanager
 def running(config: CloudConfig) -> Iterator[FastAPI]:
+    gc.set_threshold(*_GC_THRESHOLDS)
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(config.database_location)))
         cloud = Cloud(database, time.time, config.keep_records)

@@ -87,7 +87,7 @@ def note(db: Connection, now: float) -> None:
     if now - noted > STALE_S:  # while the cloud was away, nothing was known to be good
         lapsed = [key for key, last in _latest(db).items() if last == _GOOD]
         _change(db, int((noted + STALE_S) // DAY_S), dict.fromkeys(lapsed, _UNKNOWN))
-    structures = reported.structures(db, now, reported.everything)
+    structures = reported.each_structure(db, now, reported.everything)
     present = {(each.gateway, each.structure): _ORDER.index(each.tone) for each in structures}
     _change(db, today, dict.fromkeys(_latest(db), _RETIRED) | present)
     _note_openings(db)

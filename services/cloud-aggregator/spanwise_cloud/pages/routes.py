@@ -59,6 +59,7 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
             sees, place_of = accounts.visible_to(db, who), places(db)
             structures = reported.structures(db, cloud.clock(), sees)
             current = reported.incidents(db, sees, current=True)
+            nodes = {n.name: n for n in reported.nodes(db, cloud.clock(), sees) if not n.revoked}
         found = [s for s in structures if show in ("all", _group(s)) and _fits(q, s, place_of(s))]
         points = {
             index: (place.latitude, place.longitude)
@@ -73,7 +74,7 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
             plan=dict(zip(points, sketch.plan(list(points.values())), strict=True)),
             tones=Counter(each.tone for each in structures),
             waiting=sorted(waiting, key=lambda i: (i.status != "open", i.kind != "structure")),
-            nodes={node.name: node for node in reported.nodes(cloud, sees) if not node.revoked},
+            nodes=nodes,
             place_of=place_of,
             asked={"q": q or None, "show": show},
             offset=offset,
@@ -105,7 +106,8 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
             held = quarantine.orders(db, cloud.name)
             for each in reported.structures(db, cloud.clock(), sees):
                 watched[each.gateway].append(each)
-        found = sorted(reported.nodes(cloud, sees), key=lambda n: (n.revoked, n.in_contact, n.name))
+            found = list(reported.nodes(db, cloud.clock(), sees))
+        found.sort(key=lambda node: (node.revoked, node.in_contact, node.name))
         return site.page(
             request,
             "nodes.html",

@@ -1,6 +1,7 @@
 """The HTTP app that every service starts from, and the server that runs it."""
 
 import asyncio
+import gzip
 import logging
 import signal
 import socket
@@ -20,6 +21,7 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
+from prometheus_client.exposition import gzip_accepted
 from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -60,9 +62,7 @@ def create_app(
         app.add_exception_handler(kind, _answer_error)
     for router in (*routers, account_routes.router(database, revoke)):
         app.include_router(router)
-    registry = CollectorRegistry()
-    for collector in (ProcessCollector(registry=None), *collectors):
-        registry.register(collector)
+    collectors = [ProcessCollector(registry=None), *collectors]
 
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
@@ -90,8 +90,8 @@ def create_app(
         return {"status": "ready"}
 
     @app.get("/metrics", response_class=Response)
-    def metrics(who: Reader) -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    def metrics(request: Request, who: Reader) -> Response:
+        return scraped(request, collectors)
 
     @app.get("/openapi.json", include_in_schema=False)
     def openapi(who: Anyone) -> Response:
@@ -111,6 +111,17 @@ def create_app(
     app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
 
     return app
+
+
+def scraped(request: Request, collectors: Iterable[Collector]) -> Response:
+    """Answer a scrape, compressed if the caller accepts that, as Prometheus does."""
+    registry = CollectorRegistry()
+    for collector in collectors:
+        registry.register(collector)
+    body, headers = generate_latest(registry), {"Vary": "Accept-Encoding"}
+    if gzip_accepted(request.headers.get("accept-encoding", "")):
+        body, headers["Content-Encoding"] = gzip.compress(body, compresslevel=1), "gzip"
+    return Response(body, headers=headers, media_type=CONTENT_TYPE_LATEST)
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
