@@ -5,12 +5,13 @@ import time
 import numpy as np
 import safetensors.numpy
 from pages import fill
-from stopwatch import settle
+from stopwatch import settle, start_and_stop
 
 from spanwise.node.store.database import Database
 from spanwise_cloud.config import CloudConfig
 from support.served import served_cloud
 from support.servers import eventually
+from support.stack import running_stack
 from support.visiting import sign_in
 
 PAGES = ("/tasks", "/tasks/{task}", "/tasks/{task}/versions/50")
@@ -30,6 +31,7 @@ def train(site, task, rounds):
 
 
 def measure(watch, folder, scale):
+    watch.command("`--help`", "--help")
     watch.command("`init`, 10 gateways", "init", folder / "fleet", "--gateways", 10 * scale)
     with served_cloud(folder) as served:
         admin, site = served.client(), served.client("a")
@@ -60,3 +62,6 @@ def measure(watch, folder, scale):
             ("`report`, 100 versions", "report", "long", folder / "report"),
         ]:
             watch.command(job, *arguments, *address)
+    stored = {"cloud": {"data_dir": str(folder)}}
+    with running_stack(folder / "stack", 0, 0, extra=stored, start=False) as stack:
+        watch.time("CLI", "`cloud`: start and stop", lambda: start_and_stop(stack, "cloud"))

@@ -5,10 +5,11 @@ import time
 
 import numpy as np
 from of_learning import LINING
-from stopwatch import settle
+from stopwatch import settle, start_and_stop
 
 from spanwise.federation.tasks.task import Task
 from spanwise.mqtt import Broker, Publisher
+from spanwise.settings import overlay
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement, Reading
 from spanwise.signals.values import Label
@@ -30,6 +31,11 @@ PAGES = (
     "/frames",
 )
 GAUGES, BLOCK_S = 10, 10
+MAPPING = {"preset": "thingsboard", "topic": "telemetry", "structure": "bridge", "unit": "deg"}
+SETTINGS = {
+    "ingest": {"mappings": [MAPPING]},
+    "monitoring": {"learn_s": 7200, "limits": [{"unit": "mm", "above": 2}]},
+}
 
 
 def messages(span_s, end):
@@ -68,18 +74,17 @@ def messages(span_s, end):
     }, frames[-1]
 
 
-def config_of(folder, port, cloud):
-    mapping = {"preset": "thingsboard", "topic": "telemetry", "structure": "bridge", "unit": "deg"}
+def config_of(folder, port, cloud, own):
+    """Return the config of a gateway below `cloud`, with the settings in `own` laid over it."""
     settings = {
         "name": "a",
         "data_dir": folder / "gateway",
         "listen": {"port": free_port()},
         "credentials": credentials(),
         "parent": {"url": cloud.url, "token": "a", "every_s": 0},
-        "ingest": {"broker": {"port": port}, "mappings": [mapping]},
-        "monitoring": {"learn_s": 7200, "limits": [{"unit": "mm", "above": 2}]},
+        "ingest": {"broker": {"port": port}},
     }
-    return GatewayConfig.model_validate(settings)
+    return GatewayConfig.model_validate(overlay(settings, own))
 
 
 def publish_model(cloud):
@@ -109,7 +114,7 @@ def measure(watch, folder, scale):
     with Mosquitto() as broker, served_cloud(folder / "cloud") as cloud:
         publish_model(cloud)
         with (
-            serving(service.running, config_of(folder, broker.port, cloud)) as served,
+            serving(service.running, config_of(folder, broker.port, cloud, SETTINGS)) as served,
             Publisher(Broker(port=broker.port)) as publisher,
         ):
             gateway, http = served.client(), sign_in(served.http(), "admin")
@@ -133,9 +138,5 @@ def measure(watch, folder, scale):
             watch.time("REST, gateway", "A new baseline from all of it", rebaseline)
         stored = {"gateway-1": {"data_dir": str(folder / "gateway")}}
         with running_stack(folder / "stack", 0, 1, broker.port, stored, start=False) as stack:
-
-            def restart():
-                stack.start("gateway-1")
-                stack.stop("gateway-1")
-
-            watch.time("CLI", "`gateway`: start, load its model and stop", restart)
+            job = "`gateway`: start, load its model and stop"
+            watch.time("CLI", job, lambda: start_and_stop(stack, "gateway-1"))

@@ -6,14 +6,13 @@ from datetime import UTC, datetime
 
 import numpy as np
 from of_analysis import GAUGES, gauge_history
-from of_gateway import feed
+from of_gateway import config_of, feed
 from stopwatch import settle
 
 from spanwise.mqtt import Broker, Publisher
 from spanwise_edge import service
-from spanwise_edge.config import GatewayConfig
-from support.served import credentials, served_cloud, serving
-from support.servers import Mosquitto, eventually, free_port
+from support.served import served_cloud, serving
+from support.servers import Mosquitto, eventually
 from support.visiting import sign_in
 
 HEADER = ",".join(["time", "air (degC)", *(f"crack-{n} (mm)" for n in range(GAUGES))]) + "\n"
@@ -36,22 +35,16 @@ def uplinks(count, end):
         yield "application/1/device/00000000000000aa/event/up", json.dumps(body).encode()
 
 
-def config_of(folder, port, cloud):
+def settings(uploads):
     mapping = {"preset": "chirpstack", "topic": "application/+/device/+/event/up"}
-    settings = {
-        "name": "a",
-        "data_dir": folder / "data",
-        "listen": {"port": free_port()},
-        "credentials": credentials(),
-        "parent": {"url": cloud.url, "token": "a", "every_s": 0, "heartbeat_s": 2},
+    return {
+        "parent": {"heartbeat_s": 2},
         "office": {"orders": True, "trends": True, "records": True},
         "ingest": {
-            "broker": {"port": port},
-            "folders": [{"path": folder / "uploads", "structure": "quay"}],
+            "folders": [{"path": uploads, "structure": "quay"}],
             "mappings": [mapping | {"structure": "pier", "units": {"tilt": "deg"}}],
         },
     }
-    return GatewayConfig.model_validate(settings)
 
 
 def measure(watch, folder, scale):
@@ -62,11 +55,12 @@ def measure(watch, folder, scale):
     history.write_text(HEADER + lines(t[:-recent], readings[:, :-recent]))
     limits.write_text(LIMITS)
     (folder / "uploads").mkdir()
-    (folder / "gateway.toml").write_text('name = "a"\ndata_dir = "data"')
+    (folder / "gateway.toml").write_text('name = "a"\ndata_dir = "gateway"')
     job = "`import`, a year of 10 hourly gauges"
     watch.command(job, "import", folder / "gateway.toml", history, "--structure", "quay")
     with Mosquitto() as broker, served_cloud(folder / "cloud") as cloud:
-        config, office = config_of(folder, broker.port, cloud), sign_in(cloud.http(), "admin")
+        config = config_of(folder, broker.port, cloud, settings(folder / "uploads"))
+        office = sign_in(cloud.http(), "admin")
         with (
             serving(service.running, config) as served,
             Publisher(Broker(port=broker.port)) as publisher,

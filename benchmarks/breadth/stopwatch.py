@@ -31,6 +31,11 @@ def settle():
         time.sleep(0.3)
 
 
+def start_and_stop(stack, node):
+    stack.start(node)
+    stack.stop(node)
+
+
 class Stopwatch:
     def __init__(self):
         self.ms = {}
