@@ -19,7 +19,7 @@ STEPS = 800
 _GAP_STEPS = 5
 """A line is broken where this many usual steps pass with no value."""
 _NEAR_RANGES = 3
-"""A limit stretches the axis only if it lies within this many times the range of the data."""
+"""A limit that holds is drawn only if it lies within this many times the range of the data."""
 
 
 class History(Protocol):
@@ -118,20 +118,20 @@ def _limit_lines(
     low, high = float(np.min(history.min)), float(np.max(history.max))
     reach, lines = _NEAR_RANGES * (high - low or abs(high)), []
     for limit in limits:
-        levels = [
-            display.convert(value, limit.unit, history.unit)[0]
+        upper, lower = (
+            [] if value is None else [display.convert(value, limit.unit, history.unit)[0]]
             for value in (limit.above, limit.below)
-            if value is not None
-        ]
+        )
         if limit.peak is not None:
             zero, peak = (display.convert(v, limit.unit, history.unit)[0] for v in (0, limit.peak))
             is_vibration = np.median(history.max - history.min) > np.ptp(history.mean)
             rest = float(np.mean(history.mean)) if is_vibration else 0.0
-            levels += [rest + (peak - zero), rest - (peak - zero)]
-        near = [level for level in levels if low - reach <= level <= high + reach]
+            upper, lower = [*upper, rest + (peak - zero)], [*lower, rest - (peak - zero)]
+        near = [level for level in upper if level <= high + reach]
+        near += [level for level in lower if level >= low - reach]
         name = _("limit: {rules}", rules=limit_text(limit))
         x, y = np.tile([start, end, np.nan], len(near)), np.repeat(near, 3)
-        if levels and not near:
+        if (upper or lower) and not near:
             name = _("{limit} (off the chart)", limit=name)
         lines.append(Series(name, x, y, "dashes", "alarm"))
     return lines

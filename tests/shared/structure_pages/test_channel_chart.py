@@ -2,8 +2,11 @@ import re
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
+from spanwise.monitoring.settings import Limit
 from spanwise.structure_pages.channel_chart import channel_chart
+from spanwise.structure_pages.source import Values
 
 
 def extremes(t, peaks):
@@ -24,3 +27,13 @@ def test_thinning_keeps_a_peak_beside_a_gap():
         peaks = np.where(np.arange(3000) == step, 7.0, 0.1)
         heights = re.findall(r" ([\d.]+)", extremes(t, peaks))
         assert min(map(float, heights)) < 100
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_drawn"),
+    [({"above": 0.5}, True), ({"below": 2}, True), ({"above": 2}, False), ({"below": 0.5}, False)],
+)
+def test_a_limit_far_from_the_data_is_drawn_only_if_it_is_broken(rule, is_drawn):
+    crack = Values("mm", np.arange(2.0), np.array([0.88, 0.89]))
+    chart = channel_chart("crack", crack, 0, 1, [Limit(unit="mm", **rule)])
+    assert (chart.y.low <= next(iter(rule.values())) <= chart.y.high) == is_drawn

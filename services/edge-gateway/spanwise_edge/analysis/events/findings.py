@@ -30,7 +30,7 @@ def finding(event: Event, is_news: bool = False) -> Finding:
         texts.append(f"the mode at {fall.before_hz:.4g} Hz fell by {-fall.change:.1%}")
         evidence.append(_frequency(fall))
     elif event.frequencies:
-        texts.append(f"none of {len(event.frequencies)} frequencies has clearly fallen")
+        texts.append(f"no frequency has clearly fallen, of {len(event.frequencies)} compared")
     elif event.complete:
         texts.append("the frequencies before and after could not be compared")
     for gauge in (each for each in _clearest(event) if each.clearness >= CLEAR_OFFSET):
