@@ -99,6 +99,13 @@ def test_every_page_needs_a_login_and_every_act_an_admin_and_a_form_key(app):
                 assert submit(reader, path).status_code == admin.post(path).status_code == 403
 
 
+def test_only_an_admin_sends_refused_events_again(app):
+    with app.state.database.write() as db:
+        engineer = accounts.create(db, "eve", "engineer", 0)
+    visitors = (sign_in(TestClient(app), token) for token in (engineer, "admin"))
+    assert [submit(http, "/notifications/resend").status_code for http in visitors] == [403, 303]
+
+
 def test_an_owners_reader_sees_nothing_of_other_sites(app):
     with app.state.database.write() as db:
         accounts.assign_owner(db, "east", "江苏")
