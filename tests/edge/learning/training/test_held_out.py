@@ -53,7 +53,16 @@ def test_a_group_that_was_trained_on_is_never_held_out(database):
         sides = held_out.settle(database, TASK, present)
         trained |= sides.keys() - held(sides)
         assert not trained & held(sides)
-    assert held(sides) == {"visit2", "visit6", "visit12", "healthy2", "healthy12"}
+    assert held(sides) == {"visit2", "visit6", "healthy2", "healthy12"}
+
+
+def test_a_site_that_drops_its_oldest_groups_keeps_holding_out_its_share(database, monkeypatch):
+    monkeypatch.setattr(held_out, "_GONE_KEPT", 5)
+    every = cases("a", {"healthy": 100})
+    for first in range(70):
+        sides = held_out.settle(database, TASK, every[first : first + 30])
+    assert len(sides) == 35
+    assert sum(sides[case.group] for case in every[first : first + 30]) == 3
 
 
 def test_what_release_0_1_0_trained_on_is_not_held_out_after_an_upgrade(database):

@@ -20,12 +20,14 @@ Sides = Mapping[str, bool]
 _FIRST_HELD_OUT = 2
 _LEFT_TO_TRAIN = (1, FEWEST_RECORDINGS)
 """The recordings of each class that must remain, to spare a first group and then a second."""
+_GONE_KEPT = 2000
+"""The withdrawn groups whose sides are remembered, in case they are labelled again."""
 
 
 def choose(task: Task, cases: Sequence[Case], settled: Sides | None = None) -> Sides:
-    """Return the side of each group. Those that are `settled` stay as they are."""
+    """Return the side of each group of the cases. Those that are `settled` stay as they are."""
     settled = settled or {}
-    sides = {**_by_share(cases, task.training.held_out), **settled}
+    sides = _by_share(cases, task.training.held_out, settled)
     if not task.training.held_out:
         return dict.fromkeys(sides, False)
     if cases and isinstance(task.model, Classifier):
@@ -34,29 +36,40 @@ def choose(task: Task, cases: Sequence[Case], settled: Sides | None = None) -> S
 
 
 def settle(database: Database, task: Task, cases: Sequence[Case]) -> Sides:
-    """Return the side of each group, and store it for good."""
+    """Return the side of each group, and store it."""
     key = f"held_out/{task.name}"
     with database.read() as db:
         before, has_learned = stored.get(db, key), stored.get(db, f"learner/{task.name}")
     # Release 0.1.0 stored no sides, and trained on all but the share.
     is_upgraded = before is None and has_learned
-    sides = choose(task, cases, _by_share(cases, task.training.held_out) if is_upgraded else before)
+    settled = _by_share(cases, task.training.held_out, {}) if is_upgraded else before or {}
+    present = choose(task, cases, settled)
+    gone = [group for group in settled if group not in present]
+    sides = {group: settled[group] for group in gone[-_GONE_KEPT:]} | dict(present)
     if sides != before:
         with database.write() as db:
             stored.put(db, key, sides)
     return sides
 
 
-def _by_share(cases: Sequence[Case], share: float) -> Sides:
-    """Hold out every so many of the groups that begin with each class, starting with the third."""
-    seen: Counter[str | None] = Counter()
+def _by_share(cases: Sequence[Case], share: float, settled: Sides) -> dict[str, bool]:
+    """Hold out a new group if its class is short of the share, which starts with its third group.
+
+    A group's class is that of its first case.
+    """
+    firsts = {case.group: case.label for case in reversed(cases)}
+    held = Counter(label for group, label in firsts.items() if settled.get(group))
+    seen = Counter(label for group, label in firsts.items() if group in settled)
     sides: dict[str, bool] = {}
-    for case in cases:
-        if case.group not in sides:
-            place = seen[case.label] - _FIRST_HELD_OUT
-            seen[case.label] += 1
-            crosses = math.floor(place * share) > math.floor((place - 1) * share)
-            sides[case.group] = place >= 0 and crosses
+    for group in dict.fromkeys(case.group for case in cases):
+        if group in settled:
+            sides[group] = settled[group]
+            continue
+        label = firsts[group]
+        place = seen[label] - _FIRST_HELD_OUT
+        sides[group] = place >= 0 and held[label] <= math.floor(place * share)
+        seen[label] += 1
+        held[label] += sides[group]
     return sides
 
 
