@@ -249,6 +249,14 @@ def test_a_gateway_in_quarantine_is_not_said_to_take_part(app):
     assert "takes part" not in http.get("/nodes").text
 
 
+def test_a_gateway_that_has_labels_and_cannot_share_is_not_said_to_have_none(app):
+    work = {"idle": True, "not_sharing": "its budget is spent"}
+    with app.state.database.write() as db:
+        report(db, "east/甲", "status", "node", {"tasks": {"裂缝": work}}, time.time())
+    page = sign_in(TestClient(app), "reader").get("/nodes").text
+    assert "shares nothing (its budget is spent)" in page
+
+
 def test_a_switch_that_is_off_is_named_with_its_remedy(app):
     with app.state.database.write() as db:
         report(db, "east/甲", "status", "node", {"office": []}, time.time())
