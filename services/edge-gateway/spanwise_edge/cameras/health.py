@@ -62,7 +62,10 @@ class CameraHealth:
                 yield Cleared(self.camera.structure, cause, t)
 
     def _faults(self, quality: FrameQuality) -> dict[Fault, Evidence | None]:
-        """None for each that the frame rules out. A blank frame says nothing of the last two."""
+        """Return the evidence of each fault, or None where the frame rules it out.
+
+        A blank frame says nothing of blur or freezing, so those are left out.
+        """
         sensor = self.camera.sensor
         dark = Evidence(sensor, DARK_LEVEL, quality.brightest, "grey level")
         glare = Evidence(sensor, GLARE_LEVEL, quality.darkest, "grey level")

@@ -90,7 +90,7 @@ def _uploads(ingest: Ingest) -> APIRouter:
     async def upload(
         who: Uploader, request: Request, structure: Name, sensor: Name, t: str | None = None
     ) -> dict[str, Any]:
-        """The body is the JPEG or PNG itself. `t` is when it was taken, if not just now."""
+        """Store the JPEG or PNG in the body. `t` is when it was taken, if not just now."""
         if who.role == "camera" and who.name != f"{structure}:{sensor}":
             raise Forbidden(f"this camera's account is named {structure}:{sensor}, not {who.name}")
         if not ingest.settings.takes(structure):

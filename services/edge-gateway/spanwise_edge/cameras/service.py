@@ -172,7 +172,7 @@ class Cameras:
         return measured is not None and not measured.is_blank
 
     def _quality(self, camera: CameraSettings, frame: Frame) -> frames.FrameQuality | None:
-        """Measured once, though two threads ask."""
+        """Return a frame's quality, or None if it cannot be read. Two threads share the result."""
         key = frame.sha256, camera
         with self._measuring:
             if key not in self._measured:

@@ -185,7 +185,7 @@ class UnusualFrames(Loop):
         return self._encoder is not None
 
     def _learned(self, camera: CameraSettings) -> Learned:
-        """What was learned of another region does not hold for this one."""
+        """Return how far a camera has learned. A change of its region starts that afresh."""
         fresh = Learned(region=camera.region)
         with self._archive.database.read() as db:
             learned = Learned(**(state.get(db, _key(camera)) or fresh.model_dump()))

@@ -24,6 +24,8 @@ from spanwise_edge.learning.models.network import embed, outputs_of
 
 
 class Predictor:
+    """A model that is loaded to predict with."""
+
     def __init__(self, model: ModelFile | bytes | Path | str, exact: bool = True) -> None:
         """Load a fetched model, given parsed, as bytes, or as a file's path.
 

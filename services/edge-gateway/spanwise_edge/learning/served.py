@@ -10,6 +10,8 @@ from spanwise.settings import Settings
 
 
 class Served(Settings):
+    """Which model a gateway serves for a task, and how it scores there."""
+
     version: int
     """The global version that it is, or comes from."""
     source: str = "global"

@@ -40,9 +40,10 @@ _POLL_S = 0.5
 
 
 class Assessor:
-    """A listener of ingest. Its own listeners are told each assessment by one kind of sensor.
+    """Assesses the measurements that ingest calls it with, and tells its own listeners.
 
-    While entered, it loads models as they are served, and finishes events that have gone quiet.
+    A fused model's assessments go to the grader instead. While entered, it loads models as they
+    are served, and finishes events that have gone quiet.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class Assessor:
 
     @contextmanager
     def _isolated(self, state: TaskState, doing: str) -> Iterator[None]:
-        """One task's trouble must not stop the others, nor fill the log."""
+        """Catch a task's error and log it once, so that it stops no other task."""
         try:
             yield
         except Exception as error:
@@ -162,8 +163,7 @@ def router(assessor: Assessor) -> APIRouter:
     def assessments(
         who: Reader, limit: Annotated[int, Query(ge=1, le=_REMEMBERED)] = 100
     ) -> dict[str, Any]:
-        """List the assessments since the gateway started, newest first. Alarms last, as
-        incidents."""
+        """List the latest assessments, newest first. Only alarms outlast a restart."""
         return {"assessments": [asdict(item) for item in list(assessor.latest)[::-1][:limit]]}
 
     @routes.get("/tasks/{task}/served", tags=["models"], response_class=Response)

@@ -107,7 +107,7 @@ class Grader:
         )
 
     def _level(self, model: FusedModel, label: str) -> str | None:
-        """The gateway's level of that name, or else the one as far along its scale, rounded up."""
+        """Return the gateway's level of that name, or else the one as far along, rounded up."""
         if label in self._levels[1:]:
             return label
         if not model.ordered:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Loaded:
+    """A served model, ready to run."""
+
     about: served.Served
     predictor: "Predictor"
     lock: threading.Lock
@@ -26,6 +28,8 @@ class Loaded:
 
 
 class ServedModels:
+    """Loads each task's served model, and again whenever training replaces it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loaded: dict[str, Loaded] = {}
@@ -63,7 +67,7 @@ class ServedModels:
 
 
 def _warm_up(predictor: "Predictor") -> None:
-    """A convolution's first call compiles it, which takes longer than many frames."""
+    """Run a blank frame, since a convolution's first call takes longer than many frames."""
     if predictor.kind.convolves_frames:
         blank = io.BytesIO()
         Image.linear_gradient("L").save(blank, "JPEG")

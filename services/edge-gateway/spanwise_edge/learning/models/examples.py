@@ -101,6 +101,8 @@ class Examples:
 
 @dataclass(frozen=True)
 class SiteData:
+    """A site's examples: those that it trains on, and those that it holds out."""
+
     train: Examples
     held_out: Examples
     quality: float = 1.0

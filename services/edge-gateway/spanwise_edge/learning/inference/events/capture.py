@@ -32,6 +32,8 @@ _SILENT_BLOCKS = 2.5
 
 @dataclass(frozen=True)
 class Extent:
+    """How far an event has come, and how strong it is."""
+
     end: float
     cut: bool
     """The data begins or stops in the midst of shaking, so part of the cause is unknown."""
@@ -79,6 +81,8 @@ def _times(record: Record, where: np.ndarray) -> np.ndarray:
 
 
 class Capture:
+    """Finds and stores the events of one structure, for one task."""
+
     def __init__(
         self, archive: Archive, task: str, settings: ResponseModel, structure: str
     ) -> None:
@@ -141,7 +145,7 @@ class Capture:
     def catch_up(self) -> bool:
         """Scan a little of what came before the task, by import, or just ahead of a crash.
 
-        True if there is more.
+        Return whether there is more.
         """
         own, imports = self._sensors(inputs_only=True), self._archive.imports(self._structure)
         if not own:

@@ -24,7 +24,7 @@ from spanwise_edge.learning.inference.served_models import ServedModels
 from spanwise_edge.learning.models.response import events
 from spanwise_edge.learning.models.response.events import Event, from_rest, misfit, peaks
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 _NEWS_S = 7 * 86_400
 """An older event that turns up in stored history is learned from, and pages nobody."""
 
@@ -66,6 +66,7 @@ def over_limit(
 
 
 def departures(task: str, event: Event, record: Record, forecast: Forecast) -> Finding | None:
+    """Return a finding if a measured response misfits its forecast by more than is usual."""
     settings, usual = forecast.settings, forecast.usual_misfit()
     texts, evidence = [], []
     for index, measured in enumerate(_measured(settings, record)):
@@ -128,6 +129,8 @@ def _finding(
 
 
 class EventService:
+    """Captures the events of every response task, and raises their incidents."""
+
     def __init__(self, archive: Archive, incidents: Incidents, models: ServedModels) -> None:
         self._archive = archive
         self._incidents = incidents
@@ -169,7 +172,7 @@ class EventService:
         return self._captures[key]
 
     def _follow(self, state: TaskState, capture: Capture, live: bool) -> None:
-        """Closing an event can uncover the next, which its open range had hidden."""
+        """Warn of each open event, or close it. Closing one can uncover the next in its range."""
         seen: set[int] = set()
         while waiting := [event for event in capture.open_events() if event.id not in seen]:
             opened = waiting[0]
@@ -193,13 +196,16 @@ class EventService:
             if loaded := self._models.get(state):
                 forecast = Forecast.of(loaded, event.structure, record)
         except BadInput as error:
-            logger.info("%s cannot predict for %s: %s", state.name, event.structure, error)
+            log.info("%s cannot predict for %s: %s", state.name, event.structure, error)
         if finding := over_limit(state.name, settings, event, record, forecast):
             self._incidents.raise_cause(finding)
         return record, forecast
 
     def _judge(self, state: TaskState, event: Event, is_news: bool) -> Event:
-        """An event that departs is not trained on, or the model would take damage for normal."""
+        """Return a finished event in its final state.
+
+        One that departs is not trained on, or the model would take damage for normal.
+        """
         settings, task = cast(ResponseModel, state.task.model), state.name
         if is_news:
             record, forecast = self._warn(state, event)
@@ -217,8 +223,10 @@ class EventService:
         return event
 
     def _heed_verdict(self, task: str, structure: str) -> None:
-        """A departure that was a false alarm is something to learn. The next event may be years
-        away, so a verdict that blames no damage also ends the incident."""
+        """Clear a departure whose verdict blames no damage, since the next event may be years away.
+
+        If it was a false alarm, its events are trained on.
+        """
         cause = departure_cause(task)
         with self._archive.database.read() as db:
             incident = store.latest(db, structure, cause)

@@ -21,6 +21,8 @@ _SLOWEST_HZ = 5
 
 @dataclass(frozen=True)
 class Window:
+    """Each modality's data for one window of time."""
+
     vibration: Record | None
     environment: np.ndarray
     """The mean of each channel, in its own unit; NaN if it is missing."""
@@ -66,7 +68,7 @@ def from_archive(
 def _environment(
     archive: Archive, settings: FusedModel, structure: str, start: float, end: float
 ) -> np.ndarray:
-    """The mean of a sensor's readings in the window, or else its last before."""
+    """Return the mean of each gauge's readings in the window, or else its last before."""
     gauges = [sensor for sensor in archive.sensors(structure) if sensor.kind == "reading"]
     units = {gauge.sensor: gauge.unit for gauge in sorted(gauges, key=lambda gauge: gauge.last)}
     means = np.full(len(settings.environment), np.nan)
@@ -85,7 +87,7 @@ def _environment(
 def _frames(
     archive: Archive, settings: FusedModel, structure: str, start: float, end: float
 ) -> dict[str, Frame]:
-    """The last of each camera."""
+    """Return the last frame of each camera."""
     index = archive.frame_index(structure, start - settings.hold_s, end)
     watched = settings.sensors
     last = {camera: sha256 for camera, sha256, _ in index if not watched or camera in watched}

@@ -207,7 +207,7 @@ class FusedKind(Classification, settings=FusedModel):
         return self._window(value).vibration if value else None
 
     def _pieces(self, start: float, end: float) -> list[tuple[float, float]]:
-        """Windows spread evenly over a label."""
+        """Return windows spread evenly over a label."""
         window_s = self.settings.window_s
         count = max(1, math.floor(min((end - start) / window_s, _WINDOWS_A_LABEL)))
         return [(t - window_s, t) for t in np.linspace(end, start + window_s, count).tolist()[::-1]]

@@ -152,9 +152,8 @@ class History:
         A past event is left out of its own filters, so that training sees errors of the size that
         new events will bring.
         """
-        evidence = EventCorrelations(
-            self.auto, self.cross, np.log(self.input_peaks.max(axis=1)), lead
-        )
+        sizes = np.log(self.input_peaks.max(axis=1))
+        evidence = EventCorrelations(self.auto, self.cross, sizes, lead)
         for index in np.flatnonzero(self.marks == mark_of(x))[::-1]:
             evidence = evidence.without_event(index)
         fitted = np.average(evidence.sizes, weights=evidence.weights(size))
@@ -209,12 +208,12 @@ class _Trials:
         return np.array([whole - self._r2(prior, np.delete(self._inputs, i)) for i in self._inputs])
 
     def _r2(self, prior: Prior, kept: np.ndarray) -> float:
-        """Never below that of predicting nothing, so no input adds more than there is."""
+        """Return the trials' mean R² with these inputs, each counted as 0 at least."""
         return 1 - np.square(self.misfits(prior, kept).clip(max=1)).mean() if len(kept) else 0.0
 
 
 def _best_prior(error: Callable[[Prior], float], taps: int, events: int) -> Prior:
-    """Walks downhill from short filters, which are the quickest to solve."""
+    """Find the prior of least error, going downhill from short filters, which solve fastest."""
     if events == 1:
         return Prior(_DECAYS[2] * taps, _RIDGES[1])
     error = cache(error)

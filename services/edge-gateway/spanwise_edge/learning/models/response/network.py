@@ -104,7 +104,7 @@ def _split(filters: np.ndarray, lead: int) -> tuple[np.ndarray, np.ndarray]:
 def _cues(
     x: np.ndarray, waves: np.ndarray, first: np.ndarray, size: float, fitted: float
 ) -> np.ndarray:
-    """(outputs, steps, cues): how hard the linear path says that the structure is working."""
+    """Return how hard the linear path says the structure works, as (outputs, steps, cues)."""
 
     def envelope(values: np.ndarray) -> np.ndarray:
         return np.abs(values).reshape(*values.shape[:-1], -1, STEP).max(-1)

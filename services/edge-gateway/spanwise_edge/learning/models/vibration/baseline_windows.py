@@ -52,7 +52,7 @@ def starts(archive: Archive, sensors: Sequence[Sensor], window_s: float) -> list
 
 
 def _present_baseline(db: Connection, structure: str) -> Baseline | None:
-    """Return None while it is being learned. The one before may be of a structure since mended."""
+    """Return the latest baseline of the modes, or None while that is being learned."""
     asked = store.actions_of(db, structure, "baseline")
     return store.frozen(db, structure, asked[-1]["version"] if asked else 1).get(MODES)
 
@@ -60,7 +60,7 @@ def _present_baseline(db: Connection, structure: str) -> Baseline | None:
 def _spread(
     archive: Archive, structure: str, sensors: Sequence[str], baseline: Baseline, window_s: float
 ) -> list[float]:
-    """Windows begin where raw data does, since sensors may sleep and the quota drops the oldest."""
+    """Return starts spread over the baseline, each moved on to where there is raw data."""
 
     def with_data(t: float) -> float:
         return max(t, first_time(archive, structure, sensors, t))

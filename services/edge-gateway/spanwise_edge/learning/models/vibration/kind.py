@@ -208,7 +208,7 @@ class VibrationKind(Classification, settings=VibrationModel):
         return moved_s >= _NEARLY * self.settings.window_s
 
     def _common_end(self, archive: Archive, structure: str, block: Record) -> float:
-        """Sensors send in turn, so a window waits for them all, except those that fell silent."""
+        """Return the time that every sensor has reached, but for those that fell silent."""
         patience_s = 2 * max(self.settings.window_s, block.duration_s)
         ends = [
             sensor.last
@@ -218,14 +218,14 @@ class VibrationKind(Classification, settings=VibrationModel):
         return min([block.end, *(end for end in ends if end >= block.end - patience_s)])
 
     def _relative(self, record: Record, structure: str) -> Tensor:
-        """One row, from the whole record."""
+        """Return one row of departures, from the whole record."""
         return torch.from_numpy(references.find(self.private, structure).features(record))[None]
 
     def _record(self, archive: Archive, structure: str, start: float, end: float) -> Record | None:
         return archive.record(structure, start, end, self.settings.sensors or None)
 
     def _pieces(self, start: float, end: float) -> list[tuple[float, float]]:
-        """A long label is read as short recordings, spread evenly if it covers very many."""
+        """Cut a label into short recordings, spread evenly if it covers very many."""
         # Relative features need pieces that are as long as a live window, and do not overlap.
         longest_s = self.settings.window_s * (1 if self._is_relative else _WINDOWS_A_CASE)
         fitting = min((end - start) / longest_s, _CASES_A_LABEL)

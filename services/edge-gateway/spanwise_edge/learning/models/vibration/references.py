@@ -36,6 +36,8 @@ FEWEST_FOR_ALARMS = 8
 
 @dataclass(frozen=True)
 class Reference:
+    """A structure's healthy resonances, against which its records are measured."""
+
     channels: tuple[str, ...]
     axis: np.ndarray
     template: np.ndarray
@@ -118,6 +120,8 @@ class ReferencedRecord:
 
 
 class References:
+    """Keeps each structure's reference in step with its healthy records."""
+
     def __init__(self, max_hz: float) -> None:
         self._max_hz = max_hz
         self._learned: dict[str, Tensors] = {}

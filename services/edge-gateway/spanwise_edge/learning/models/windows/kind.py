@@ -66,7 +66,7 @@ class WindowKind(Classification, settings=WindowModel):
         return self.recent_windows(archive, task, self.settings.window_s, read, ends)
 
     def revision(self, archive: Archive, task: str) -> int:
-        """Readings do not revise the labels above them, so count those that the data has passed."""
+        """Return a number that also changes when the readings pass the end of a label."""
         labels = archive.labels(task)
         ends = {name: self._end(archive, name) or 0 for name in {each.structure for each in labels}}
         passed = sum((each.label.end or 0) <= ends[each.structure] for each in labels)
@@ -123,7 +123,7 @@ class WindowKind(Classification, settings=WindowModel):
         return Record(start, rate_hz, names, units, samples)
 
     def _pieces(self, start: float, end: float) -> list[tuple[float, float]]:
-        """A long label gives windows that do not overlap, spread evenly if it covers very many."""
+        """Cut a label into windows that do not overlap, spread evenly if it covers very many."""
         length_s = min(self.settings.window_s, end - start)
         count = min(math.floor((end - start) / length_s + 1e-6), _WINDOWS_A_LABEL)
         return [(t, t + length_s) for t in np.linspace(start, end - length_s, count).tolist()]
