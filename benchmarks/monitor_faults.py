@@ -43,7 +43,7 @@ class Kept:
         return rows[bisect_left(rows, start, key=time) : bisect_right(rows, end, key=time)]
 
 
-def new_watch():
+def new_monitor():
     kept = Kept()
     return StructureMonitor("bridge", MonitorSettings(), kept.add, kept.between)
 
@@ -66,22 +66,22 @@ def strain_years(rng):
     return np.column_stack([t, air + rng.normal(0, 0.3, t.size), strain])
 
 
-def gauge_hours(watch, rows, step=0):
+def gauge_hours(monitor, rows, step=0):
     for t, air, strain in rows.tolist():
-        yield from found(watch.readings(t, {"air": (air, "degC"), "g": (strain + step, "um/m")}))
+        yield from found(monitor.readings(t, {"air": (air, "degC"), "g": (strain + step, "um/m")}))
 
 
 def gauges(seed):
     for days in (14, 365):
         counts = Counter()
         for index in range(12):
-            watch, rows = new_watch(), strain_years(np.random.default_rng([seed, index]))
-            list(gauge_hours(watch, rows[: 24 * days]))
-            watch.freeze("g", np.inf)
+            monitor, rows = new_monitor(), strain_years(np.random.default_rng([seed, index]))
+            list(gauge_hours(monitor, rows[: 24 * days]))
+            monitor.freeze("g", np.inf)
             for month in np.split(rows[24 * days :][:HOURS], 12):
                 for step in (30, 60, 120):
-                    counts[step] += any(gauge_hours(copy.deepcopy(watch), month[:24], step))
-                counts.update(steps=1, false=len({f.cause for f in gauge_hours(watch, month)}))
+                    counts[step] += any(gauge_hours(copy.deepcopy(monitor), month[:24], step))
+                counts.update(steps=1, false=len({f.cause for f in gauge_hours(monitor, month)}))
         print(f"12 gauges for a year, after {days} days: {dict(counts)}", flush=True)
 
 
@@ -91,11 +91,11 @@ def lone_mode(rng, damping):
     def minutes(span, hz):
         motion = np.split(ambient(rng, (hz,), 2, 60 * len(span), damping), len(span), axis=1)
         records = (record(60 * i, samples) for i, samples in zip(span, motion, strict=True))
-        return [bool(found(watch.record(each))) for each in records]
+        return [bool(found(monitor.record(each))) for each in records]
 
-    watch = new_watch()
+    monitor = new_monitor()
     minutes(range(30), 1)
-    watch.freeze("modes", np.inf)
+    monitor.freeze("modes", np.inf)
     false, caught = minutes(range(30, 90), 1), minutes(range(90, 150), 0.97)
     return sum(false), caught.index(True) + 1 if any(caught) else np.inf
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-from monitor_faults import HOURS, new_watch
+from monitor_faults import HOURS, new_monitor
 
 from spanwise.durations import DAY_S
 from spanwise.monitoring.findings import episodes
@@ -34,7 +34,7 @@ class Spanwise:
     """The monitor, with default settings. Each method takes times and {name: (values, unit)}."""
 
     def __init__(self, t, columns):
-        self.monitor, self.raised = new_watch(), set()
+        self.monitor, self.raised = new_monitor(), set()
         self.states = Counter()
         self.run(t, columns)
         self.states.clear()
@@ -111,7 +111,7 @@ def quay(method, records):
     gauges = [name for name, (_, unit) in columns.items() if unit != "degC"]
     false, years, caught = [], 0, Counter()
     for start in t[0] + YEAR_S * np.arange(4) / 4:
-        watch = method(*part(t, columns, start, start + LEARN_S))
+        detector = method(*part(t, columns, start, start + LEARN_S))
         found, months = [], np.arange(start + LEARN_S, t[-1], YEAR_S / 12)
         for number, month in enumerate(months):
             for share in (0.2, 0.1) * int(start == t[0]):
@@ -120,15 +120,18 @@ def quay(method, records):
                 for name in gauges:
                     extent = np.nanmax(columns[name][0]) - np.nanmin(columns[name][0])
                     changed[name] = changed[name][0] + extent * ramp, changed[name][1]
-                caught.update({(share, n) for _, n, _ in copy.deepcopy(watch).run(times, changed)})
-            found += watch.run(*part(t, columns, month, month + YEAR_S / 12))
+                caught.update(
+                    {(share, n) for _, n, _ in copy.deepcopy(detector).run(times, changed)}
+                )
+            found += detector.run(*part(t, columns, month, month + YEAR_S / 12))
         # The README of the data calls an incident for tilt-bottom right, once it has drifted.
         drift = [f for f in found if f[1] == "tilt-bottom" and f[0] > when("2023-03-01")]
         false += [each for each in found if each not in drift]
         years += len(gauges) * (t[-1] - start - LEARN_S) / YEAR_S
         yield f"from {day(start)}, tilt-bottom: {[(day(at), kind) for at, _, kind in drift[:3]]}"
         if method is Spanwise:
-            yield f"{1 - watch.states['normal'] / watch.states.total():.2%} of readings not judged"
+            judged = detector.states["normal"] / detector.states.total()
+            yield f"{1 - judged:.2%} of readings not judged"
         if start == t[0]:
             for share in (0.2, 0.1):
                 each = {name: caught[share, name] for name in gauges}
@@ -147,9 +150,9 @@ def settlement(method, records):
     yield [(day(at, "%H:%M"), name, kind) for at, name, kind in found]
     if method is Spanwise:  # these baselines hold one or two of the lowerings, and gaps
         for split in t[0] + np.ptp(t) * np.array([0.2, 0.47, 0.5, 0.6, 0.94]):
-            watch = method(*part(t, columns, 0, split))
-            watch.run(*part(t, columns, split, np.inf))
-            states = {c.name: c.state for c in watch.monitor.channels() if c.state}
+            detector = method(*part(t, columns, 0, split))
+            detector.run(*part(t, columns, split, np.inf))
+            states = {c.name: c.state for c in detector.monitor.channels() if c.state}
             yield f"learning until {day(split, '%H:%M')}: {states}"
 
 
@@ -176,14 +179,14 @@ def landslide(method, records):
 
 def bridge(method, records):
     t, columns = read(records / "bridge-frequencies.csv")
-    watch = method(*part(t, columns, t[0], t[0] + LEARN_S))
+    detector = method(*part(t, columns, t[0], t[0] + LEARN_S))
     dates, false, caught = np.arange(t[0] + LEARN_S, t[-1] - 3 * DAY_S, 7 * DAY_S), [], 0
     for date in dates:
         times, hz = part(t, columns, date, date + 3 * DAY_S)
         caught += bool(
-            copy.deepcopy(watch).run(times, {n: (0.99 * v, u) for n, (v, u) in hz.items()})
+            copy.deepcopy(detector).run(times, {n: (0.99 * v, u) for n, (v, u) in hz.items()})
         )
-        false += watch.run(*part(t, columns, date, date + 7 * DAY_S))
+        false += detector.run(*part(t, columns, date, date + 7 * DAY_S))
     yield f"{len(false)} false: {[day(each[0]) for each in false[:6]]}"
     yield f"a 1% fall caught within 3 days at {caught} of {len(dates)} dates"
 
@@ -207,14 +210,14 @@ def wrong(method, _, seed=2):
         t = 3600.0 * np.arange(2 * HOURS) + YEAR_S
         columns = {f"f{i}": (np.tile(hz, 2), "Hz") for i, hz in enumerate(each.frequencies_hz)}
         columns["air"] = np.tile(each.temperature_c, 2), "degC"
-        watch = method(*part(t, columns, 0, t[HOURS // 2]))
+        detector = method(*part(t, columns, 0, t[HOURS // 2]))
         for onset in t[HOURS // 2 : 3 * HOURS // 2 : HOURS // 12]:
             times, sound = part(t, columns, onset, onset + 10 * DAY_S)
             for name, reads in WRONG.items():
                 misread = sound | {"air": (reads(sound["air"][0]), "degC")}
-                false[name] += bool(copy.deepcopy(watch).run(times, misread))
+                false[name] += bool(copy.deepcopy(detector).run(times, misread))
             month = part(t, columns, onset, onset + 3600 * (HOURS // 12))
-            false["sound, for the whole month"] += bool(watch.run(*month))
+            false["sound, for the whole month"] += bool(detector.run(*month))
     yield f"false structural incidents in 168 cases: {dict(false)}"
 
 

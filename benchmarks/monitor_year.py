@@ -8,7 +8,7 @@ import copy
 from collections import Counter
 
 import numpy as np
-from monitor_faults import new_watch
+from monitor_faults import new_monitor
 
 from spanwise.monitoring import baseline
 from spanwise.monitoring.channels import MODES
@@ -20,7 +20,7 @@ HOURS, MONTH_H = 8760, 730
 DROPS = 12
 
 
-def feed(watch, bridge, hour, factor=1.0, seen_c=None):
+def feed(monitor, bridge, hour, factor=1.0, seen_c=None):
     """One hour; the year repeats. With `seen_c`, other temperatures are not judged."""
     celsius = float(bridge.temperature_c[hour % HOURS])
     values = {"air": (celsius, "degC")}
@@ -28,33 +28,33 @@ def feed(watch, bridge, hour, factor=1.0, seen_c=None):
     if known:
         hz = (bridge.frequencies_hz[:, hour % HOURS] * factor).tolist()
         values |= {f"f{i}": (value, "Hz") for i, value in enumerate(hz)}
-    was_changed = watch.state == "changed"
-    changes = watch.readings(bridge.t[0] + 3600.0 * hour, values)
+    was_changed = monitor.state == "changed"
+    changes = monitor.readings(bridge.t[0] + 3600.0 * hour, values)
     raised = any(isinstance(c, Finding) and c.kind == "structure" for c in changes)
-    return raised and not was_changed, not known or watch.memory.recent[MODES].state != "normal"
+    return raised and not was_changed, not known or monitor.memory.recent[MODES].state != "normal"
 
 
 def learned(bridge, hours):
-    watch = new_watch()
+    monitor = new_monitor()
     for hour in hours:
-        feed(watch, bridge, hour)
-    return watch
+        feed(monitor, bridge, hour)
+    return monitor
 
 
 def run(bridge, learn, watched, prior, rng, drop, seen_only=False):
-    watch = learned(bridge, learn)
-    watch.freeze(MODES, np.inf)
-    watch.use_fleet(prior)
+    monitor = learned(bridge, learn)
+    monitor.freeze(MODES, np.inf)
+    monitor.use_fleet(prior)
     seen = bridge.temperature_c[np.array(learn) % HOURS]
     seen_c = (seen.min(), seen.max()) if seen_only else None
     onsets = set(rng.choice(watched[24:-24], DROPS, replace=False).tolist())
     counts = Counter(hours=len(watched), drops=DROPS)
     for hour in watched:
-        if hour in onsets and watch.state != "changed":
-            fork = copy.deepcopy(watch)
+        if hour in onsets and monitor.state != "changed":
+            fork = copy.deepcopy(monitor)
             day = range(hour, hour + 24)
             counts["caught"] += any(feed(fork, bridge, h, 1 - drop, seen_c)[0] for h in day)
-        raised, unknown = feed(watch, bridge, hour, seen_c=seen_c)
+        raised, unknown = feed(monitor, bridge, hour, seen_c=seen_c)
         counts.update(false=raised, unknown=unknown)
     return counts
 

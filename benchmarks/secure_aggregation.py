@@ -1,30 +1,18 @@
 """What secure aggregation costs: `python benchmarks/secure_aggregation.py [PARAMETERS [SITES]]`.
 
-Times masking alone, then whole rounds of each scheme with every node in one process.
+It times a whole round of each scheme, with every node in one process.
 """
 
-import os
 import sys
 import time
 
 import numpy as np
 
 from spanwise.federation.model_file import ModelDescription, ModelFile
-from spanwise.federation.secure.primitives import mask
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Update
 from spanwise.federation.uplink.outbox import Outbox
 from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
-
-
-def masking_s() -> float:
-    values = np.random.default_rng(0).standard_normal(11_300_000, np.float32)
-    keys, times = [os.urandom(32) for _ in range(10)], []
-    for _ in range(5):
-        started = time.process_time()
-        mask(values, 2.0**23, keys[:5], keys[5:])
-        times.append(time.process_time() - started)
-    return float(np.median(times))
 
 
 def one_round(scheme: str | None, parameters: int, sites: int) -> str:
@@ -54,7 +42,6 @@ def one_round(scheme: str | None, parameters: int, sites: int) -> str:
 
 
 def main(parameters: int = 1_000_000, sites: int = 10) -> None:
-    print(f"masking 11.3M parameters for 9 neighbours: {masking_s():.3f} CPU-s")
     print(f"one round of {sites} sites and {parameters:,} parameters:")
     for scheme in (None, "masks", "shamir", "ckks"):
         print(one_round(scheme, parameters, sites), flush=True)
