@@ -120,12 +120,17 @@ class IncidentReport(Body):
     """When the finding that `summary` and `evidence` describe was made."""
     episode_count: Count = 1
     episode_spans: list[tuple[Time, Time, str | None]] = []
-    """If it has recurred: the start, the end and the level of each of its latest episodes."""
+    """If it has cleared or recurred: the start, end and level of each of its latest episodes."""
     frame_count: Count = 0
 
     @property
     def is_movement(self) -> bool:
         return Cause(self.cause).type in MOVEMENTS
+
+    @property
+    def is_event(self) -> bool:
+        """Whether it is of a past event, whose cause stays `active` only until a verdict."""
+        return Cause(self.cause).type == "event"
 
 
 class Reason(Body):

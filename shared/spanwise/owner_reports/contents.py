@@ -23,7 +23,7 @@ from spanwise.structure_pages.channel_chart import (
     channel_chart,
     limits_on,
 )
-from spanwise.structure_pages.drawing import began, event_marks, incident_marks
+from spanwise.structure_pages.drawing import began, episodes, event_marks, incident_marks
 from spanwise.structure_pages.source import Channel, Values
 
 T = TypeVar("T")
@@ -149,8 +149,8 @@ class Section:
     def _concerns(self, incident: Any) -> bool:
         """An incident counts if it began in time, and its cause or its verdict was not yet over."""
         is_current = incident.active or incident.status != "closed"
-        latest = max(incident.latest or incident.opened, incident.opened)
-        return began(incident) <= self.end and (is_current or latest >= self.start)
+        ended = max(episodes(incident)[-1][1], incident.opened)
+        return began(incident) <= self.end and (is_current or ended >= self.start)
 
     def _site_settings(self) -> SiteSettings:
         shared = self.subject.site().settings

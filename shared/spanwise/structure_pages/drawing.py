@@ -155,7 +155,7 @@ def incident_marks(incidents: Iterable[Any], channel: str) -> Iterator[Mark]:
             continue
         colour = "alarm" if incident.kind == "structure" else "warning"
         spans = episodes(incident)
-        if incident.active and incident.is_movement:  # which goes on past its latest finding
+        if incident.active and not incident.is_event:
             spans[-1] = spans[-1][0], math.inf
         for start, end in spans:
             text = f"{to_the_second(start)}: {local(incident.summary)}"

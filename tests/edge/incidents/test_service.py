@@ -56,6 +56,13 @@ def test_a_cause_has_one_incident_however_often_it_comes_and_goes(rig):
     ]
 
 
+@pytest.mark.parametrize(("cause", "end"), [("sensor:a1", 9000), ("event:7", 200)])
+def test_a_cause_lasts_until_it_clears_but_an_event_is_over_before_that(rig, cause, end):
+    incident_id = opened(rig, replace(DROP, cause=cause))
+    rig.incidents.clear_cause("桥", cause, 9000)
+    assert rig.incidents.get(incident_id).for_cloud()["episode_spans"] == [[100, end, "warning"]]
+
+
 def test_a_closed_cause_pages_again_only_when_it_worsens_or_returns(rig):
     first = opened(rig)
     rig.incidents.close(first, "ann", Verdict(verdict="inconclusive"))

@@ -84,6 +84,14 @@ def test_an_incident_that_came_back_after_the_period_is_in_its_report_with_each_
     assert ">1970-01-05 00:00 UTC</td>" in text and "href=" not in text
 
 
+@pytest.mark.parametrize(("cleared_day", "count"), [(-1, 0), (20, 1)])
+def test_an_earlier_fault_is_in_a_report_if_it_lasted_into_the_period(cleared_day, count):
+    names = {"id": "1", "structure": "span", "kind": "sensor", "summary": "stuck"}
+    times = {"opened": -9 * DAY, "episode_spans": [(-9 * DAY, cleared_day * DAY, "watch")]}
+    fault = IncidentReport(status="closed", active=False, **names, **times)
+    assert len(section("gauge", HOURS, incidents=[fault]).incidents) == count
+
+
 def test_a_dense_spell_of_readings_does_not_tilt_a_trend():
     t = np.r_[HOURS, HOURS[-1] + np.arange(1, 500)]
     assert figures.trend(Values("mm", t, 1.0 * (t > HOURS[-1])), None).change < 0.01

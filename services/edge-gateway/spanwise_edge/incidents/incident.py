@@ -157,12 +157,24 @@ class Incident(BaseModel):
 
     @property
     def episode_spans(self) -> list[tuple[float, float, str | None]]:
-        """The start, the end and the level of each episode, as the cloud has them."""
-        return [(each.since, each.latest, each.worst.level) for each in self.episodes]
+        """The start, the end and the level of each episode, as the cloud has them.
+
+        An episode ends when it clears, since most detectors do not repeat a finding that lasts.
+        """
+        spans = []
+        for each in self.episodes:
+            end = each.latest if self.is_event else max(each.latest, each.cleared or each.latest)
+            spans.append((each.since, end, each.worst.level))
+        return spans
 
     @property
     def is_movement(self) -> bool:
         return Cause(self.cause).type in MOVEMENTS
+
+    @property
+    def is_event(self) -> bool:
+        """Whether it is of a past event, whose cause stays `active` only until a verdict."""
+        return Cause(self.cause).type == "event"
 
     def log(self, step: Step) -> None:
         """Add a step to the history. A full one drops its oldest automatic step."""
@@ -175,7 +187,7 @@ class Incident(BaseModel):
         named = IncidentReport.model_fields.keys() - {"episode_count"}
         shown = self.model_dump(mode="json", include=named)
         shown["worst_t"] = self.worst_t
-        if self.episode_count > 1:
+        if self.episode_count > 1 or not self.active:
             shown["episode_count"] = self.episode_count
             shown["episode_spans"] = [
                 [round(since), round(latest), level]
