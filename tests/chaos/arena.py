@@ -1,6 +1,5 @@
 """The services as processes, each behind a faulty proxy, with their broker and databases."""
 
-import json
 import signal
 import tempfile
 import tomllib
@@ -87,11 +86,11 @@ class Arena(ExitStack):
     def receipts_from(self, name):
         """Those that reached its children."""
         return [
-            json.loads(call.reply)
+            receipt
             for child, proxy in self.proxies.items()
             if self.stack.nodes[child].parent.name == name
             for call in proxy.calls
-            if call.is_upload and call.status == 200
+            for receipt in call.receipts
         ]
 
     def start(self, name):

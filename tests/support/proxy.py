@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import json
 import re
 import socket
 import threading
@@ -10,6 +11,8 @@ from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from spanwise.federation.sync import unpack_answer, unpack_call
 
 LARGE_BYTES = 2000
 _PIECE_BYTES = 8192
@@ -32,6 +35,21 @@ class Call:
         return self.method in ("PUT", "PATCH") and bool(re.search("/(updates|models)/", self.path))
 
     @property
+    def encloses_updates(self):
+        return self.path == "/v1/sync/updates"
+
+    @property
+    def receipts(self):
+        """Those that its reply brought to the caller."""
+        if self.status != 200 or not (self.is_upload or self.encloses_updates):
+            return []
+        if self.is_upload:
+            return [json.loads(self.reply)]
+        sent = {update.id for update in unpack_call(self.body)[1]}
+        slots = (offer.slot for offer in unpack_answer(self.reply).offers.values())
+        return [slot.model_dump() for slot in slots if slot and slot.id in sent]
+
+    @property
     def is_download(self):
         return "/parts/" in self.path
 
@@ -39,9 +57,9 @@ class Call:
 FAULTS = {
     "cut upload": lambda call: call.is_upload and len(call.body) > LARGE_BYTES,
     "damaged upload": lambda call: call.is_upload,
-    "lost receipt": lambda call: call.is_upload,
-    "doubled upload": lambda call: call.is_upload,
-    "late duplicate": lambda call: call.is_upload,
+    "lost receipt": lambda call: call.is_upload or call.encloses_updates,
+    "doubled upload": lambda call: call.is_upload or call.encloses_updates,
+    "late duplicate": lambda call: call.is_upload or call.encloses_updates,
     "cut download": lambda call: call.is_download,
     "damaged download": lambda call: call.is_download,
     "lost answer": lambda call: call.path == "/v1/sync",

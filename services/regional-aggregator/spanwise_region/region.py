@@ -60,7 +60,7 @@ class Region(Aggregator):
         super().__init__(name, database, clock)
         self.uplink = Uplink(database, parent, self._adopted, rounds.least_allowance_bytes)
         self.uplink.tallier = self._tallier = Tallier(clock)
-        self.has_news: Callable[[], None] = lambda: None
+        self.wake_link: Callable[[], None] = lambda: None
         """Called after each tick. A service points it at its link."""
 
     def sync_all(self, calls: Sequence[tuple[Account, Call]]) -> list[Answer | SpanwiseError]:
@@ -71,7 +71,7 @@ class Region(Aggregator):
 
     def tick(self) -> float:
         due = super().tick()
-        self.has_news()
+        self.wake_link()
         return due
 
     def waiting_for(self, db: Connection, state: TaskState) -> str:

@@ -29,7 +29,7 @@ def running(config: RegionConfig) -> Iterator[FastAPI]:
         region = Region(config.name, database, time.time, config.parent.connect())
         merging = MergeLoop(region)
         link = Link(config.parent, region.uplink, dict, merging.wake)
-        region.has_news = link.wake
+        region.wake_link = link.wake
         relay = OrderRelay(database)
         routers = [
             child_routes.router(region, merging.notifier, relay.notifier),

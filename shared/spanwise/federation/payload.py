@@ -41,26 +41,31 @@ class _InPlace(dict[str, np.ndarray]):
 
 def pack(header: BaseModel, tensors: Tensors) -> bytes:
     contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
-    metadata = {_KEY: header.model_dump_json(exclude_none=True)}
-    if all(tensor.dtype == "<f4" for tensor in contiguous.values()):
-        return _pack_floats(contiguous, metadata)
-    return safetensors.numpy.save(contiguous, metadata)
+    return safetensors.numpy.save(contiguous, _metadata(header))
 
 
-def _pack_floats(tensors: Tensors, metadata: dict[str, str]) -> bytes:
-    """Return the bytes that the safetensors library would, with one copy where it makes two."""
-    entries: dict[str, Any] = {"__metadata__": metadata}
+def pack_floats(header: BaseModel, tensors: Tensors) -> memoryview:
+    """Return what `pack` would of contiguous float32 tensors, several times as fast.
+
+    The library copies a large update twice, each time into memory that is slow to map.
+    """
+    entries: dict[str, Any] = {"__metadata__": _metadata(header)}
     names, end = sorted(tensors), 0
     for name in names:
         start, end = end, end + tensors[name].nbytes
         entries[name] = {"dtype": "F32", "shape": tensors[name].shape, "data_offsets": (start, end)}
     text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *(tensors[n].data for n in names)])
+    parts: list[Bytes] = [len(text).to_bytes(8, "little"), text, *(tensors[n].data for n in names)]
+    return np.concatenate([np.frombuffer(part, "u1") for part in parts]).data
+
+
+def _metadata(header: BaseModel) -> dict[str, str]:
+    return {_KEY: header.model_dump_json(exclude_none=True)}
 
 
 def _split(payload: Bytes) -> tuple[dict[str, Any], memoryview]:
-    """The header, and the bytes of the tensors."""
+    """Return the header, and the bytes of the tensors."""
     whole = memoryview(payload)
     length = int.from_bytes(whole[:8], "little")
     if not 0 < length <= min(MAX_HEADER_BYTES, len(whole) - 8):

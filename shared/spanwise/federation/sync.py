@@ -1,9 +1,13 @@
 """The one call in which a child says what it holds, and hears what it lacks."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
+from spanwise.errors import BadInput
+from spanwise.federation import payload
 from spanwise.federation.heartbeats import MOST_TALLIED
 from spanwise.federation.reports import BATCH, Posted
 from spanwise.federation.task_store import Definition, TaskHeads
@@ -67,3 +71,54 @@ class Answer(BaseModel):
     newer_offers: dict[Name, Offer] = {}
     """The offers that a node of release 0.1.0 could not read. It ignores this field."""
     bulletins: dict[str, dict[str, Any]] | None = None
+    takes_updates: bool = False
+    """Whether a call may enclose updates. A parent of release 0.1.0 does not say so."""
+
+
+class EnclosedUpdate(NamedTuple):
+    """A small update that travels within a sync call."""
+
+    task: str
+    id: str
+    payload: payload.Bytes
+
+
+def pack_call(call: Call, updates: Sequence[EnclosedUpdate]) -> bytes:
+    return _pack(call, {f"{update.task}/{update.id}": update.payload for update in updates})
+
+
+def unpack_call(body: bytes) -> tuple[Call, list[EnclosedUpdate]]:
+    call, parts = payload.read_header(Call, body), _parts(body)
+    if len(parts) > len(call.holdings) or any(task not in call.holdings for task, _ in parts):
+        raise BadInput("a call may enclose one update of each task that it holds, named TASK/ID")
+    return call, [EnclosedUpdate(task, name, data) for (task, name), data in parts.items()]
+
+
+def pack_answer(answer: Answer) -> bytes:
+    """Return an answer with its enclosed parts as they are, and not in base64. They leave it."""
+    parts: dict[str, payload.Bytes] = {}
+    for task, offer in (answer.offers | answer.newer_offers).items():
+        parts |= {f"{task}/{part}": data for part, data in offer.enclosed.items()}
+        offer.enclosed = {}
+    return _pack(answer, parts)
+
+
+def unpack_answer(body: bytes) -> Answer:
+    answer = payload.read_header(Answer, body)
+    offers = answer.offers | answer.newer_offers
+    for (task, part), data in _parts(body).items():
+        if task in offers:
+            offers[task].enclosed[part] = bytes(data)
+    return answer
+
+
+def _pack(header: BaseModel, parts: dict[str, payload.Bytes]) -> bytes:
+    return payload.pack(header, {name: np.frombuffer(data, "u1") for name, data in parts.items()})
+
+
+def _parts(body: bytes) -> dict[tuple[str, str], memoryview]:
+    """Return the bytes that a call or an answer encloses, by task and name."""
+    return {
+        name.partition("/")[::2]: tensor.reshape(-1).view("u1").data
+        for name, tensor in payload.views(body).items()
+    }

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-import sqlalchemy as sa
 
 from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
@@ -133,15 +132,18 @@ def test_a_crash_between_commit_and_ack_doubles_no_untimed_value(mosquitto, arch
 def test_a_full_disk_is_not_acknowledged_and_loses_nothing(broker, archive):
     pages = {"most": 1}
 
-    def limit_file(connection, *_):
-        connection.execute(f"PRAGMA max_page_count={pages['most']}").close()
+    @contextmanager
+    def limited(write=archive.database.write, **options):
+        with write(**options) as db:
+            db.exec_driver_sql(f"PRAGMA max_page_count={pages['most']}").close()
+            yield db
 
     with running(broker, archive) as ingest:
         with archive.database.write() as db:  # migrations leave free pages
             db.exec_driver_sql("CREATE TABLE filler (data)")
             while db.exec_driver_sql("PRAGMA freelist_count").scalar():
                 db.exec_driver_sql("INSERT INTO filler VALUES (zeroblob(900))")
-        sa.event.listen(archive.database._engine, "checkout", limit_file)
+        archive.database.write = limited
         send(broker, *blocks(range(60), samples=10_000))
         eventually(lambda: "full" in (ingest.problem or ""))
     assert archive.counts()["blocks"] == 0

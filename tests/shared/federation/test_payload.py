@@ -53,7 +53,7 @@ def test_tensors_that_overlap_or_do_not_fill_the_file_are_refused(header):
 def test_a_vector_is_packed_as_safetensors_packs_it_and_read_in_place_if_it_is_in_order(last):
     layout = Layout({"a": (2, 3), "b": (), "c": (0,), last: (1,), "statistics.mean": (2,)})
     vector, header = np.arange(layout.size, dtype="f4"), payload.Encoded(codec='é"')
-    packed = payload.pack(header, layout.split(vector))
+    packed = payload.pack_floats(header, layout.split(vector))
     metadata = {"spanwise": header.model_dump_json()}
     assert packed == safetensors.numpy.save(layout.split(vector), metadata)
     read = payload.decode("none", payload.views(packed), layout)

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -27,6 +28,9 @@ def proxy():
                 self.end_headers()
                 self.wfile.write(gzip.compress(PART))
 
+        def do_CONNECT(self):
+            server.paths.append(self.path)
+
         def log_message(self, *_):
             pass
 
@@ -48,6 +52,22 @@ def test_long_polls_get_shorter_once_one_is_cut(proxy, monkeypatch):
         with pytest.raises(Unavailable):
             proxy.parent.watch(0)
     assert [path.rpartition("=")[2] for path in proxy.paths] == ["200.0", "0.0"]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "exempt", "is_used"),
+    [("https", "", True), ("https", "127.0.0.1", False), ("http", "", False)],
+)
+def test_only_https_uses_the_environments_proxy(proxy, monkeypatch, scheme, exempt, is_used):
+    for name in ("https_proxy", "http_proxy"):
+        monkeypatch.setenv(name, f"127.0.0.1:{proxy.server_port}")
+    monkeypatch.setenv("no_proxy", exempt)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(Unavailable):
+            http.HttpParent(f"{scheme}://{address}", "token").watch(0)
+    assert proxy.paths == [address] * is_used
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-import sqlalchemy as sa
 
 from spanwise.node.store import state
-from spanwise.node.store.database import Database
+from spanwise.node.store.database import BlobFiles, Database
 
 
-def test_no_other_writer_gets_in_until_the_commit_and_its_checkpoint_are_over(tmp_path):
+def test_no_other_writer_gets_in_until_a_commit_and_its_checkpoint_end(tmp_path, monkeypatch):
     with (
         closing(Database(tmp_path / "node.db")) as database,
         closing(sqlite3.connect(tmp_path / "node.db-lock", 0, isolation_level=None)) as other,
@@ -21,7 +20,7 @@ def test_no_other_writer_gets_in_until_the_commit_and_its_checkpoint_are_over(tm
             checked.append(True)
 
         with database.write() as db:
-            sa.event.listen(db.engine, "checkin", after_commit)
+            monkeypatch.setattr(BlobFiles, "settle", after_commit)
             state.put(db, "key", 1)
         assert checked
         other.execute("BEGIN IMMEDIATE")

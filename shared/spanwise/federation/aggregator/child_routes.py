@@ -1,21 +1,22 @@
 """The routes that a child's uplink calls."""
 
 import time
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from spanwise.errors import NotFound
-from spanwise.federation import versions
+from spanwise.errors import NotFound, SpanwiseError
+from spanwise.federation import payload, versions
 from spanwise.federation.aggregator import intake
 from spanwise.federation.aggregator.aggregator import Aggregator, RevisionNotifier
 from spanwise.federation.aggregator.intake import Delivery
 from spanwise.federation.aggregator.order_notifier import OrderNotifier
-from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver
+from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver, chunks
 from spanwise.federation.orders import store as order_store
 from spanwise.federation.orders.messages import MARK_HEADER, Held, Waiting
-from spanwise.federation.sync import Answer, Call
+from spanwise.federation.sync import MOST_ENCLOSED_BYTES, Answer, Call, pack_answer, unpack_call
 from spanwise.federation.update import Hash, Receipt
 from spanwise.node.access.accounts import Account
 from spanwise.node.store import blobs
@@ -24,6 +25,8 @@ from spanwise.settings import Name
 
 BINARY = "application/octet-stream"
 _LINGER_S = 0.1
+"""How long a call that follows an update waits for the merge."""
+_MOST_CALL_BYTES = payload.MAX_HEADER_BYTES + MOST_ENCLOSED_BYTES
 
 Offset = Annotated[int, Query(ge=0, le=2**40)]
 Part = Annotated[str, Path(pattern="^(fixed|[0-9a-f]{64}(-[0-9a-f]{64})?)$")]
@@ -41,15 +44,30 @@ def router(aggregator: Aggregator, notifier: RevisionNotifier, orders: OrderNoti
         mark = orders.mark(child.name)
         return {MARK_HEADER: mark} if mark else {}
 
+    async def answer(call: Call, child: Account) -> Answer:
+        if call.after is not None:
+            await notifier.wait(call.after, _LINGER_S)
+        return await callers.join((child, call))
+
     @routes.post("/sync", response_model=Answer)
     async def sync(call: Call, who: Node) -> Response:
         """Hand over reports, and hear of tasks and versions."""
-        if call.after is not None:
-            await notifier.wait(call.after, _LINGER_S)
-        answer = await callers.join((who, call))
-        return Response(
-            answer.model_dump_json(), headers=marked(who), media_type="application/json"
-        )
+        body = (await answer(call, who)).model_dump_json()
+        return Response(body, headers=marked(who), media_type="application/json")
+
+    @routes.post("/sync/updates", response_class=Response)
+    async def sync_with_updates(request: Request, who: Node) -> Response:
+        """Store small updates, and then answer as `sync` does. Both bodies are safetensors files.
+
+        Each offer's slot is the receipt. An update that it does not show must be sent alone.
+        """
+        body = b"".join([chunk async for chunk in chunks(request, _MOST_CALL_BYTES)])
+        body_ended, (call, updates) = time.monotonic(), unpack_call(body)
+        for update in updates:
+            with suppress(SpanwiseError):
+                await receiver.receive_whole(Delivery(who, update.task, update.payload, update.id))
+        body = pack_answer(await answer(call, who))
+        return Response(body, headers=marked(who) | _timing(body_ended), media_type=BINARY)
 
     @routes.get("/news")
     async def news(
@@ -82,8 +100,7 @@ def router(aggregator: Aggregator, notifier: RevisionNotifier, orders: OrderNoti
     ) -> Receipt:
         """Store a resumable update: `update` is its SHA-256, and the body starts at `offset`."""
         receipt = await receiver.receive(request, Delivery(who, task, b"", update, offset))
-        work_s = time.monotonic() - request.state.body_ended
-        reply.headers["Server-Timing"] = f"store;dur={1e3 * work_s:.0f}"
+        reply.headers.update(_timing(request.state.body_ended))
         return receipt
 
     @large.patch("/updates/{update}")
@@ -133,3 +150,8 @@ def router(aggregator: Aggregator, notifier: RevisionNotifier, orders: OrderNoti
 
     routes.include_router(large)
     return routes
+
+
+def _timing(body_ended: float) -> dict[str, str]:
+    """Return the header with which a child tells the link's time from this service's."""
+    return {"Server-Timing": f"store;dur={1e3 * (time.monotonic() - body_ended):.0f}"}

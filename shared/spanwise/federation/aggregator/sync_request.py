@@ -61,6 +61,7 @@ class SyncRequest:
             offers={name: offer for name, offer in self._offers.items() if name not in newer},
             newer_offers={name: self._offers[name] for name in sorted(newer)},
             bulletins=None if call.bulletins == batch.fingerprint else batch.bulletins(),
+            takes_updates=True,
         )
         known = rounds.participation_of(batch.db, child.name) if self._states else {}
         told = {state.name: self._participation(state) for state in self._states}

@@ -1,4 +1,4 @@
-"""Deliverys and downloads over HTTP, in bounded memory and with shared commits."""
+"""Uploads and downloads over HTTP, in bounded memory and with shared commits."""
 
 import asyncio
 import mmap
@@ -81,7 +81,7 @@ class Downloads:
 
     def __init__(self, database: Database) -> None:
         self._is_sqlite = database.is_sqlite
-        self._readers: GroupCommit[Piece, bytes] = GroupCommit(partial(_read_pieces, database))
+        self._readers: GroupCommit[Piece, memoryview] = GroupCommit(partial(_read_pieces, database))
         self._running = 0
 
     @property
@@ -91,7 +91,7 @@ class Downloads:
             return blobs.CHUNK_BYTES
         return min(max(_SHARED_BYTES // max(self._running, 1), _SMALLEST_BYTES), _LARGEST_BYTES)
 
-    async def pieces(self, name: str, start: int, stop: int) -> AsyncIterator[bytes]:
+    async def pieces(self, name: str, start: int, stop: int) -> AsyncIterator[memoryview]:
         self._running += 1
         try:
             while start < stop:
@@ -102,13 +102,13 @@ class Downloads:
             self._running -= 1
 
 
-def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[bytes | Exception]:
-    """In one short transaction: none stays open for a slow link."""
-    read: list[bytes | Exception] = []
+def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[memoryview | Exception]:
+    """Read pieces in one short transaction, so that none stays open for a slow link."""
+    read: list[memoryview | Exception] = []
     with database.read() as db:
         for piece in pieces:
             try:
-                read.append(blobs.read(db, *piece))
+                read.append(blobs.view(db, *piece))
             except SpanwiseError as pruned:
                 read.append(pruned)
     return read
@@ -141,21 +141,24 @@ class Receiver:
         self._small: GroupCommit[Delivery, Receipt] = GroupCommit(aggregator.accept_all)
 
     async def receive(self, request: Request, upload: Delivery) -> Receipt:
-        layout = await self._layout(request, upload)
+        layout = await self._layout(upload, _declared_bytes(request))
         async with self._spooled(request, upload, intake.max_bytes(layout)) as (upload, spool):
             request.state.body_ended = time.monotonic()
-            # A batch is decoded all at once, and a small payload may hold a large model's update.
-            if max(upload.offset + spool.tell(), 4 * layout.size) <= _IN_MEMORY_BYTES:
-                return await self._small.join(upload._replace(payload=_drain(spool)))
-            accept = partial(self._aggregator.accept, upload.child, upload.task)
-            async with self._turn:
-                return await run_in_threadpool(
-                    lambda: accept(_mapped(spool), upload.update_id, upload.offset)
-                )
+            body = _mapped(spool) if spool.tell() > _IN_MEMORY_BYTES else _drain(spool)
+            return await self.receive_whole(upload._replace(payload=body))
+
+    async def receive_whole(self, upload: Delivery) -> Receipt:
+        """Store an upload whose last bytes are its `payload`."""
+        layout = await self._layout(upload, len(upload.payload))
+        # A batch is decoded all at once, and a small payload may hold a large model's update.
+        if max(upload.offset + len(upload.payload), 4 * layout.size) <= _IN_MEMORY_BYTES:
+            return await self._small.join(upload)
+        async with self._turn:
+            return await run_in_threadpool(self._aggregator.accept, *upload)
 
     async def receive_piece(self, request: Request, upload: Delivery) -> int:
         """Store a piece of an upload, and return how much of the upload is now held."""
-        limit = intake.max_bytes(await self._layout(request, upload))
+        limit = intake.max_bytes(await self._layout(upload, _declared_bytes(request)))
         async with self._spooled(request, upload, limit) as (upload, spool):
             return (await run_in_threadpool(self._save, upload, spool)).offset
 
@@ -166,11 +169,11 @@ class Receiver:
             async with self._turn:
                 await run_in_threadpool(lambda: accept(upload._replace(payload=_mapped(spool))))
 
-    async def _layout(self, request: Request, upload: Delivery) -> Layout:
-        """It seldom changes, so it is looked up again only for an upload that is too large."""
+    async def _layout(self, upload: Delivery, size_bytes: int) -> Layout:
+        """Return the largest update's layout. It is read again only for an upload too large."""
         key = upload.task, upload.child.role
         known = self._layouts.get(key)
-        if known is None or upload.offset + _declared_bytes(request) > intake.max_bytes(known):
+        if known is None or upload.offset + size_bytes > intake.max_bytes(known):
             state = await run_in_threadpool(self._task, upload.task)
             known = self._layouts[key] = intake.largest_layout(state, upload.child)
         return known

@@ -1,14 +1,16 @@
 """A parent in the same process, for experiments and tests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from spanwise.errors import NotFound, Unavailable
+from spanwise.errors import NotFound, SpanwiseError, Unavailable
 from spanwise.federation import versions
 from spanwise.federation.aggregator import intake
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.cohorts import server
 from spanwise.federation.aggregator.intake import Delivery
-from spanwise.federation.sync import Answer, Call
+from spanwise.federation.payload import Bytes
+from spanwise.federation.sync import Answer, Call, EnclosedUpdate
 from spanwise.federation.update import Receipt
 from spanwise.federation.uplink.parent import Meter
 from spanwise.node.access import accounts
@@ -28,12 +30,18 @@ class DirectParent:
     def sync(self, call: Call) -> Answer:
         return self.aggregator.sync(self.connect(), call)
 
+    def sync_with(self, call: Call, updates: Sequence[EnclosedUpdate]) -> Answer:
+        for update in updates:
+            with suppress(SpanwiseError):
+                self.upload(*update, 0)
+        return self.sync(call)
+
     def uploaded(self, task: str, update_id: str) -> int:
         child = self.connect()
         with self.aggregator.database.read() as db:
             return intake.upload_size(db, task, child.name, update_id)
 
-    def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
+    def upload(self, task: str, update_id: str, payload: Bytes, offset: int) -> Receipt:
         return self.aggregator.accept(self.connect(), task, payload[offset:], update_id, offset)
 
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:

@@ -2,19 +2,22 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from spanwise.errors import Unavailable
+from spanwise.errors import BadInput, Unavailable
 from spanwise.federation.orders.messages import MARK_HEADER, Waiting
-from spanwise.federation.sync import Answer, Call
+from spanwise.federation.payload import Bytes
+from spanwise.federation.sync import Answer, Call, EnclosedUpdate, pack_call, unpack_answer
 from spanwise.federation.update import Receipt
 from spanwise.federation.uplink.parent import BudgetSpent, Meter
 from spanwise.node.web.caller import Caller, path
+from spanwise.settings import parse
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -55,6 +58,16 @@ class HttpParent:
         self.hear_mark(reply.headers.get(MARK_HEADER, ""))
         return self._read(Answer, reply)
 
+    def sync_with(self, call: Call, updates: Sequence[EnclosedUpdate]) -> Answer:
+        body, started = pack_call(call, updates), time.monotonic()
+        self.meter.call_bytes += _OVERHEAD_BYTES + len(body)
+        with self.caller.stream("POST", "/v1/sync/updates", content=body) as reply:
+            self._note_rate(len(body), started, reply)
+            self.meter.call_bytes += len(reply.read())
+        self.hear_mark(reply.headers.get(MARK_HEADER, ""))
+        with self._reading():
+            return unpack_answer(reply.content)
+
     def orders(self, held: list[str]) -> Waiting:
         return self._read(Waiting, self._call("POST", "/v1/sync/orders", json={"held": held}))
 
@@ -75,7 +88,7 @@ class HttpParent:
         reply = self._call("GET", path("/v1/tasks/{}/updates/{}", task, update_id))
         return self._read(_Offset, reply).offset
 
-    def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
+    def upload(self, task: str, update_id: str, payload: Bytes, offset: int) -> Receipt:
         stop, started = offset + self.meter.room(len(payload) - offset), time.monotonic()
         reply = self._call(
             "PUT" if stop == len(payload) else "PATCH",
@@ -85,10 +98,7 @@ class HttpParent:
         )
         if stop < len(payload):
             raise BudgetSpent("today's byte budget is spent")
-        # The time that the parent took to store it says nothing of the link.
-        work_ms = re.search(r"store;dur=(\d{1,9})", reply.headers.get("server-timing", ""))
-        work_s = int(work_ms[1]) / 1e3 if work_ms else 0.0
-        self.meter.up.note(stop - offset, time.monotonic() - started - work_s)
+        self._note_rate(stop - offset, started, reply)
         return self._read(Receipt, reply)
 
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:
@@ -118,7 +128,13 @@ class HttpParent:
         self.meter.model_bytes += len(move)
         return self._call("POST", path("/v1/tasks/{}/cohort", task), content=move).content
 
-    def _pieces(self, payload: bytes, start: int, stop: int) -> Iterator[bytes]:
+    def _note_rate(self, sent_bytes: int, started: float, reply: httpx.Response) -> None:
+        """Measure an upload. The time that the parent took to store it says nothing of the link."""
+        work_ms = re.search(r"store;dur=(\d{1,9})", reply.headers.get("server-timing", ""))
+        work_s = int(work_ms[1]) / 1e3 if work_ms else 0.0
+        self.meter.up.note(sent_bytes, time.monotonic() - started - work_s)
+
+    def _pieces(self, payload: Bytes, start: int, stop: int) -> Iterator[Bytes]:
         for at in range(start, stop, _SEND_BYTES):
             piece = payload[at : min(at + _SEND_BYTES, stop)]
             self.meter.model_bytes += len(piece)
@@ -130,11 +146,15 @@ class HttpParent:
         return reply
 
     def _read(self, kind: type[M], reply: httpx.Response) -> M:
+        with self._reading():
+            return parse(kind, reply.content, "answer")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            return kind.model_validate_json(reply.content)
-        except ValidationError as error:
-            first = error.errors()[0]
+            yield
+        except BadInput as error:
             raise Unavailable(
-                f"{self.caller.url} gave an answer that this node cannot read "
-                f"({first['loc']}: {first['msg']}); is it a newer Spanwise?"
+                f"this node cannot read what {self.caller.url} sent ({error}): "
+                "is it a newer Spanwise?"
             ) from None

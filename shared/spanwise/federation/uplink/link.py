@@ -142,7 +142,7 @@ class Link:
         if uplink.told_idle - told_idle:  # only a heartbeat says why a task has become idle
             self._heartbeat_at = 0.0
         self._exchanged()
-        return 0.0
+        return 0.0 if self._is_behind() else _IDLE_S
 
     def _is_behind(self) -> bool:
         """Whether the parent may have something to say."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from spanwise.federation import sums
 from spanwise.federation.layout import digest
-from spanwise.federation.payload import decode, encode, pack
+from spanwise.federation.payload import Bytes, decode, encode, pack, pack_floats
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.compression import Compression
 from spanwise.federation.update import Base, Receipt, Update
@@ -114,7 +114,7 @@ class Outbox:
         blobs.put(self._db, self._blob(self.state.sequence, "vector"), vector)
         self._save()
 
-    def seal(self, compression: Compression) -> bytes:
+    def seal(self, compression: Compression) -> Bytes:
         """Turn the waiting update into the sealed one."""
         update = self.state.waiting
         assert update is not None
@@ -132,7 +132,7 @@ class Outbox:
         self._save()
         return payload
 
-    def payload(self) -> bytes:
+    def payload(self) -> Bytes:
         update = self.state.sealed
         assert update is not None
         if payload := blobs.read(self._db, self._blob(update.sequence, "payload")):
@@ -234,14 +234,14 @@ class Outbox:
         is_little = state.examples < update.weight < _MUCH_GROWTH * state.scatter_examples
         return is_little and size >= _LARGE_SCATTER and not self.is_urgent
 
-    def _plain_payload(self, update: Update, vector: np.ndarray) -> bytes:
+    def _plain_payload(self, update: Update, vector: np.ndarray) -> Bytes:
         tensors = update.layout(self._task.layout).split(vector)
         if update.sums and update.sums.keeps_scatter:
             del tensors[sums.SCATTER]
-        return pack(update, tensors)
+        return pack_floats(update, tensors)
 
     def _owed(self, update: Update) -> int | None:
-        """Whose remainder this update must carry."""
+        """Return the sequence of the update whose remainder this one must carry."""
         state = self.state
         return state.inherited if update.base == state.remainder_base else state.remainder
 

@@ -170,10 +170,10 @@ class Pace:
         return allowance if allowance < math.inf else None
 
     def enclose_bytes(self) -> int:
-        """Return how much of a model may come within an answer.
+        """Return how much of updates may go within a sync call, and of models within its answer.
 
-        That saves a call, but takes a third more bytes and cannot resume, so it is for what a link
-        with no budget carries in a moment.
+        That saves calls, but cannot resume, so it is for what a link with no budget carries in a
+        moment.
         """
         rate = min(self._bytes_per_s(self._meter.up), self._bytes_per_s(self._meter.down))
         if self._budget_bytes < math.inf:

@@ -1,12 +1,13 @@
 """What a child asks of its parent, and the meter of what their link carries."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from spanwise.errors import Unavailable
-from spanwise.federation.sync import Answer, Call
+from spanwise.federation.payload import Bytes
+from spanwise.federation.sync import Answer, Call, EnclosedUpdate
 from spanwise.federation.update import Receipt
 
 _LEAST_MEASURED_BYTES = 32_000
@@ -63,10 +64,13 @@ class Parent(Protocol):
 
     def sync(self, call: Call) -> Answer: ...
 
+    def sync_with(self, call: Call, updates: Sequence[EnclosedUpdate]) -> Answer:
+        """Send updates within a sync call. The answer's slots show which were taken."""
+
     def uploaded(self, task: str, update_id: str) -> int:
         """Return how many bytes of this update, or first model, the parent holds."""
 
-    def upload(self, task: str, update_id: str, payload: bytes, offset: int) -> Receipt:
+    def upload(self, task: str, update_id: str, payload: Bytes, offset: int) -> Receipt:
         """Send `payload` from `offset` on."""
 
     def download(self, task: str, part: str, offset: int) -> Iterator[bytes]:

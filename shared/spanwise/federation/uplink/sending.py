@@ -7,7 +7,7 @@ from functools import partial
 
 from spanwise.errors import BadInput, Conflict, Forbidden, NotFound, Restart, Retrain, TooLarge
 from spanwise.federation.layout import digest
-from spanwise.federation.sync import Offer
+from spanwise.federation.sync import EnclosedUpdate, Offer
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.compression import Compression
 from spanwise.federation.tasks.task import may_compress, may_sparsify
@@ -36,6 +36,8 @@ class Sender:
         self._pace = pace
         self._task = task
         self._box = box
+        self.enclosed: EnclosedUpdate | None = None
+        """An update that `send` has sealed, and left for the next sync call to carry."""
 
     def observe(self, slot: Receipt | None) -> None:
         """Learn from the parent's view of the slot, which settles any reply that was lost."""
@@ -50,8 +52,8 @@ class Sender:
         ):
             self._after(lambda box: box.observe(slot))
 
-    def send(self, allowance_bytes: float | None) -> bool:
-        """Send what is due, and return whether anything was."""
+    def send(self, allowance_bytes: float | None, enclose_bytes: int = 0) -> bool:
+        """Send what is due, unless it fits `enclose_bytes`. Return whether anything was due."""
         more, was_due = True, False
         with suppress(BudgetSpent):
             while more:
@@ -62,11 +64,11 @@ class Sender:
                 # With no remainder to lose or count twice, a power cut may undo the sealing.
                 durable = compression.codec != "none" or box.has_remainder
                 with self._pace.budgeted():
-                    more = self._send_next(compression, durable)
+                    more = self._send_next(compression, durable, enclose_bytes)
         return was_due
 
-    def _send_next(self, compression: Compression, durable: bool) -> bool:
-        """Returns whether there is more to send at once."""
+    def _send_next(self, compression: Compression, durable: bool, enclose_bytes: int) -> bool:
+        """Send one update, and return whether there is more to send at once."""
         name = self._task.name
         with self._database.write(durable) as db:
             box = Outbox(db, self._task)
@@ -75,6 +77,9 @@ class Sender:
                 return False
             payload = box.payload() if resuming else box.seal(compression)
         update_id = box.state.sealed_id
+        if not resuming and len(payload) <= enclose_bytes:
+            self.enclosed = EnclosedUpdate(name, update_id, payload)
+            return False
         offset = self._parent.uploaded(name, update_id) if resuming else 0
         if resuming and newer and offset == 0:
             # One that is part sent is finished first, or a slow link would never deliver any.
@@ -100,7 +105,10 @@ class Sender:
         return task.compression.within(allowance_bytes, self._task.layout.trained, dense)
 
     def _after(self, change: Callable[[Outbox], None]) -> bool:
-        """Returns whether anything is left unsent. The parent would say the same again."""
+        """Change the outbox, and return whether anything is left unsent.
+
+        The commit does not wait for the disk, since the parent would say the same again.
+        """
         with self._database.write(durable=False) as db:
             box = self._box = Outbox(db, self._task)
             sealed, acknowledged = box.state.sealed, box.state.acknowledged

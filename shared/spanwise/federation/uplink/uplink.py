@@ -3,14 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Literal
 
 from spanwise.errors import NotFound, SpanwiseError
 from spanwise.federation import bulletins, reports, task_store, versions
 from spanwise.federation.heartbeats import Tallier
-from spanwise.federation.sync import Answer, Call, ChildState, Offer
+from spanwise.federation.sync import Answer, Call, ChildState, EnclosedUpdate, Offer
 from spanwise.federation.task_store import TaskState
 from spanwise.federation.uplink import download, following, member, pending, sending
 from spanwise.federation.uplink.outbox import Outbox
@@ -55,6 +55,8 @@ class Uplink:
         self._sending_trends = threading.Lock()
         self._adopted = adopted
         self._allowance_below = allowance_below
+        self._may_enclose = False
+        """Whether the parent takes updates within a sync call."""
         self._closed: set[str] = set()
         """Tasks that the parent has stopped or lost. Their updates wait."""
         self._put_off: dict[str, bool] = {}
@@ -72,21 +74,25 @@ class Uplink:
     def exchange(self, is_current: bool = False) -> None:
         """Send reports and updates, and fetch versions.
 
-        If the parent's last answer `is_current`, an update goes at once, and the call that follows
-        waits a moment for the version that it may bring.
+        If the parent's last answer `is_current`, an update goes first, and the sync call waits a
+        moment for the version that it may bring. A small update goes within that call.
         """
         try:
-            answer = self._sync(has_sent=is_current and self._send_unasked())
+            has_sent, enclosed = self._send_unasked() if is_current else (False, [])
+            answer = self._sync(has_sent=has_sent, enclosed=enclosed)
             following.erase_deleted(self.database, self._closed - answer.offers.keys())
             for name, offer in answer.offers.items():
                 state = following.define(self.database, name, offer)
                 sending.send_first_model(self.database, self.parent, state, offer)
-                if name not in self._closed and not following.is_rolled_back(state, offer):
+                is_open = name not in self._closed and not following.is_rolled_back(state, offer)
+                # An enclosed update may be the one that has just finished its task.
+                if is_open or any(update.task == name for update in enclosed):
                     with self.database.read() as db:
-                        box = Outbox(db, state)
-                    sender = Sender(self.database, self.parent, self.pace, state, box)
+                        sender = self._sender(db, state)
                     sender.observe(offer.slot)
-                    sender.send(self.pace.allowance_bytes(upward=True, tasks=len(answer.offers)))
+                    if is_open:
+                        tasks = len(answer.offers)
+                        sender.send(self.pace.allowance_bytes(upward=True, tasks=tasks))
                 member.take_part(self.database, self.parent, self.pace, state)
                 with suppress(BudgetSpent):
                     self._receive(state, offer)
@@ -137,25 +143,37 @@ class Uplink:
     def _is_due(self, box: Outbox, task: str) -> bool:
         return bool(box.unsent) and self.pace.may_send(task, box.is_urgent)
 
-    def _send_unasked(self) -> bool:
+    def _sender(self, db: Connection, state: TaskState) -> Sender:
+        return Sender(self.database, self.parent, self.pace, state, Outbox(db, state))
+
+    def _send_unasked(self) -> tuple[bool, list[EnclosedUpdate]]:
+        """Send the updates that are due. Return whether any was, and those left to be enclosed."""
         with self.database.read() as db:
             if reports.unsent_kinds(db) - {reports.TREND}:  # reports go first
-                return False
-            boxes = [(state, Outbox(db, state)) for state in task_store.every(db)]
-        allowance = self.pace.allowance_bytes(upward=True, tasks=len(boxes))
-        sent = [
-            Sender(self.database, self.parent, self.pace, state, box).send(allowance)
-            for state, box in boxes
-            if state.name not in self._closed
-        ]
-        return any(sent)
+                return False, []
+            states = task_store.every(db)
+            senders = [self._sender(db, s) for s in states if s.name not in self._closed]
+        allowance = self.pace.allowance_bytes(upward=True, tasks=len(states))
+        room_bytes = self.pace.enclose_bytes() if self._may_enclose else 0
+        was_due, enclosed = False, []
+        for sender in senders:
+            was_due |= sender.send(allowance, room_bytes)
+            if sender.enclosed:
+                enclosed.append(sender.enclosed)
+                room_bytes -= len(sender.enclosed.payload)
+        return was_due, enclosed
 
-    def _sync(self, reports_only: bool = False, has_sent: bool = False) -> Answer:
+    def _sync(
+        self,
+        reports_only: bool = False,
+        has_sent: bool = False,
+        enclosed: Sequence[EnclosedUpdate] = (),
+    ) -> Answer:
         with_trends = self._sending_trends.acquire(blocking=False)  # or another thread has them
         if tallier := self.tallier if self.has_heartbeats() else None:
             tallier.begin()
         try:
-            return self._call(reports_only, has_sent, with_trends, tallier)
+            return self._call(reports_only, has_sent, enclosed, with_trends, tallier)
         except Exception:
             if tallier:
                 tallier.retry()
@@ -165,7 +183,12 @@ class Uplink:
                 self._sending_trends.release()
 
     def _call(
-        self, reports_only: bool, has_sent: bool, with_trends: bool, tallier: Tallier | None
+        self,
+        reports_only: bool,
+        has_sent: bool,
+        enclosed: Sequence[EnclosedUpdate],
+        with_trends: bool,
+        tallier: Tallier | None,
     ) -> Answer:
         while True:
             with self.database.read() as db:
@@ -187,7 +210,8 @@ class Uplink:
                     after=self.revision if has_sent else None,
                     enclose_bytes=self.pace.enclose_bytes() if has_sent else 0,
                 )
-            answer = self.parent.sync(call)
+            answer = self.parent.sync_with(call, enclosed) if enclosed else self.parent.sync(call)
+            enclosed, self._may_enclose = (), answer.takes_updates
             answer.offers |= answer.newer_offers
             self.pace.carried_trends(trend_bytes)
             self.pace.called(answer.now)

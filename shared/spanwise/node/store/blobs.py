@@ -55,10 +55,15 @@ def read(db: Connection, name: str, start: int = 0, stop: int | None = None) -> 
     return b"".join(_parts(db, name, start, stop))
 
 
+def view(db: Connection, name: str, start: int = 0, stop: int | None = None) -> memoryview:
+    """Return what `read` does, without copying bytes that lie in one file or row."""
+    parts = _parts(db, name, start, stop)
+    return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
+
+
 def floats(db: Connection, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
     """Return a stored float32 vector, or its elements from `start` to `stop`, read-only."""
-    parts = _parts(db, name, 4 * start, None if stop is None else 4 * stop)
-    return np.frombuffer(parts[0] if len(parts) == 1 else b"".join(parts), "<f4")
+    return np.frombuffer(view(db, name, 4 * start, None if stop is None else 4 * stop), "<f4")
 
 
 def delete(db: Connection, name: str) -> None:
@@ -75,15 +80,15 @@ def file_bytes(db: Connection) -> int:
 def _parts(db: Connection, name: str, start: int, stop: int | None) -> list[memoryview]:
     files, parts = files_of(db), []
 
-    def view(row: sa.Row) -> memoryview:
+    def bytes_of(row: sa.Row) -> memoryview:
         return files.view(row.file) if row.file and files else memoryview(row.data)
 
     if not start and stop is None:
-        return list(map(view, _WHOLE.rows(db, {"name": name})))
+        return list(map(bytes_of, _WHOLE.rows(db, {"name": name})))
     stop = size(db, name) if stop is None else stop
     while start < stop:
         row = _NEXT.first(db, {"name": name, "offset": start})
-        held = row and view(row)
+        held = row and bytes_of(row)
         if not (row and held and (part := held[start - row.start : stop - row.start])):
             raise NotFound(f"{name} is not stored here")
         parts.append(part)

@@ -1,13 +1,9 @@
-"""Transactions on SQLite or Postgres. What `write` commits survives a power cut.
-
-A 45 MB model costs a sixth of the CPU to write this way, and nothing to map. The database still
-decides what exists: a file is on disk before the row that names it commits, never changes, and is
-removed only after that row's deletion has committed.
-"""
+"""Transactions on SQLite or Postgres. What `write` commits survives a power cut."""
 
 import mmap
 import os
 import secrets
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -38,7 +34,7 @@ _POSTGRES_OPTIONS = (
     "-c idle_in_transaction_session_timeout=60s -c lock_timeout=90s -c tcp_user_timeout=60s"
 )
 _BUSY_S = 60
-_IDLE_READERS = 3
+_IDLE_CONNECTIONS = 4
 _PRAGMAS = (
     f"busy_timeout={_BUSY_S * 1000}",
     "journal_mode=WAL",
@@ -50,6 +46,10 @@ _PRAGMAS = (
 
 class BlobFiles:
     """The large blobs that are kept as files beside a SQLite database.
+
+    A file takes a sixth of the CPU to write that rows do, and can be mapped. The database still
+    decides what exists: a file is on disk before the row that names it commits, never changes, and
+    is removed only after that row's deletion has committed.
 
     Only the holder of the database's write lock may call `write`, `settle` or `sweep`.
     """
@@ -166,10 +166,12 @@ class Database:
         )
         # A database in memory is one connection, so there readers take turns too.
         self._turn: AbstractContextManager[Any] = nullcontext() if location else threading.RLock()
-        self._readers: list[Connection] = []
+        self._idle: list[Connection] = []
         self._is_closed = False
         if location is not None:
             with self.write() as db:
+                if not db.in_transaction():
+                    db.begin()  # or Alembic would begin and commit a transaction of its own
                 migrate(db, migrations)
                 if self._files:
                     self._files.sweep(set(db.scalars(sa.select(blobs.c.file))))
@@ -195,7 +197,7 @@ class Database:
 
     def read(self) -> AbstractContextManager[Connection]:
         """Open one consistent snapshot, which blocks no writer."""
-        return self._snapshot() if self.path else self._transaction(("BEGIN",), "REPEATABLE READ")
+        return self._transaction(("BEGIN",), "REPEATABLE READ")
 
     def checkpoint(self) -> None:
         """Copy what a SQLite file's log holds into the file, so that the log can be used again."""
@@ -204,39 +206,44 @@ class Database:
 
     def close(self) -> None:
         self._is_closed = True
-        while self._readers:
-            self._readers.pop().close()
+        while self._idle:
+            self._idle.pop().close()
         self._engine.dispose()
         if isinstance(self._writer, WriterLock):
             self._writer.close()
 
+    def _transaction(
+        self, sqlite_begin: Sequence[str], postgres_level: str
+    ) -> AbstractContextManager[Connection]:
+        return self._kept(sqlite_begin) if self.path else self._pooled(sqlite_begin, postgres_level)
+
     @contextmanager
-    def _snapshot(self) -> Iterator[Connection]:
-        """Read a SQLite file on a kept connection: the pool costs more than a short read."""
+    def _kept(self, begin: Sequence[str]) -> Iterator[Connection]:
+        """Use a SQLite file on the connection that was used last, whose cache is still valid. The
+        pool would cost more than a short transaction."""
         with _Usable():
             try:
-                db = self._readers.pop()
+                db = self._idle.pop()
             except IndexError:
                 db = self._engine.connect()
             driver = db.connection.dbapi_connection
             assert isinstance(driver, sqlite3.Connection)
             try:
-                driver.execute("BEGIN")
+                for statement in begin:
+                    driver.execute(statement).fetchall()
                 yield db
                 db.commit()
                 driver.commit()
             except BaseException:
                 db.close()
                 raise
-            if len(self._readers) < _IDLE_READERS and not self._is_closed:
-                self._readers.append(db)
+            if len(self._idle) < _IDLE_CONNECTIONS and not self._is_closed:
+                self._idle.append(db)
             else:
                 db.close()
 
     @contextmanager
-    def _transaction(
-        self, sqlite_begin: Sequence[str], postgres_level: str
-    ) -> Iterator[Connection]:
+    def _pooled(self, sqlite_begin: Sequence[str], postgres_level: str) -> Iterator[Connection]:
         with _Usable(), self._turn, self._engine.connect() as db:
             if not self.is_sqlite:
                 db.execution_options(isolation_level=postgres_level)
@@ -324,10 +331,11 @@ def _connect(
         return sa.create_engine(url, pool_size=10, max_overflow=30, pool_pre_ping=True)
     path = location
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    log_pages = _log_pages(path, page_bytes)
 
     def open_file() -> sqlite3.Connection:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        for pragma in (f"page_size={page_bytes}", *_PRAGMAS):
+        for pragma in (f"page_size={page_bytes}", f"wal_autocheckpoint={log_pages}", *_PRAGMAS):
             with closing(connection.execute(f"PRAGMA {pragma}")):
                 pass
         return connection
@@ -335,6 +343,15 @@ def _connect(
     return sa.create_engine(
         "sqlite://", creator=open_file, poolclass=sa.QueuePool, max_overflow=-1, pool_use_lifo=True
     )
+
+
+def _log_pages(path: Path, page_bytes: int) -> int:
+    """Return how long a SQLite file's log grows before it is copied into the file.
+
+    Each copy waits for the disk twice, so small pages get more than SQLite's usual 1,000: 4 MiB of
+    them, unless that is over a hundredth of the disk.
+    """
+    return max(1000, min(4 << 20, shutil.disk_usage(path.parent).total // 100) // page_bytes)
 
 
 @cache

@@ -91,14 +91,15 @@ class _Compiled:
         columns = statement.exported_columns
         outputs = (c.type.dialect_impl(dialect).result_processor(dialect, None) for c in columns)
         self._outputs = [(place, convert) for place, convert in enumerate(outputs) if convert]
-        self._row = _row_type(columns.keys())
+        self._row = _row_type(columns.keys())._make
+        self.row = self._converted_row if self._outputs else self._row
 
     def bind(self, values: Values) -> list[Any]:
         given = {**self._constants, **values}
         return [convert(given[name]) if convert else given[name] for name, convert in self._inputs]
 
-    def row(self, stored: Sequence[Any]) -> Any:
+    def _converted_row(self, stored: Sequence[Any]) -> Any:
         values = list(stored)
         for place, convert in self._outputs:
             values[place] = convert(values[place])
-        return self._row._make(values)
+        return self._row(values)

@@ -2,10 +2,12 @@
 
 import ssl
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -13,6 +15,8 @@ from spanwise.errors import BY_CODE, BadInput, SpanwiseError, TooLarge, Unavaila
 
 KEEP_ALIVE_S = 300
 """How long an idle connection is kept. It outlasts a heartbeat, since TLS handshakes are costly."""
+_TIMEOUT = httpx.Timeout(60, connect=10)
+_parsed = lru_cache(64)(httpx.URL)
 
 
 def path(template: str, *names: object) -> str:
@@ -20,8 +24,20 @@ def path(template: str, *names: object) -> str:
     return template.format(*(quote(str(name), safe="") for name in names))
 
 
+def _proxy_for(url: str) -> str | None:
+    """Return the proxy that the environment names for an https URL, if it names one."""
+    proxies = getproxies()
+    proxy = proxies.get("https") or proxies.get("all")
+    if not proxy or proxy_bypass(urlsplit(url).netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 class Caller:
-    """An HTTP client of one service. `token` may be a function, called for each request."""
+    """An HTTP client of one service. `token` may be a function, called for each request.
+
+    It uses httpx's transport alone. Its client adds cookies and redirects, at twice the cost.
+    """
 
     def __init__(
         self, url: str, token: str | Callable[[], str], ca_file: Path | None = None
@@ -31,16 +47,11 @@ class Caller:
         secure = url.startswith("https://")
         self.url = url
         self._token = token
-        self._http = httpx.Client(
-            base_url=url,
+        self._http = httpx.HTTPTransport(
             verify=ssl.create_default_context(cafile=ca_file) if secure else False,
-            trust_env=secure,  # a proxy would read a token that is sent in the clear
-            timeout=httpx.Timeout(60, connect=10),
+            proxy=_proxy_for(url) if secure else None,  # it would read a token sent in the clear
             limits=httpx.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_S - 10),
         )
-        for needless in ("Accept", "Connection"):  # an idle link counts its bytes
-            del self._http.headers[needless]
-        self._http.headers["User-Agent"] = "spanwise"
 
     def call(self, method: str, url: str, **options: Any) -> httpx.Response:
         with self.stream(method, url, **options) as response:
@@ -48,16 +59,24 @@ class Caller:
         return response
 
     @contextmanager
-    def stream(self, method: str, url: str, **options: Any) -> Iterator[httpx.Response]:
+    def stream(
+        self, method: str, url: str, timeout: float | httpx.Timeout = _TIMEOUT, **options: Any
+    ) -> Iterator[httpx.Response]:
+        """Yield a successful response, with its body unread. Options are `httpx.Request`'s."""
         token = self._token() if callable(self._token) else self._token
         if not (token.isascii() and token.isprintable()):
             raise BadInput("the token holds characters that no token has")
         options["headers"] = {
             "Authorization": f"Bearer {token}".strip(),
+            "Accept-Encoding": "gzip",
+            "User-Agent": "spanwise",
             **options.get("headers", {}),
         }
+        options["extensions"] = {"timeout": httpx.Timeout(timeout).as_dict()}
         try:
-            with self._http.stream(method, url, **options) as response:
+            address = _parsed(f"{self.url.rstrip('/')}/{url.lstrip('/')}")
+            request = httpx.Request(method, address, **options)
+            with closing(self._http.handle_request(request)) as response:
                 if not response.is_success:
                     response.read()
                     raise self._error(response)

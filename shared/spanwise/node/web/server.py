@@ -53,7 +53,12 @@ def create_app(
     `problem` says why the service is not ready, if it is not. `missing_page` answers a browser
     that asks for an unknown address.
     """
-    app = FastAPI(title=title, openapi_url=None, max_body_size=MAX_JSON_BYTES)
+    app = FastAPI(
+        title=title,
+        openapi_url=None,
+        max_body_size=MAX_JSON_BYTES,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
     app.state.database = database
     app.state.revocations = None
     app.state.before_stopping = set()

@@ -47,6 +47,15 @@ class FaultyParent:
             raise Unavailable("lost")
         return receipt
 
+    def sync_with(self, call, updates):
+        self.sent += [update.payload for update in updates]
+        if self.fault in ("down", "cut upload"):
+            raise Unavailable("cut")
+        answer = self._parent.sync_with(call, updates)
+        if self.fault:
+            raise Unavailable("lost")
+        return answer
+
     def download(self, task, part, offset):
         data = b"".join(self._parent.download(task, part, offset))
         if self.fault == "cut download":

@@ -10,11 +10,14 @@ import safetensors.numpy
 
 from spanwise import Client
 from spanwise.durations import DAY_S
-from spanwise.errors import Unavailable
+from spanwise.errors import BadInput, Unavailable
 from spanwise.federation import deletion, payload, reports, task_store
+from spanwise.federation.sync import Call, ChildState, EnclosedUpdate, pack_call
 from spanwise.federation.update import Update
+from spanwise.federation.uplink import http
 from spanwise.federation.uplink.link import Link, ParentSettings
 from spanwise.federation.uplink.outbox import Outbox
+from spanwise.federation.uplink.pace import Pace
 from spanwise.node.store.database import Database
 from spanwise_edge.schema import open_database
 from spanwise_edge.uplink import gateway_uplink
@@ -222,16 +225,70 @@ def test_retries_back_off_with_jitter_up_to_a_limit(pair, monkeypatch):
     assert len(set(pauses[-5:])) == 5
 
 
-def test_a_quick_round_is_two_calls_with_the_version_inside_the_answer(pair, monkeypatch):
+@pytest.fixture
+def small(pair, monkeypatch):
+    """A joined pair whose model fits within a sync call, with an update waiting."""
     monkeypatch.setattr("spanwise.federation.aggregator.child_routes._LINGER_S", 30)
-    pair.create(size=400)
+    pair.create(size=300)
     pair.uplink.exchange()
     pair.proxy.calls.clear()
-    pair.queue(NOISE[:400])
-    pair.uplink.exchange(is_current=True)
-    assert [call.is_upload for call in pair.proxy.calls] == [True, False]
-    assert np.array_equal(head(pair.database), 2 * NOISE[:400])
-    assert pair.uplink.traffic.down > 2 * 4 * 400 and not pair.uplink.has_news()
+    pair.queue(NOISE[:300])
+    return pair
+
+
+def test_a_small_round_is_one_call_with_the_update_and_the_version_inside(small):
+    small.uplink.exchange(is_current=True)
+    [call] = small.proxy.calls
+    assert [receipt["outcome"] for receipt in call.receipts] == ["merged"]
+    assert np.array_equal(head(small.database), 2 * NOISE[:300])
+    assert small.uplink.traffic.down > 2 * 4 * 300 and small.uplink.traffic.up > 4 * 300
+    assert not small.uplink.has_news()
+
+
+def test_a_parent_of_release_0_1_is_sent_its_update_alone(small, monkeypatch):
+    sync = small.uplink.parent.sync
+    with monkeypatch.context() as patch:
+        old = {"takes_updates": False}
+        patch.setattr(small.uplink.parent, "sync", lambda call: sync(call).model_copy(update=old))
+        patch.setattr(Pace, "may_send", lambda *_: False)
+        small.uplink.exchange()
+    small.uplink.exchange(is_current=True)
+    assert [call.is_upload for call in small.proxy.calls] == [False, True, False]
+    assert np.array_equal(head(small.database), 2 * NOISE[:300])
+
+
+def test_an_enclosed_update_whose_answer_is_lost_is_not_sent_again(small):
+    small.proxy.arm("lost receipt")
+    with pytest.raises(Unavailable):
+        small.uplink.exchange(is_current=True)
+    small.uplink.exchange()
+    assert not small.uploads() and not small.uplink.has_news()
+    assert np.array_equal(head(small.database), 2 * NOISE[:300])
+
+
+def test_an_enclosed_update_that_arrives_damaged_is_sent_again_alone(small, monkeypatch):
+    monkeypatch.setattr("spanwise.federation.aggregator.child_routes._LINGER_S", 0)
+    monkeypatch.setattr(http, "pack_call", lambda *call: pack_call(*call)[:-2] + b"\0\0")
+    small.uplink.exchange(is_current=True)
+    assert small.proxy.calls[0].receipts == [] and len(small.uploads()) == 1
+    assert np.array_equal(small.merged(), 2 * NOISE[:300])
+
+
+def test_the_enclosed_update_that_finishes_a_task_leaves_the_outbox(small):
+    small.admin.update_task(small.admin.task("t")["settings"] | {"stop": {"rounds": 1}})
+    small.uplink.revision += 1
+    small.uplink.exchange(is_current=True)
+    with small.database.read() as db:
+        state = task_store.get(db, "t")
+        assert state.progress.finished and not Outbox(db, state).unsent
+
+
+@pytest.mark.parametrize("names", [["other/1"], ["t/1", "t/2"]])
+def test_a_call_may_enclose_only_one_update_of_each_task_that_it_holds(pair, names):
+    call = Call(holdings={"t": ChildState(definition="0" * 64)})
+    body = pack_call(call, [EnclosedUpdate(*name.split("/"), b"x") for name in names])
+    with Client(pair.proxy.url, "a") as node, pytest.raises(BadInput, match="one update of each"):
+        node.request("POST", "/v1/sync/updates", content=body)
 
 
 def test_under_a_budget_a_version_is_never_enclosed(pair, monkeypatch):
