@@ -102,8 +102,8 @@ class Link:
         return f"down: {self._uplink.failure}" if self._uplink.failure else "up"
 
     def __enter__(self) -> Self:
-        self._threads.enter_context(self._loop)
         self._threads.enter_context(Loop("reporting", self._report))
+        self._threads.enter_context(self._loop)
         if self._uplink.pace.may_watch:
             self._threads.enter_context(self._watcher)
         return self
