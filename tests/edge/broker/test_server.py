@@ -167,6 +167,33 @@ def test_a_retained_message_and_a_will_reach_their_subscriber(broker):
     assert received == [("spanwise/kept", b"1"), ("spanwise/gone", b"3")]
 
 
+def connect_packet(keep_alive_s):
+    """MQTT 3.1.1's CONNECT from the client `a`, with the will `spanwise/gone`."""
+    body = b"\0\4MQTT\4\6" + keep_alive_s.to_bytes(2) + b"\0\1a\0\x0dspanwise/gone\0\1w"
+    return bytes([0x10, len(body)]) + body
+
+
+def test_a_sensor_that_waits_for_no_answer_loses_nothing_and_leaves_no_will(broker):
+    publish, disconnect = b"\x30\x0d\0\x0aspanwise/a1", b"\xe0\0"
+    with broker.subscribed() as received:
+        with socket.create_connection(("127.0.0.1", broker.port), 30) as sensor:
+            sensor.sendall(connect_packet(0) + publish * 50 + disconnect)
+            sensor.shutdown(socket.SHUT_WR)
+            assert sensor.makefile("rb").read() == b"\x20\2\0\0"
+        with Publisher(broker.settings) as publisher:
+            publisher.publish("spanwise/last", b"2")
+        eventually(lambda: ("spanwise/last", b"2") in received)
+    assert received[:-1] == [("spanwise/a", b"1")] * 50
+
+
+@pytest.mark.parametrize(("keep_alive_s", "sent"), [(1, b""), (0, b"\x30\4\0\1#1")])
+def test_a_silent_or_faulty_client_is_disconnected_with_its_will(broker, keep_alive_s, sent):
+    address = "127.0.0.1", broker.port
+    with broker.subscribed() as received, socket.create_connection(address) as sensor:
+        sensor.sendall(connect_packet(keep_alive_s) + sent)
+        assert eventually(lambda: received) == [("spanwise/gone", b"w")]
+
+
 class Guarded(Watched):
     def command(self):
         (self.folder / "broker.toml").write_text(f"""

@@ -11,19 +11,28 @@ import hmac
 import logging
 import math
 import signal
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import amqtt.broker
+import uvloop
 from amqtt.adapters import StreamReaderAdapter, StreamWriterAdapter
-from amqtt.errors import AMQTTError, BrokerError, MQTTError, NoDataError
+from amqtt.errors import AMQTTError, BrokerError, MQTTError, NoDataError, ProtocolHandlerError
+from amqtt.mqtt import packet_class
+from amqtt.mqtt.disconnect import DisconnectPacket
+from amqtt.mqtt.packet import MQTTFixedHeader
+from amqtt.mqtt.pingreq import PingReqPacket
 from amqtt.mqtt.protocol.broker_handler import BrokerProtocolHandler
 from amqtt.mqtt.puback import PubackPacket
 from amqtt.mqtt.pubcomp import PubcompPacket
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.mqtt.pubrec import PubrecPacket
+from amqtt.mqtt.pubrel import PubrelPacket
+from amqtt.mqtt.subscribe import SubscribePacket
+from amqtt.mqtt.unsubscribe import UnsubscribePacket
 from pydantic import SecretStr
 
 from spanwise.errors import Forbidden, SpanwiseError, Unavailable
@@ -37,7 +46,7 @@ log = logging.getLogger(__name__)
 _MAX_PAYLOAD_BYTES = 64 << 20
 """This leaves room for a message that is too large for a gateway, which then says so."""
 _LOGIN_TIMEOUT_S = 30
-_SYNC_CHECK_S = 0.25
+_CHECK_EVERY_S = 0.25
 _REFUSED = 0x80
 _ANYONE = Account.model_construct(name="", password=SecretStr(""), reads=("#",), writes=("#",))
 
@@ -47,20 +56,21 @@ class _Reader(StreamReaderAdapter):
         if n > _MAX_PAYLOAD_BYTES:
             log.warning("refused a message of %d bytes", n)
             raise ConnectionAbortedError
-        if n == 1:
-            # amqtt handles each packet in a task, and cancels those not yet run when a stream ends.
-            await asyncio.sleep(0)
-        return await super().read(n)
+        return await self._reader.readexactly(n)
 
 
 class _Writer(StreamWriterAdapter):
+    def write(self, data: bytes) -> None:
+        if not self._writer.is_closing():  # uvloop would raise RuntimeError
+            super().write(data)
+
     async def close(self) -> None:
         self.cut()
 
     def cut(self) -> None:
         """End the connection without waiting, as amqtt does, for a peer that may be gone."""
         self.is_closed = True
-        self._writer.transport.abort()
+        asyncio.get_running_loop().call_soon(self._writer.transport.abort)  # after a last write
 
 
 class _Connection(BrokerProtocolHandler):
@@ -70,6 +80,7 @@ class _Connection(BrokerProtocolHandler):
     account: Account
     client: Client
     lasting: bool
+    longest_silence_s: float
     link: _Writer
     subscriber: Subscriber | None = None
     _sender: asyncio.Task[None] | None = None
@@ -77,6 +88,13 @@ class _Connection(BrokerProtocolHandler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._unreleased: set[int | None] = set()
+        self._is_served = asyncio.Event()
+        self.silent_since = math.inf
+        """When its last packet ended, or infinity while one is arriving."""
+
+    @property
+    def name(self) -> str:
+        return self.client[0] or self.client[1]
 
     async def start(self) -> None:
         await super().start()
@@ -95,8 +113,44 @@ class _Connection(BrokerProtocolHandler):
             self._sender.cancel()
         self.link.cut()
 
-    def handle_read_timeout(self) -> None:
-        self.cut()
+    async def wait_disconnect(self) -> DisconnectPacket | None:
+        self._is_served.set()  # until now, amqtt would miss the end of the connection
+        return await super().wait_disconnect()
+
+    async def _reader_loop(self) -> None:
+        """Handle each packet in turn.
+
+        amqtt's own loop starts two tasks and a timer for each, which cost more than the rest, and
+        it drops the packets that are still waiting when the stream ends.
+        """
+        assert self._reader_ready and self.reader
+        self._reader_ready.set()
+        handlers: dict[type, Callable[[Any], Awaitable[None]]] = {
+            PublishPacket: self.handle_publish,
+            PubackPacket: self.handle_puback,
+            PubrelPacket: self.handle_pubrel,
+            SubscribePacket: self.handle_subscribe,
+            UnsubscribePacket: self.handle_unsubscribe,
+            PingReqPacket: self.handle_pingreq,
+            DisconnectPacket: self.handle_disconnect,
+        }
+        try:
+            await self._is_served.wait()
+            self.silent_since = time.monotonic()
+            while header := await MQTTFixedHeader.from_stream(self.reader):
+                self.silent_since = math.inf
+                packet = await packet_class(header).from_stream(self.reader, header)
+                self.silent_since = time.monotonic()
+                if type(packet) not in handlers:
+                    raise MQTTError(f"a client may not send a {type(packet).__name__} here")
+                await handlers[type(packet)](packet)
+        except (ConnectionError, NoDataError, ProtocolHandlerError):
+            pass  # the client has gone
+        except (MQTTError, AMQTTError, OSError) as error:
+            log.warning("disconnected %s: %s", self.name, error)
+        finally:
+            await self.handle_connection_closed()
+            self._reader_stopped.set()
 
     async def _send_queue(self, subscriber: Subscriber) -> None:
         with suppress(ConnectionError):
@@ -126,7 +180,7 @@ class _Connection(BrokerProtocolHandler):
             if packet.packet_id not in self._unreleased:
                 self.broker.accept(self.account, packet.topic_name, packet.data)
         except (SpanwiseError, OSError) as error:
-            log.warning("refused a message from %s: %s", self.client[0] or self.client[1], error)
+            log.warning("refused a message from %s: %s", self.name, error)
             # MQTT 3.1.1 has no other way to refuse. The sensor keeps the message, and tries again.
             if packet.qos:
                 self.cut()
@@ -166,6 +220,13 @@ class Broker(amqtt.broker.Broker):
             raise Forbidden(f"it may not publish to {topic!r}")
         self.stored.publish(topic, payload)
 
+    def cut_silent(self) -> None:
+        """End the connections that have outlived their keep-alive."""
+        now = time.monotonic()
+        for connection in self._connections.values():
+            if now - connection.silent_since > connection.longest_silence_s:
+                connection.cut()
+
     def cut_all(self) -> None:
         """End every connection, and publish no will for it."""
         self._is_stopping = True
@@ -202,7 +263,8 @@ class Broker(amqtt.broker.Broker):
         self._connections[client] = connection
         session.parent = int(client in self.stored.subscribers)
         session.client_id, session.clean_session = uuid.uuid4().hex, True
-        session.keep_alive = math.ceil(1.5 * session.keep_alive)  # MQTT 3.1.1, section 3.1.2.10
+        # MQTT 3.1.1, section 3.1.2.10. amqtt would set a timer for each packet.
+        connection.longest_silence_s, session.keep_alive = 1.5 * session.keep_alive or math.inf, 0
         try:
             await self._handle_client_session(
                 reader, link, session, connection, self._servers[listener], listener
@@ -283,7 +345,7 @@ def serve(config: BrokerConfig, on_listening: Callable[[], None]) -> None:
     for chatty in ("amqtt", "transitions"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
     with holding(config.data_dir / "queues"):
-        asyncio.run(_run(config, on_listening))
+        uvloop.run(_run(config, on_listening))
 
 
 async def _run(config: BrokerConfig, on_listening: Callable[[], None]) -> None:
@@ -304,7 +366,8 @@ async def _run(config: BrokerConfig, on_listening: Callable[[], None]) -> None:
         retained.unlink()
     on_listening()
     while not stopped.is_set():
-        await asyncio.sleep(_SYNC_CHECK_S)
+        await asyncio.sleep(_CHECK_EVERY_S)
+        broker.cut_silent()
         if overdue := broker.stored.overdue(SYNC_AFTER_S):
             await asyncio.to_thread(sync_all, overdue)
     broker.cut_all()
