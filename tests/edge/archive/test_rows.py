@@ -1,6 +1,11 @@
 import numpy as np
 import pytest
+from pcodec import ChunkConfig
+from pcodec.standalone import simple_compress
+from scipy.signal import lfilter
 
+from spanwise_edge.archive import packing
+from spanwise_edge.archive.chunks import Chunk, StreamKey
 from support.sensors import T0, block, reading
 
 
@@ -9,6 +14,28 @@ def test_samples_come_back_bit_for_bit(archive):
     samples[1, 100:150] = np.nan
     archive.add(block(t, samples[:, 100 * t : 100 * (t + 1)]) for t in range(4))
     np.testing.assert_array_equal(archive.record("bridge", T0, T0 + 4).samples, samples)
+
+
+def packed(samples):
+    values = np.atleast_2d(samples)
+    key = StreamKey("bridge", "deck", "vibration", tuple("xyz"[: len(values)]))
+    return packing.pack_blocks([Chunk(key, 0, 1, 0, 100, values.size, values.tobytes())])
+
+
+@pytest.mark.parametrize("length", [1, 2, 32, 257, 517])
+def test_any_bits_come_back_from_a_row(length):
+    noise = np.random.default_rng(0).integers(1 << 32, size=length, dtype="u4").view("f4")
+    ramp = np.arange(length, dtype="f4")
+    for samples in (noise, ramp, ramp**2, np.full_like(ramp, np.nan), np.zeros_like(ramp)):
+        [found] = packing.blocks_of(0, 100, packed(samples), True, 1)
+        assert found.samples.tobytes() == samples.tobytes()
+
+
+@pytest.mark.parametrize("counts", [3, 20, 300, 5000])
+def test_a_row_is_about_as_small_as_pcodecs_own_trials_make_it(counts):
+    noise = lfilter([1], [1, -0.7], np.random.default_rng(0).normal(0, counts, (3, 4000)))
+    samples = (3.9e-6 * (noise.round() + np.c_[[0, 3000, 256_000]])).astype("f4")
+    assert len(packed(samples)) < 1.05 * len(simple_compress(samples.ravel(), ChunkConfig()))
 
 
 def test_a_block_that_shares_a_row_is_known_when_it_comes_again(archive):

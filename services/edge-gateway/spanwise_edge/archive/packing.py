@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pcodec import ChunkConfig, standalone
+from pcodec import ChunkConfig, DeltaSpec, standalone
 
 from spanwise_edge.archive.chunks import POINT, Chunk, sample_type
 
@@ -20,7 +20,12 @@ _HEADER = struct.Struct("<dII")
 SUMMARY = struct.Struct("<ddd")
 """The start of a row of readings. It is NaN unless each value is finite and later than the last."""
 _POINTS = struct.Struct(f"<{SUMMARY.size}sI")
-_CONFIG = ChunkConfig()
+_ANY = ChunkConfig()
+_DIFFERENCES = [
+    ChunkConfig(compression_level=6, delta_spec=DeltaSpec.try_consecutive(order))
+    for order in range(3)
+]
+_FEWEST_SAMPLES, _TRIED_SAMPLES, _MOST_REPEATS = 32, 1024, 1 / 3
 
 
 class Header(NamedTuple):
@@ -50,7 +55,8 @@ def pack_blocks(blocks: Sequence[Chunk]) -> bytes:
     dtype, channels = sample_type(first.rate_hz or 0), len(first.key.channels)
     samples = np.hstack([np.frombuffer(b.data, dtype).reshape(channels, -1) for b in blocks])
     headers = (_HEADER.pack(*header_of(block)) for block in blocks)
-    return b"".join((_BLOCKS.pack(len(blocks), first.scale), *headers, _compress(samples)))
+    data = _compress(samples, _config_for(samples))
+    return b"".join((_BLOCKS.pack(len(blocks), first.scale), *headers, data))
 
 
 def headers(data: bytes) -> list[Header]:
@@ -95,8 +101,27 @@ def points_of(data: bytes, packed: bool | None) -> tuple[np.ndarray, np.ndarray]
     return _decompress(data[_POINTS.size : middle]), _decompress(data[middle:])
 
 
-def _compress(values: np.ndarray) -> bytes:
-    return standalone.simple_compress(np.ascontiguousarray(values).ravel(), _CONFIG)
+def _config_for(samples: np.ndarray) -> ChunkConfig:
+    """Choose the order of the smallest differences, as FLAC chooses its fixed predictor.
+
+    That takes half the time of pcodec's own trials, which do better only where values repeat, as
+    a coarse converter's do. pcodec 1.1's linear prediction is not used: it panics on some lengths.
+    """
+    some = samples[:, :_TRIED_SAMPLES]
+    if some.shape[1] < _FEWEST_SAMPLES or not np.isfinite(some).all():
+        return _ANY
+    ordered = np.sort(some)
+    if (ordered[:, 1:] == ordered[:, :-1]).mean() > _MOST_REPEATS:
+        return _ANY
+    with np.errstate(all="ignore"):
+        first = np.diff(some)
+        residuals = some - some.mean(axis=1, keepdims=True), first, np.diff(first)
+        bits = [np.log(np.abs(each).sum(axis=1)).sum() for each in residuals]
+    return _DIFFERENCES[np.argmin(bits)]
+
+
+def _compress(values: np.ndarray, config: ChunkConfig = _ANY) -> bytes:
+    return standalone.simple_compress(np.ascontiguousarray(values).ravel(), config)
 
 
 def _decompress(data: bytes) -> np.ndarray:
