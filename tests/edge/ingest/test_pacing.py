@@ -7,7 +7,7 @@ from spanwise.mqtt import Broker, Publisher
 from spanwise.signals import wire
 from spanwise.signals.types import Frame, Measurement
 from spanwise_edge.archive import Archive
-from spanwise_edge.ingest import ingest
+from spanwise_edge.ingest import ingest, subscriber
 from spanwise_edge.ingest.ingest import Ingest
 from spanwise_edge.ingest.pacing import Pacing
 from spanwise_edge.ingest.settings import IngestSettings
@@ -59,6 +59,19 @@ def test_what_waits_is_stored_with_a_breach_or_at_a_stop(mosquitto, monkeypatch)
         publisher.publish(*wire.encode(calm(2)))
         eventually(lambda: pacing.seen == 3)
     assert archive.counts()["blocks"] == 3
+
+
+def test_a_steady_stream_does_not_delay_what_is_timed_on_arrival(mosquitto, monkeypatch):
+    monkeypatch.setattr(ingest, "HOLD_S", 3600)
+    monkeypatch.setattr(subscriber, "_READ_EVERY_S", 3600)
+    archive, pacing, broker = Archive(open_database(None)), Scripted(), Broker(port=mosquitto.port)
+    rig = {"topic": "rig", "structure": "bridge", "sensor": "rig", "clock": "arrival"}
+    settings = IngestSettings(broker=broker, mappings=[rig | {"unit": "g", "rate_hz": 100}])
+    with Ingest("north", settings, archive, pacing=pacing) as service, Publisher(broker) as sensor:
+        eventually(lambda: service.ready)
+        for count in (1, 2):
+            sensor.publish("rig", b'{"z": [0, 0, 0]}')
+            eventually(lambda count=count: pacing.seen == count)
 
 
 def test_a_breach_gets_past_what_fills_the_brokers_window(mosquitto, monkeypatch):

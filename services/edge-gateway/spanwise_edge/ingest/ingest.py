@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -39,6 +40,8 @@ _IDLE_S = 3600.0
 _RETRY_S = 0.5
 _DISK = "disk"
 _REPORT_EVERY_S = 1.0
+_TIMING_S = 60.0
+"""After a message that was timed on arrival, others like it are expected for this long."""
 
 
 class ListenerQueue(Loop):
@@ -117,6 +120,7 @@ class Ingest:
         self._name, self._causes, self._pacing = name, causes, pacing
         self._is_disk_raised: bool | None = None
         self._taken = Batch()
+        self._timing_until = 0.0
         self._decoder_state = DecoderState(archive.database)
         self._receipts = Receipts(self._decoder_state)
         self._names = SensorNames(archive.sensors())
@@ -235,6 +239,10 @@ class Ingest:
     def commit_bytes(self) -> float:
         return self.upkeep.commit_bytes
 
+    @property
+    def needs_arrival_times(self) -> bool:
+        return time.monotonic() < self._timing_until
+
     def take(self, deliveries: list[Delivery]) -> float:
         """Decode messages for the next commit, and return the seconds for which they may wait."""
         batch = self._taken
@@ -279,6 +287,8 @@ class Ingest:
             batch.skipped["duplicates"] += 1
             return
         self._decoder.decode(message, batch)
+        if message.timed_on_arrival:
+            self._timing_until = time.monotonic() + _TIMING_S
         if message.timed_on_arrival or message.problems:
             self._receipts.keep(packet)
 

@@ -12,9 +12,10 @@ from spanwise.monitoring.findings import Finding
 from spanwise.monitoring.settings import MonitorSettings
 from spanwise.signals.types import Frame, Measurement, Record
 
-HOLD_S = 3.6
+HOLD_S = 3.7
 """The longest wait. Four one-second blocks of each sensor share a commit."""
-_JITTER_S = 0.1
+_JITTER_S = 0.15
+"""This is above the time for which the subscriber lets a steady stream wait unread."""
 
 
 class Pacing:

@@ -5,9 +5,12 @@ An acknowledgement therefore can neither overtake a commit nor reach a later con
 
 import logging
 import select
+import socket
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -22,6 +25,8 @@ _LEAST_WINDOW = 20
 """By default, Mosquitto sends no more until some of this many are acknowledged."""
 _WINDOW_KNOWN_S = 10.0
 _LINGER_S = 0.05
+_READ_EVERY_S = 0.125
+"""Waking for a message costs more than decoding it, so steady streams are read this seldom."""
 _MAX_MESSAGES = 500
 _MAX_BYTES = 16 << 20
 _HELD_BYTES = 1 << 20
@@ -37,6 +42,10 @@ class Store(Protocol):
     @property
     def commit_bytes(self) -> float:
         """The size at which a batch is to be committed, whatever else is waiting."""
+
+    @property
+    def needs_arrival_times(self) -> bool:
+        """Whether each message must be read as it arrives, since that gives it its time."""
 
     def take(self, deliveries: list[Delivery]) -> float:
         """Take messages for the next commit, and return the seconds for which they may wait."""
@@ -149,6 +158,9 @@ class Subscriber:
     def _read_batch(self) -> bool:
         """Read what arrives together. False if the connection is lost."""
         client, most_bytes = self._client, min(_MAX_BYTES, self._store.commit_bytes)
+        is_steady = self._taken and self._window == _MAX_MESSAGES
+        if has_paused := is_steady and not self._store.needs_arrival_times:
+            time.sleep(_READ_EVERY_S)
         while len(self._pending) < _MAX_MESSAGES and self._pending_bytes < most_bytes:
             connection: Any = client.socket()
             if connection is None:
@@ -156,7 +168,7 @@ class Subscriber:
             wait_s = _IDLE_S if self._taken < _LEAST_WINDOW else _LINGER_S
             if new := len(self._pending) - self._taken:
                 is_enough = new >= _LEAST_WINDOW or len(self._pending) >= self._window
-                wait_s = 0 if is_enough else self._due - time.monotonic()
+                wait_s = 0 if is_enough or has_paused else self._due - time.monotonic()
             if client.want_write():
                 client.loop_write()
             # TLS may hold bytes that the socket no longer shows.
@@ -172,8 +184,9 @@ class Subscriber:
         deliveries = self._pending
         self._pending, self._pending_bytes, self._taken = [], 0, 0
         if deliveries and self._store.commit() and acknowledge:
-            for _, message in deliveries:
-                self._client.ack(message.mid, message.qos)
+            with _sent_together(self._client.socket()):
+                for _, message in deliveries:
+                    self._client.ack(message.mid, message.qos)
 
     def _report(self, problem: str) -> None:
         if problem != self.problem:
@@ -200,3 +213,19 @@ class Subscriber:
             self._due = time.monotonic() + _LINGER_S
         self._pending.append((self._clock(), message))
         self._pending_bytes += len(message.payload)
+
+
+@contextmanager
+def _sent_together(connection: Any) -> Iterator[None]:
+    """Send what is written inside this in one piece, on Linux, so that the broker wakes once."""
+
+    def cork(is_on: bool) -> None:
+        if connection and sys.platform == "linux":
+            with suppress(OSError):  # the next read finds that the connection is lost
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_on)
+
+    cork(True)
+    try:
+        yield
+    finally:
+        cork(False)
