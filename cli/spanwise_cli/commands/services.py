@@ -37,13 +37,14 @@ def region(config: Config) -> None:
 @app.command()
 def gateway(config: Config) -> None:
     """Run an edge gateway."""
-    from spanwise_edge.memory import without_optional_libraries
+    from spanwise_edge.memory import settle, without_optional_libraries
 
     with without_optional_libraries():
         from spanwise.node.service import run
         from spanwise_edge.config import GatewayConfig
         from spanwise_edge.service import running
 
+    settle()
     run(GatewayConfig, config, running)
 
 

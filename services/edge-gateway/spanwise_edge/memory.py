@@ -1,6 +1,7 @@
 """Keeps a gateway's resident memory low, since it may run on a small computer."""
 
 import ctypes
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,12 @@ def without_optional_libraries() -> Iterator[None]:
     finally:
         for name in hidden:
             del sys.modules[name]
+
+
+def settle() -> None:
+    """Free what starting up left, and spare the rest every later search for garbage."""
+    gc.collect()
+    gc.freeze()
 
 
 def trimming() -> Loop:

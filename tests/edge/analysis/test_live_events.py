@@ -36,6 +36,20 @@ def blocks(samples, at_s=0, each_s=20, **options):
     return [block(at_s + i / 50, samples[:, i : i + 50 * each_s], 50, **options) for i in starts]
 
 
+@pytest.mark.parametrize("order", [range(30), [*range(8), 14, *range(8, 14), *range(15, 30)]])
+def test_blocks_that_share_a_commit_give_the_event_that_they_give_alone(order):
+    seconds = blocks(shaken(30, (8, 6, 2)), 100, each_s=1)
+    found = []
+    for together in (1, 30):
+        rig = AnalysisRig()
+        rig.send(*blocks(shaken(100)))
+        for at in range(0, 30, together):
+            rig.analyses.listen(new := [seconds[n] for n in order[at : at + together]])
+            rig.archive.add(new)
+        found.append([(event.start, event.end, event.levels) for event in rig.events()])
+    assert found[0] == found[1] and found[0][0][0] == T0 + 108
+
+
 def test_an_earthquake_opens_an_incident_at_once_and_the_comparison_follows():
     rig = AnalysisRig()
     rig.send(*blocks(shaken(600)), *(reading(t, 1, "joint", "mm") for t in range(0, 600, 60)))

@@ -126,7 +126,7 @@ def say_where(monitor: MonitoringService, structure: str, layout: Layout | None)
 def _next_window(archive: Archive, sensors: set[Sensor], tracks: Tracks) -> float | None:
     now, newest = archive.clock(), max(sensor.last for sensor in sensors)
     sending = [sensor.last for sensor in sensors if abs(now - sensor.heard) < stored.STOPPED_S]
-    start = max(tracks.until or 0, newest - _MOST_BEHIND_S)
+    start = max(tracks.until or 0, newest - _MOST_BEHIND_S, min(each.first for each in sensors))
     if newest < start + _LEAST_S or min(sending, default=np.inf) < start + WINDOW_S:
         return None
     structure = next(iter(sensors)).structure

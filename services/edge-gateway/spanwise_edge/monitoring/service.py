@@ -37,7 +37,8 @@ from spanwise_edge.monitoring.status import UNSEEN, StructureView, sensor_health
 
 log = logging.getLogger(__name__)
 
-_STEP_S = 1.0
+_STEP_S, _LONGEST_STEP_S, _CHANNELS_PER_S = 1.0, 5.0, 50
+"""A step looks at every channel, so a large site has fewer. Limits do not wait for one."""
 _SAVE_S = 600.0
 """Seldom, to spare flash memory: after a crash, the archive is read again from the last save."""
 _WATCHDOG_S = 10.0
@@ -272,7 +273,8 @@ class MonitoringService:
             for each in limit_coverage(self.settings, self.archive.sensors()):
                 if not each["channels"]:
                     log.warning("the limit %s applies to no channel heard so far", each["limit"])
-        return 0 if behind else _STEP_S
+        channels = sum(len(view.channels) for view in self._views.values())
+        return 0 if behind else min(max(channels / _CHANNELS_PER_S, _STEP_S), _LONGEST_STEP_S)
 
     def report(self) -> float:
         """Report each structure whose state has changed, even if only by the passing of time."""

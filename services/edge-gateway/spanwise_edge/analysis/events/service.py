@@ -98,10 +98,14 @@ class Events:
     def listen(self, items: Sequence[Measurement]) -> None:
         with self._lock:
             self._catch_up()
+            by_sensor = defaultdict(list)
             for item in items:
                 if isinstance(item.value, Record) and item.value.rate_hz >= LEAST_RATE_HZ:
-                    news = self._trigger(item.structure, item.sensor).add(item.value)
-                    self._merge(item.structure, item.sensor, news)
+                    by_sensor[item.structure, item.sensor].append(item.value)
+            for name, records in by_sensor.items():
+                own = self._trigger(*name)
+                for record in own.joined(records):
+                    self._merge(*name, own.add(record))
             self._raise_extreme()
 
     def forget(self, structure: str, sensor: str) -> None:

@@ -1,8 +1,10 @@
 """Feeds a sensor's vibration to its trigger: live, late, or stored and not yet judged."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from spanwise.analysis.trigger import SensorEvent, Trigger
 from spanwise.monitoring.settings import MonitorSettings
@@ -14,6 +16,7 @@ from spanwise_edge.archive import Archive
 
 MOST_MISSED_S = 3600
 _PIECE_S = 60
+_SAME_INSTANT = 0.02  # of a sample
 _SHORTEST_WAIT_S, _SILENT_BLOCKS = 10.0, 2.5
 
 News = list[SensorEvent]
@@ -50,6 +53,16 @@ class SensorTrigger:
     @property
     def reached(self) -> float:
         return -math.inf if self._reached is None else self._reached
+
+    def joined(self, records: Sequence[Record]) -> Iterator[Record]:
+        """Yield the records, with new ones that follow on as one, which is quicker to judge."""
+        run = [records[0]]
+        for record in records[1:]:
+            if run[0].end <= self.reached or not _continues(run, record):
+                yield _as_one(run)
+                run = []
+            run.append(record)
+        yield _as_one(run)
 
     def add(self, record: Record) -> News:
         """Return the events that a record begins, continues or ends."""
@@ -108,3 +121,18 @@ class SensorTrigger:
             if record := archive.record(structure, *span, [sensor]):
                 names = tuple(name.removeprefix(f"{sensor}/") for name in record.channels)
                 yield Record(record.start, record.rate_hz, names, record.units, record.samples)
+
+
+def _continues(run: list[Record], record: Record) -> bool:
+    """Return whether a record can join a run, and leave the wait for silence as it is."""
+    first, length = run[0], sum(each.samples.shape[1] for each in run)
+    return (
+        (record.rate_hz, record.channels, record.units)
+        == (first.rate_hz, first.channels, first.units)
+        and abs((record.start - first.start) * first.rate_hz - length) < _SAME_INSTANT
+        and length + record.samples.shape[1] <= first.rate_hz * _SHORTEST_WAIT_S / _SILENT_BLOCKS
+    )
+
+
+def _as_one(run: list[Record]) -> Record:
+    return replace(run[0], samples=np.concatenate([each.samples for each in run], axis=1))
