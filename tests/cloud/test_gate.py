@@ -6,8 +6,9 @@ from spanwise.federation.aggregator import label_audit
 from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.report_types import ClassResult, Vote
 from spanwise.federation.reports import VOTE
+from spanwise.federation.update import Base
 from spanwise.node.access import audit
-from spanwise_cloud import registry
+from spanwise_cloud import evidence, registry
 from spanwise_lab.experiment.fleet import Fleet
 from support.fleet import gateway, head, play, queue, tensor_fleet, tensor_task
 
@@ -76,6 +77,27 @@ def test_a_sites_recall_is_compared_with_the_median_of_the_others():
     assert named(0.375, 0.5, 1) == []
     assert named(0.25, 0.25, 0.75, 1) == ["0", "1"]
     assert named(0, 1) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "lower_losses", "gains"),
+    [
+        (4, (False, False), True),
+        (3, (True, True), True),
+        (3, (True, False), False),
+        (2, (True, True), False),
+    ],
+)
+def test_a_gain_is_more_examples_right_or_as_many_with_a_lower_loss_everywhere(
+    right, lower_losses, gains
+):
+    version = Base(epoch=0, publisher="cloud", number=1, hash="0" * 64)
+    classes = {"sound": ClassResult(cases=4, right=right, right_before=3)}
+    votes = [
+        Vote(version=version, no_worse=True, lower_loss=lower, classes=classes)
+        for lower in lower_losses
+    ]
+    assert evidence.shows_gain(votes) == gains
 
 
 def test_a_pin_holds_until_it_is_lifted():

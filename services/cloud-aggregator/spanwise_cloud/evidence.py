@@ -53,8 +53,12 @@ def lacking(task: Task, votes: Collection[Vote], is_first: bool) -> str | None:
 
 
 def shows_gain(votes: Collection[Vote]) -> bool:
-    """Return whether the candidate gets more of these sites' examples right than `stable` does."""
-    return sum(total["right"] - total["right_before"] for total in _totals(votes).values()) > 0
+    """Return whether the candidate gets more of these sites' examples right than `stable` does.
+
+    Once `stable` gets them all right, only a lower loss at every site can show a gain.
+    """
+    gain = sum(total["right"] - total["right_before"] for total in _totals(votes).values())
+    return gain > 0 or (gain == 0 and all(vote.lower_loss for vote in votes if vote.classes))
 
 
 def disagreeing(votes: Mapping[str, Vote]) -> dict[str, str]:

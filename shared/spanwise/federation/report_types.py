@@ -212,6 +212,8 @@ class Vote(Body):
     version: Base
     no_worse: bool | None
     """Whether it is no worse than `stable`, on the classes that the site holds. None abstains."""
+    lower_loss: bool = False
+    """Whether its loss is below that of the site's best stable version. It settles a tie."""
     score: float | None = Field(None, ge=-1e6, le=1)
     """Mean recall on held-out data, or R² for a response model."""
     classes: dict[Text, ClassResult] | None = None

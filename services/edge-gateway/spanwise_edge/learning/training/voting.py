@@ -46,15 +46,18 @@ def vote_on(
     verdict = selection.no_worse(score, before, tolerance)
     # A few held-out examples cannot show a slow decline, so some that were trained on join them.
     sample = Examples.chain([p for p in (data.held_out, _newest_cases(site_model)) if len(p)])
+    lower_loss = False
     if old:
         ours, best = (
             _scored(site_model, new, sample),
             _best(database, state, site_model, sample, old),
         )
         verdict &= ours.value >= best.value - tolerance or ours.loss <= best.loss
+        lower_loss = ours.loss < best.loss
     return Vote(
         version=candidate,
         no_worse=verdict,
+        lower_loss=lower_loss,
         score=selection.reportable(score) if len(data.held_out) else None,
         classes=_class_results(site_model, new, old, sample) if math.isfinite(score.value) else {},
     )
