@@ -67,12 +67,12 @@ def _expected(
     """
     before, after = series.rows(series.t < moving_since), series.rows(series.t >= moving_since)
     if before.t.size < FEWEST or not after.t.size:
-        return model.expected(series), model.jump_limit
+        return model.expected(series), model.jump_threshold
     model = modelled.model_of(before)
     scale = model.scales[0]
     band = model.band(model.windows(before, scale.window_s))
     held = band.level + scale.rate * (after.t - band.t) + after.x @ model.effects
-    return np.concatenate([model.expected(before), held]), model.jump_limit
+    return np.concatenate([model.expected(before), held]), model.jump_threshold
 
 
 def _band(expected: np.ndarray, width: float) -> dict[str, list[float]]:
@@ -88,13 +88,13 @@ def _baseline_notes(
     if learned.t.size >= FEWEST and np.ptp(learned.t) < WINDOWS * model.scales[0].window_s:
         model = modelled.model_of(learned)  # the history's windows have outgrown the baseline
     scale = model.scales[0]
-    limit = scale.multiple * scale.scatter
-    least = min(limit, model.jump_limit)
+    threshold = scale.multiple * scale.scatter
+    least = min(threshold, model.jump_threshold)
     steps = [(at, size) for at, size in model.steps if at <= baseline.end and abs(size) > least]
     for at, size in sorted(steps, key=lambda step: -abs(step[1]))[:_MOST_STEPS]:
         yield f"the baseline holds a step of {words.size(size)} at about {date(at)}"
     if learned.t.size:
         t, y, _ = model.windows(learned, scale.window_s, learned.t.size)
         trend = y[-1] - y[0] - sum(size for _, size in steps)
-        if abs(trend) > max(limit, float(np.ptp(learned.y))) / 2:
+        if abs(trend) > max(threshold, float(np.ptp(learned.y))) / 2:
             yield f"the baseline holds a trend of {words.size(trend / np.ptp(t) * DAY_S)} a day"

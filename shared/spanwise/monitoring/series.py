@@ -23,7 +23,7 @@ _REFIT_SHARE, _REFIT_S = 0.1, 7 * DAY_S
 _ENOUGH_S = 30 * DAY_S
 """An influence that came late is used once it covers half of the history, or this time."""
 _BLIND_EXTENTS = 2.0
-"""A series is not judged while its limits are this many times its range, or more."""
+"""A series is not judged while its thresholds are this many times its range, or more."""
 NO_TEMPERATURE = (math.nan,) * len(LAGS_S)
 
 
@@ -47,7 +47,7 @@ class ModelledSeries:
         self.lacks: tuple[str, ...] = ()
         """Those that the history has, and the present has not."""
         self.expected = self.half_width = math.nan
-        self.shift_limit = math.inf
+        self.shift_threshold = math.inf
         """That of the shortest windows, when they were last compared."""
         self.per_c = 0.0
         """The effect of a degree that lasts, by the last model that had a temperature."""
@@ -98,13 +98,13 @@ class ModelledSeries:
                 shift = model.shift(scale, windows)
                 measured.shifts.extend(filter(None, [shift]))
                 if not index:
-                    self.shift_limit = shift.limit if shift else math.inf
+                    self.shift_threshold = shift.threshold if shift else math.inf
                 scatter = min([scale.scatter, *([] if self.lacks else calm[index : index + 1])])
                 speed = model.speed(scale._replace(scatter=scatter), windows)
                 measured.speeds.extend(filter(None, [speed]))
         if band := self._band:
             self.expected = band.level + float(x @ model.effects)
-            if measured.looked or abs(y - self.expected) > model.jump_limit:
+            if measured.looked or abs(y - self.expected) > model.jump_threshold:
                 self.half_width = model.half_width(band, t, x)
                 measured.shifts.extend(self._jump(model, band))
         return measured
@@ -112,7 +112,7 @@ class ModelledSeries:
     @property
     def is_blind(self) -> bool:
         """Whether a change far beyond the series' whole range would pass every test."""
-        least = min(self.half_width, self.shift_limit)
+        least = min(self.half_width, self.shift_threshold)
         return self.model is not None and least > _BLIND_EXTENTS * self.model.extent
 
     def series(self, rows: slice = slice(None)) -> Series:

@@ -17,7 +17,7 @@ from spanwise.durations import DAY_S, YEAR_S
 from spanwise.monitoring.temperature import scatter
 
 FALSE_ALARMS_A_YEAR = 0.2
-"""The nominal rate for each time scale of each series, which sets the limits."""
+"""The nominal rate for each time scale of each series, which sets the thresholds."""
 _TAIL_DOF = 10
 """Real residuals have the heavy tails of Student's t with about this many degrees of freedom."""
 _SCALES = (1, 4, 16)
@@ -31,7 +31,7 @@ _PARTS = 4
 _RECENT, _REFERENCE = 2, 3
 """The newest windows, which must all have moved, and those whose median they are compared with."""
 _RUNS = ((_RECENT, 1.0), (_RECENT + 1, 0.7))
-"""Windows in a row, and the share of the limit that each must pass. Few storms last three days."""
+"""Windows in a row, and the share of the threshold that each must pass. Few storms last as long."""
 _JUMP_REFERENCE = 5
 WINDOWS = _RECENT + _JUMP_REFERENCE
 """The most windows that any comparison looks at."""
@@ -40,7 +40,7 @@ _JUMP_MARGIN = 2.0
 _JUMP_ERRORS = 4.0
 """It also passes so many standard errors of what the weather, or a gap, may have done."""
 _SPEED_MARGIN = 2.0
-"""A speed-up covers so many limits of a change in three windows, as noise can line up."""
+"""A speed-up covers so many thresholds of a change in three windows, as noise can line up."""
 _STEADY = 3.0
 """The factor within which those rates agree, or by which each grows. A step does neither."""
 _EFFECT_DOUBT = 0.15
@@ -52,7 +52,7 @@ _LONG_HISTORY = 60
 """From this many windows on, steps are in few comparisons, and the usual rate is expected."""
 _CLEAR_TREND, _TREND_DOUBT = 2.0, 0.25
 """A shorter history's rate is expected if it is so many scatters, give or take this share. With
-limits of four scatters or more, a trend that stops is then no change."""
+thresholds of four scatters or more, a trend that stops is then no change."""
 LATELY = 30
 """Scatter changes with the season, so that of this many last windows counts if it is larger."""
 _PAIR_LAGS = (0.5, 1, 2, 4)
@@ -62,9 +62,9 @@ _PAIRS_A_WINDOW = 2
 """Pairs overlap, and so many for each window count as independent."""
 _SEASON_S = 14 * DAY_S
 _DRIFT_MARGIN, _DRIFT_SHARE = 1.5, 0.4
-"""Drift passes so many limits of a change, and this share of the yearly cycle: years differ."""
+"""Drift passes so many thresholds of a change, and this share of the yearly cycle: years differ."""
 _LEAST_EXTENT = 1.5
-"""A few noisy readings understate a range. It is so many of the least limits of their noise."""
+"""A few noisy readings understate a range. It is so many of the least thresholds of their noise."""
 _MAD = 1.4826
 
 
@@ -83,7 +83,7 @@ class Shift(NamedTuple):
     """How far the newest readings lie from a reference, with weather and loads removed."""
 
     size: float
-    limit: float
+    threshold: float
     scatter: float
     since: float
     reference: tuple[float, float]
@@ -92,7 +92,7 @@ class Shift(NamedTuple):
 
     @property
     def severity(self) -> float:
-        return abs(self.size) / self.limit
+        return abs(self.size) / self.threshold
 
 
 class Scale(NamedTuple):
@@ -104,7 +104,7 @@ class Scale(NamedTuple):
     rate: float
     scatter: float
     multiple: float
-    """The limit, in scatters."""
+    """The threshold, in scatters."""
 
 
 class Band(NamedTuple):
@@ -147,7 +147,7 @@ class ShiftModel:
     """The share by which the effects may differ from one spell to the next."""
     interval_s: float
     scales: list[Scale]
-    jump_limit: float
+    jump_threshold: float
     jump_scatter: float
     extent: float
     """The range of its readings, steps and trend aside."""
@@ -182,12 +182,14 @@ class ShiftModel:
         departures = rest.y - _references(windows.y, _JUMP_REFERENCE)[index]
         departures = departures[calm] if calm.sum() >= calm.size / 4 else departures
         usual = max(scatter(departures), floor)
-        limit = max(_JUMP_MARGIN * float(np.quantile(np.abs(departures), 0.99)), sigmas * usual)
+        threshold = max(_JUMP_MARGIN * float(np.quantile(np.abs(departures), 0.99)), sigmas * usual)
         steady = rest.y + series.x @ effects - scales[0].rate * (t - t[0])
         noise = max(_deviation(np.diff(steady)), floor)
         extent = max(float(np.ptp(steady)), _LEAST_EXTENT * sigmas * noise)
         steps = removed + steps
-        return cls(effects, covariance, unsteady, interval_s, scales, limit, usual, extent, steps)
+        return cls(
+            effects, covariance, unsteady, interval_s, scales, threshold, usual, extent, steps
+        )
 
     def rest(self, series: Series) -> Series:
         """Return a series with the effect of weather and loads removed."""
@@ -261,7 +263,7 @@ class ShiftModel:
         scale = self.scales[0]
         wander = scale.scatter * np.sqrt(max(0, (t - band.t) / scale.lead_s - _JUMP_REFERENCE))
         error = np.hypot(wander, self.effect_stderr(x - band.x))
-        return float(np.hypot(self.jump_limit, _JUMP_ERRORS * error))
+        return float(np.hypot(self.jump_threshold, _JUMP_ERRORS * error))
 
     def expected(self, series: Series) -> np.ndarray:
         """Return the value that the windows before each reading, and its weather, lead to."""
@@ -296,9 +298,9 @@ class ShiftModel:
         cycle = np.ptp(seasons.y - size * (seasons.t - start) / (t[-1] - window_s - start))
         scale = self.scales[:2][-1]
         error = float(np.hypot(scale.scatter, self.effect_stderr(x[now].mean(0) - x[then].mean(0))))
-        limit = max(_DRIFT_MARGIN * scale.multiple * error, _DRIFT_SHARE * float(cycle))
+        threshold = max(_DRIFT_MARGIN * scale.multiple * error, _DRIFT_SHARE * float(cycle))
         reference = float(start), float(start + window_s)
-        return Shift(size, limit, error, reference[1], reference, window_s)
+        return Shift(size, threshold, error, reference[1], reference, window_s)
 
 
 def cut(series: Series, window_s: float, interval_s: float) -> tuple[Series, np.ndarray]:
@@ -451,7 +453,7 @@ def _references(values: np.ndarray, count: int) -> np.ndarray:
 def _calibrate(
     windows: Series, window_s: float, floor: float, sigmas: float
 ) -> tuple[Scale, list[tuple[float, float]]]:
-    """Return a scale with its limit, and the changes in the history that pass that limit."""
+    """Return a scale with its threshold, and the changes in the history that pass it."""
     t, y = windows.t, windows.y
     first = min(_REFERENCE, t.size - 1)
     moved = (y - _references(y, _REFERENCE))[first:]

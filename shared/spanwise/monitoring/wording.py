@@ -25,11 +25,11 @@ class Wording(NamedTuple):
         text = display.difference(float(f"{size:.3g}"), self.unit, self.sent)
         return "+" + text if sign and size > 0 else text
 
-    def moved(self, verb: str, size: float, since: float, limit: float, scatter: float) -> str:
+    def moved(self, verb: str, size: float, since: float, threshold: float, scatter: float) -> str:
         subject = "the modes have" if is_modal(self.name) else f"{self.name} has"
         return (
-            f"{subject} {verb} by {self.size(size)} since {date(since)}, against a limit of "
-            f"{self.size(limit, sign=False)} and a scatter of {self.size(scatter, sign=False)}"
+            f"{subject} {verb} by {self.size(size)} since {date(since)}, against a threshold of "
+            f"{self.size(threshold, sign=False)} and a scatter of {self.size(scatter, sign=False)}"
         )
 
     def sped_up(self, rate: float, usual: float, since: float) -> str:

@@ -27,9 +27,9 @@ _MOST_INFLUENCES = 8
 """Thermometers, and loads, that explain by themselves. Every thermometer joins the median."""
 _RETURNED = 0.4
 """A change has gone once less than this share of it, as first seen, is left, and less than
-its limit."""
+its threshold."""
 _BACK_AGAIN = 2.0
-"""A change that has lately gone is back once it passes so many of its limits."""
+"""A change that has lately gone is back once it passes so many of its thresholds."""
 _GROWN = 1.5
 """An open finding is reported again when it has grown by this factor."""
 _REFERENCE_WINDOWS = 10
@@ -49,7 +49,7 @@ class OpenFinding(BaseModel):
     """The whole change, or for a speed-up the rate beyond the usual one."""
     first: float
     """Its size when it was raised."""
-    limit: float
+    threshold: float
     since: float
     window_s: float
     reference: tuple[float, float] = (0, 0)
@@ -280,7 +280,7 @@ class MovementDetector(Detector):
         if is_modal(group.name):  # their envelope judges anything quicker than a day
             least = _MODAL_SHARE * self.context.settings.least_change
             shifts = [
-                each._replace(limit=max(each.limit, least))
+                each._replace(threshold=max(each.threshold, least))
                 for each in shifts
                 if t - each.since >= DAY_S and each.reference[0] > moves.not_before
             ]
@@ -310,7 +310,7 @@ class MovementDetector(Detector):
             return []  # these windows are mostly from before the change
         left = np.append(left, change.size) if now.t[0] - window_s / 2 < change.since else left
         change.size = float(max(left, key=abs))
-        if abs(change.size) >= min(_RETURNED * abs(change.first), change.limit):
+        if abs(change.size) >= min(_RETURNED * abs(change.first), change.threshold):
             return []
         del moves.open["change"]
         if not is_modal(group.name):
@@ -367,7 +367,9 @@ class MovementDetector(Detector):
                 sentences.append(words.forecast(speed, seen.values[name], self._bounds(group)))
         else:
             verb = "drifted" if kind == "drift" else "moved"
-            sentences = [words.moved(verb, found.size, found.since, found.limit, found.scatters[0])]
+            sentences = [
+                words.moved(verb, found.size, found.since, found.threshold, found.scatters[0])
+            ]
         loads = [each for each in modelled.uses if self.context.role(each) == "load"]
         sentences.append(ruled_out(["temperature"] * (len(modelled.uses) > len(loads)) + loads))
         moved = _covered(modelled, model, found, seen.t) if kind == "speeding" else found.size
@@ -392,7 +394,7 @@ class MovementDetector(Detector):
             evidence,
             source="vibration" if is_modal(name) else "slow",
             since=found.since,
-            severity=abs(found.size) / found.limit,
+            severity=abs(found.size) / found.threshold,
         )
 
     def _bounds(self, group: Group) -> list[float]:
@@ -439,7 +441,7 @@ def _back_again(group: Group, model: ShiftModel, t: float) -> OpenFinding | None
     if ended is None or (now := _left(group, model, ended)) is None:
         return None
     size = float(min(now.y, key=abs))
-    if now.y.min() * now.y.max() <= 0 or abs(size) <= _BACK_AGAIN * ended.limit:
+    if now.y.min() * now.y.max() <= 0 or abs(size) <= _BACK_AGAIN * ended.threshold:
         return None
     since, good_until = float(now.t[0] - window_s / 2), t + _REFERENCE_WINDOWS * window_s
     return ended.model_copy(
@@ -451,7 +453,7 @@ def _opened(found: Shift, t: float) -> OpenFinding:
     return OpenFinding(
         size=found.size,
         first=found.size,
-        limit=found.limit,
+        threshold=found.threshold,
         since=found.since,
         window_s=found.window_s,
         reference=found.reference,
@@ -461,9 +463,9 @@ def _opened(found: Shift, t: float) -> OpenFinding:
 
 def _sped_up(found: Speed) -> OpenFinding:
     size = found.rate - found.usual
-    limit = abs(size) / found.severity
+    threshold = abs(size) / found.severity
     return OpenFinding(
-        size=size, first=size, limit=limit, since=found.since, window_s=found.window_s
+        size=size, first=size, threshold=threshold, since=found.since, window_s=found.window_s
     )
 
 
@@ -471,9 +473,9 @@ def _taken_over(recent: GroupState) -> MovementState:
     """The state of a gauge that release 0.1.0 judged. A change that it had found stays open."""
     moves, points = MovementState(judged_t=recent.latest), next(iter(recent.windows.values()))[0]
     if recent.raised and points and (size := points[-1].observed - points[-1].expected):
-        limit, since = abs(size) / recent.raised, recent.raised_t
+        threshold, since = abs(size) / recent.raised, recent.raised_t
         moves.open["change"] = OpenFinding(
-            size=size, first=size, limit=limit, since=since, window_s=0, told=abs(size)
+            size=size, first=size, threshold=threshold, since=since, window_s=0, told=abs(size)
         )
     recent.windows, recent.raised = {}, 0
     return moves

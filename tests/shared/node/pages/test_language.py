@@ -107,7 +107,7 @@ def test_a_sentence_of_an_unknown_form_stays_whole():
 def test_no_text_from_a_node_makes_translation_search_for_long():
     """With backtracking, these would outlast the test's time limit."""
     with language.using("zh"):
-        for piece in (" has moved by  since , against a limit of ", "3 s ago; x; ", "a: "):
+        for piece in (" has moved by  since , against a threshold of ", "3 s ago; x; ", "a: "):
             text = (piece * 400)[:990] + "!"
             assert language.translated(text) == text
 
