@@ -16,6 +16,7 @@ import torch
 from huggingface_hub import hf_hub_download
 
 from spanwise.datasets import Dataset, load_dataset
+from spanwise.federation import versions
 from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.images import ImageModel
 from spanwise_cli.deploy.stack import Stack, demo_stack, free_ports
@@ -78,7 +79,7 @@ def ours(dataset: Dataset, sites: Partition, folder: Path) -> dict[str, float]:
         "accuracy": Study(dataset, task, {}, first).score(layout.split(weights))["accuracy"],
         "cpu_s": spent_s,
         "bytes": sum(link["bytes_up"] + link["bytes_down"] for link in links),
-        "pretrained_bytes": len(sites) * len(first.fixed_bytes()),
+        "pretrained_bytes": len(sites) * len(versions.fixed_part(task, first)),
         "exchanges": state["rounds"],
     }
 

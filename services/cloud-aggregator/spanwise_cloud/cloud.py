@@ -40,7 +40,7 @@ class Cloud(Aggregator):
         weights: np.ndarray,
         by: str,
     ) -> None:
-        fixed = first.fixed_bytes()
+        fixed = versions.fixed_part(state.task, first)
         state.definition = Definition(
             task=state.task, shapes=layout.shapes, fixed_hash=digest(fixed), fixed_bytes=len(fixed)
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
+import zstandard
 
 from spanwise.errors import NotFound
 from spanwise.federation import payload, sums
@@ -16,6 +17,7 @@ from spanwise.federation.layout import Layout, Tensors
 from spanwise.federation.model_file import ModelDescription, ModelFile
 from spanwise.federation.tables import steps, versions
 from spanwise.federation.task_store import TaskState
+from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base
 from spanwise.node.store import blobs
 from spanwise.node.store.database import Connection, upsert
@@ -64,8 +66,21 @@ def tensors(db: Connection, state: TaskState, version: Base) -> Tensors:
     return sums.with_classes(narrower.split(weights), classes)
 
 
+def fixed_part(task: Task, first: ModelFile) -> bytes:
+    """Return a first model's fixed tensors as they travel: compressed, unless release 0.1.0 may
+    be offered the task."""
+    data = first.fixed_bytes()
+    return zstandard.compress(data) if task.model.is_newer_than_0_1 else data
+
+
+def fixed_tensors(db: Connection, state: TaskState) -> Tensors:
+    data = blobs.read(db, part_blob(state.name, FIXED))
+    is_compressed = data.startswith(zstandard.FRAME_HEADER)
+    return payload.read_tensors(zstandard.decompress(data) if is_compressed else data)
+
+
 def model_file(db: Connection, state: TaskState, version: Base) -> ModelFile:
-    fixed = payload.read_tensors(blobs.read(db, part_blob(state.name, FIXED)))
+    fixed = fixed_tensors(db, state)
     description = ModelDescription(
         task=state.name, model=state.task.model, version=version, fixed=tuple(sorted(fixed))
     )

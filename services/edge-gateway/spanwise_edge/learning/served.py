@@ -34,10 +34,8 @@ def tensors(db: Connection, task: str) -> Tensors:
 
 
 def model_file(db: Connection, task: TaskState) -> ModelFile:
-    fixed = payload.read_tensors(blobs.read(db, versions.part_blob(task.name, versions.FIXED)))
-    return ModelFile(
-        ModelDescription(task=task.name, model=task.task.model), fixed | tensors(db, task.name)
-    )
+    description = ModelDescription(task=task.name, model=task.task.model)
+    return ModelFile(description, versions.fixed_tensors(db, task) | tensors(db, task.name))
 
 
 def replace(db: Connection, task: str, served: Served, changing: Tensors) -> None:

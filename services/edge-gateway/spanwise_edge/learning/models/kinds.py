@@ -12,6 +12,7 @@ from spanwise.federation.tasks.model import Model
 from spanwise_edge.learning import models
 from spanwise_edge.learning.models.kind import KINDS, PRIVATE, Kind, of_network
 from spanwise_edge.learning.models.network import Network, best_device
+from spanwise_edge.learning.models.rounding import as_floats
 
 for folder in pkgutil.iter_modules(models.__path__):
     if folder.ispkg:
@@ -27,10 +28,10 @@ def kind_of(model: Model) -> Kind:
 def network_of(model: ModelFile) -> tuple[Kind, Network]:
     kind = kind_of(model.description.model)
     network = kind.network(any(name.startswith(f"{STATISTICS}features") for name in model.tensors))
-    own = network.state_dict().keys()
-    for name in own - model.tensors.keys():
+    own, tensors = network.state_dict().keys(), as_floats(model.tensors)
+    for name in own - tensors.keys():
         raise BadInput(f"the model file lacks tensor {name!r}")
-    kept = {k: v for k, v in model.tensors.items() if k in own or k.startswith(PRIVATE)}
+    kept = {k: v for k, v in tensors.items() if k in own or k.startswith(PRIVATE)}
     assign(kind, network, kept)
     return kind, network.to(best_device()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -57,6 +57,8 @@ class Network(nn.Module):
     """
 
     head: nn.Module
+    embed_rows = EMBED_ROWS
+    """How many rows `embed` is given at once."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -85,6 +87,10 @@ class Network(nn.Module):
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+    def roundable(self) -> list[str]:
+        """Return the names of the frozen weights that a model file holds rounded."""
+        return []
 
     def changing(self) -> Tensors:
         """Return copies of every tensor that training or merging can change."""
@@ -203,4 +209,5 @@ def outputs_of(network: Network, embedded: Tensor) -> Tensor:
 def embed(network: Network, inputs: Tensor) -> Tensor:
     device = next(network.parameters()).device
     network.eval()
-    return torch.cat([network.embed(part.to(device)).cpu() for part in inputs.split(EMBED_ROWS)])
+    parts = inputs.split(network.embed_rows)
+    return torch.cat([network.embed(part.to(device)).cpu() for part in parts])

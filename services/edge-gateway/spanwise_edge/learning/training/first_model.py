@@ -8,6 +8,7 @@ from spanwise.federation.sums import BIAS, WEIGHT
 from spanwise.federation.tasks.task import Task
 from spanwise_edge.learning.models.kinds import kind_of
 from spanwise_edge.learning.models.network import arrays
+from spanwise_edge.learning.models.rounding import rounded
 from spanwise_edge.learning.training.methods import methods_of
 from spanwise_edge.learning.training.site_model import is_personal
 
@@ -31,7 +32,7 @@ def first_model(task: Task, solved: ModelFile | None = None) -> ModelFile:
             network.assign(given | {name: _SOFTENING * given[name] for name in (WEIGHT, BIAS)})
         else:
             network = kind.first_network(task.method.standardise and may_standardise)
-    tensors = arrays(network.state_dict())
+    tensors = rounded(arrays(network.state_dict()), network.roundable())
     shared = {k: v for k, v in network.changing().items() if not is_personal(task, k)}
     fixed = tuple(sorted(tensors.keys() - shared.keys()))
     for method in methods_of(task):

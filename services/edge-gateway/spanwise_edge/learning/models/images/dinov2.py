@@ -14,6 +14,20 @@ LAYERS = 9
 _HEADS = 6
 _PUBLISHED_PATCHES = 37
 _EPSILON = 1e-6
+_FEW_TOKENS = 256
+
+
+def attend(heads: Tensor) -> Tensor:
+    """Return the attention of queries, keys and values, shaped (3, rows, heads, tokens, width).
+
+    For few tokens in bfloat16 on a CPU, plain products take two thirds of the time of torch's fused
+    kernel. Centring the keys changes no answer, and keeps the logits small enough for so few bits.
+    """
+    if not (heads.dtype == torch.bfloat16 and heads.is_cpu and heads.shape[3] <= _FEW_TOKENS):
+        return functional.scaled_dot_product_attention(*heads)
+    queries, keys, values = heads.contiguous()
+    logits = (queries * heads.shape[4] ** -0.5) @ (keys - keys.mean(2, keepdim=True)).mT
+    return logits.softmax(-1) @ values
 
 
 class TransformerBlock(nn.Module):
@@ -28,7 +42,7 @@ class TransformerBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         heads = self.qkv(self.norm1(tokens)).unflatten(2, (3, _HEADS, WIDTH // _HEADS))
-        attended = functional.scaled_dot_product_attention(*heads.permute(2, 0, 3, 1, 4))
+        attended = attend(heads.permute(2, 0, 3, 1, 4))
         tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
         return tokens + self.narrow(functional.gelu(self.widen(self.norm2(tokens))))
 

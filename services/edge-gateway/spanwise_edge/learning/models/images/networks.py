@@ -114,8 +114,16 @@ class Frozen(Dense):
         super().__init__(sum(pools), settings.hidden, len(settings.labels), standardise)
         self.backbone = ResNet18() if settings.is_resnet else DinoV2(settings.size_px)
         self.backbone.requires_grad_(False)
+        if not settings.is_resnet:
+            self.embed_rows = 8  # whose tokens fit the processor's cache
         self._is_solved = settings.is_solved
         self.contrast = nn.Identity() if standardise or self._is_solved else Contrast(pools)
+
+    def roundable(self) -> list[str]:
+        if isinstance(self.backbone, ResNet18):  # release 0.1.0 reads it, and it may be tuned later
+            return []
+        layers = self.backbone.named_modules(prefix="backbone")
+        return [f"{name}.weight" for name, at in layers if isinstance(at, nn.Linear | nn.Conv2d)]
 
     def embed(self, inputs: Tensor) -> Tensor:
         if isinstance(self.backbone, ResNet18):
