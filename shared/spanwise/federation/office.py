@@ -5,7 +5,7 @@ They are set only in the gateway's own config file. Its heartbeat lists those th
 
 from typing import Literal, get_args
 
-from spanwise.federation import reports
+from spanwise.federation import heartbeats, reports
 from spanwise.node.store.database import Connection
 from spanwise.settings import Settings
 
@@ -57,4 +57,4 @@ def why_off(db: Connection, gateway: str, switch: Switch) -> str | None:
 
 
 def _heartbeat(db: Connection, node: str) -> dict[str, object] | None:
-    return reports.body_of(db, reports.STATUS, node, "node")
+    return reports.body_of(db, reports.STATUS, node, heartbeats.KEY)

@@ -14,7 +14,7 @@ from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.child_routes import BINARY
 from spanwise.federation.aggregator.cohorts import server
 from spanwise.federation.aggregator.cohorts.coordinator import Coordinator
-from spanwise.federation.aggregator.transfer import chunks
+from spanwise.federation.aggregator.transfer import read_body
 from spanwise.federation.secure import messages
 from spanwise.federation.secure.holder import Holders, LocalHolder
 from spanwise.federation.secure.messages import Opening
@@ -47,7 +47,7 @@ def holder_router(holder: LocalHolder) -> APIRouter:
     @routes.post("/sums", response_class=Response)
     async def open_sum(request: Request, who: Peer) -> Response:
         """Return this holder's part in opening one piece of a whole cohort's sum."""
-        body = b"".join([chunk async for chunk in chunks(request, _MOST_BYTES)])
+        body = await read_body(request, _MOST_BYTES)
         answer = await run_in_threadpool(lambda: holder.open(*messages.unpack(Opening, body)))
         return Response(answer, media_type=BINARY)
 
@@ -89,7 +89,7 @@ def coordinating(aggregator: Aggregator, settings: Holders) -> Iterator[APIRoute
     @routes.post("/v1/tasks/{task}/cohort", tags=["nodes"], response_class=Response)
     async def confer(task: Name, request: Request, who: Node) -> Response:
         """Take a gateway's next move in a secure task. The answer says what is wanted of it."""
-        move = b"".join([chunk async for chunk in chunks(request, MAX_JSON_BYTES)])
+        move = await read_body(request, MAX_JSON_BYTES)
         view = await run_in_threadpool(server.confer, database, who, task, move, clock())
         loop.wake()
         return Response(view, media_type=BINARY)

@@ -56,7 +56,8 @@ def test_a_file_is_not_removed_until_the_commit_that_frees_it_is_on_disk(tmp_pat
         blobs.put(db, "x", bytes(blobs.FILE_BYTES))
     [file] = tmp_path.glob("node.db-blobs/*")
     monkeypatch.setattr(
-        "spanwise.node.store.database.sync", lambda path: flushed.append((path.name, file.exists()))
+        "spanwise.node.store.blob_files.sync",
+        lambda path: flushed.append((path.name, file.exists())),
     )
     with database.write(durable=False) as db:
         blobs.delete(db, "x")
@@ -71,7 +72,7 @@ def test_nor_is_a_file_swept_before_that_commit_is_on_disk(tmp_path, monkeypatch
         with killed.write(durable=False) as db:
             db.exec_driver_sql("DELETE FROM blobs")
         monkeypatch.setattr(
-            "spanwise.node.store.database.sync",
+            "spanwise.node.store.blob_files.sync",
             lambda path: flushed.append((path.name, file.exists())),
         )
         Database(tmp_path / "node.db").close()
@@ -115,6 +116,24 @@ def test_a_large_blobs_file_lives_exactly_as_long_as_its_row(tmp_path):
         blobs.delete(db, "x")
         assert count() == 1
     assert count() == 0
+
+
+@pytest.mark.parametrize("is_swept", [False, True])
+def test_a_draft_becomes_a_blob_with_no_copy_unless_it_has_been_swept(tmp_path, is_swept):
+    database, large = Database(tmp_path / "node.db"), bytes(range(256)) * 8192
+    with database.blob_files.draft() as draft:
+        draft.write(b"a header" + large)
+        draft.flush()
+        if is_swept:
+            Database(tmp_path / "node.db").close()
+        with database.write() as db:
+            blobs.put(db, "x", large, Path(draft.name))
+    [file] = tmp_path.glob("node.db-blobs/*")
+    assert file.stat().st_size == len(large) + (0 if is_swept else 8)
+    backup.back_up(database, tmp_path / "backup", "cloud")
+    for copy in (database, Database(tmp_path / "backup")):
+        with copy.read() as db:
+            assert (blobs.read(db, "x"), blobs.read(db, "x", 3, 5)) == (large, b"\3\4")
 
 
 def test_a_reader_keeps_its_snapshot_while_a_writer_commits(database):

@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 
 from spanwise.node.store import state
-from spanwise.node.store.database import BlobFiles, Database
+from spanwise.node.store.blob_files import BlobFiles
+from spanwise.node.store.database import Database
 
 
 def test_no_other_writer_gets_in_until_a_commit_and_its_checkpoint_end(tmp_path, monkeypatch):

@@ -86,7 +86,10 @@ class Aggregator(ABC):
         self, child: Account, task: str, payload: Bytes, update_id: str = "", offset: int = 0
     ) -> Receipt:
         """Store an update durably. With `update_id`, `payload` is that upload from `offset` on."""
-        return _only(self.accept_all([Delivery(child, task, payload, update_id, offset)]))
+        return self.accept_one(Delivery(child, task, payload, update_id, offset))
+
+    def accept_one(self, delivery: Delivery) -> Receipt:
+        return _only(self.accept_all([delivery]))
 
     def accept_all(self, batch: Sequence[Delivery]) -> list[Receipt | SpanwiseError]:
         answers = intake.store_deliveries(self.database, batch, self.clock)
@@ -114,7 +117,7 @@ class Aggregator(ABC):
             raise
 
     def tick(self) -> float:
-        """Do whatever is due. Returns when the next deadline falls."""
+        """Do whatever is due, and return when the next deadline falls."""
         quarantine.enforce(self.database, self.name)
         with self.database.read() as db:
             now = self.clock()

@@ -13,7 +13,7 @@ from spanwise.federation.aggregator import intake
 from spanwise.federation.aggregator.aggregator import Aggregator, RevisionNotifier
 from spanwise.federation.aggregator.intake import Delivery
 from spanwise.federation.aggregator.order_notifier import OrderNotifier
-from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver, chunks
+from spanwise.federation.aggregator.transfer import Downloads, GroupCommit, Receiver, read_body
 from spanwise.federation.orders import store as order_store
 from spanwise.federation.orders.messages import MARK_HEADER, Held, Waiting
 from spanwise.federation.sync import MOST_ENCLOSED_BYTES, Answer, Call, pack_answer, unpack_call
@@ -61,7 +61,7 @@ def router(aggregator: Aggregator, notifier: RevisionNotifier, orders: OrderNoti
 
         Each offer's slot is the receipt. An update that it does not show must be sent alone.
         """
-        body = b"".join([chunk async for chunk in chunks(request, _MOST_CALL_BYTES)])
+        body = await read_body(request, _MOST_CALL_BYTES)
         body_ended, (call, updates) = time.monotonic(), unpack_call(body)
         for update in updates:
             with suppress(SpanwiseError):

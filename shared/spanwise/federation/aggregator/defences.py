@@ -319,7 +319,8 @@ def _outliers(readers: Mapping[str, Reader], layout: Layout, present: np.ndarray
 
 
 def _most_needed(privacy: Privacy) -> float:
-    """Twice what the loose zCDP bound asks, so that no gateway can drown the model in noise."""
+    """Return the most noise that a gateway may ask for, so that none can drown the model: twice
+    what the loose zCDP bound asks."""
     assert privacy.epsilon is not None
     log = math.log(1 / privacy.delta)
     rho = (math.sqrt(log + privacy.epsilon) - math.sqrt(log)) ** 2

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +40,8 @@ class Delivery(NamedTuple):
     payload: Bytes = b""
     update_id: str = ""
     offset: int = 0
+    draft: Path | None = None
+    """A draft of the database's `BlobFiles` that holds `payload`."""
 
 
 def upload_size(db: Connection, task: str, child: str, update_id: str) -> int:
@@ -95,7 +99,7 @@ def largest_layout(state: TaskState, sender: Account) -> Layout:
     return sums.layout(parts, *state.layout.shapes[sums.WEIGHT])
 
 
-def unpack(sender: Account, update_id: str, payload: payload.Bytes, state: TaskState) -> Arrival:
+def unpack(sender: Account, update_id: str, payload: Bytes, state: TaskState) -> Arrival:
     """Check and decode an update. This needs no lock."""
     update = read_header(Update, payload)
     if sender.role != "region" and (update.is_from_region or update.shares or update.population):
@@ -179,7 +183,11 @@ def store_deliveries(
     for index, delivery in enumerate(deliveries):
         try:
             state, payload, actual_id = whole_upload(database, delivery)
-            arrivals[index] = unpack(delivery.child, actual_id, payload, state)
+            arrival = unpack(delivery.child, actual_id, payload, state)
+            # A vector that is read where it lies takes up the rest of the payload.
+            if delivery.draft and np.may_share_memory(arrival.vector, delivery.payload):
+                arrival = replace(arrival, draft=delivery.draft)
+            arrivals[index] = arrival
         except SpanwiseError as refusal:
             answers[index] = refusal
     if arrivals:
@@ -205,7 +213,7 @@ def store_deliveries(
 
 def whole_upload(database: Database, delivery: Delivery) -> tuple[TaskState, Bytes, str]:
     """Return the task, all of the upload's bytes, and their SHA-256."""
-    child, task, payload, update_id, offset = delivery
+    child, task, payload, update_id, offset, _ = delivery
     with database.read() as db:
         state = task_store.get(db, task)
         if offset:

@@ -163,7 +163,7 @@ def _apply(db: Connection, aggregator: str) -> None:
 
 
 def _check_known(db: Connection, site: str) -> None:
-    """A mistyped name must not look like success."""
+    """Refuse a name that no site has, so that a mistyped one does not look like success."""
     children = {a.name for a in accounts.every(db) if a.role in accounts.NODE_ROLES}
     heard = {
         report.origin

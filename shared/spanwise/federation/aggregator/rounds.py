@@ -77,11 +77,17 @@ class Round:
             )
         if not self.awaited:
             return "a connected site with labelled data"
-        names = ", ".join(self.awaited[:8]) + (", …" if len(self.awaited) > 8 else "")
-        wanted = f"{self.missing} more update{'s' * (self.missing > 1)} from {names}"
+        wanted = (
+            f"{self.missing} more update{'s' * (self.missing > 1)} from {first_names(self.awaited)}"
+        )
         if not self.arrived:
             return wanted
         return f"{wanted}, or the deadline in {self.deadline - now:.0f} s"
+
+
+def first_names(names: list[str]) -> str:
+    """Return the first few names, for a sentence."""
+    return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
 
 
 def current(db: Connection, state: TaskState, now: float) -> Round:

@@ -1,6 +1,7 @@
 """Each child's latest update, and the receipts that make a resent one count once."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import sqlalchemy as sa
@@ -100,6 +101,8 @@ class Arrival:
     update: Update
     vector: np.ndarray
     size_bytes: int
+    draft: Path | None = None
+    """A file that ends with `vector`, and can be kept as its blob."""
 
 
 def blob(task: str, child: str) -> str:
@@ -182,7 +185,7 @@ def fill(
         "fresh_since": previous.fresh_since if previous and waiting else now,
     }
     upsert(db, slots, row)
-    blobs.put(db, blob(state.name, child), vector)
+    blobs.put(db, blob(state.name, child), vector, arrival.draft)
 
 
 def mark_merged(db: Connection, state: TaskState, rows: list[sa.Row]) -> None:

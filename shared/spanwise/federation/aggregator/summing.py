@@ -146,7 +146,8 @@ def masked_layout(state: TaskState) -> Layout:
 
 
 def _drop_broken_total(db: Connection, state: TaskState) -> None:
-    """One site cannot be taken out of a masked total, so the others must send theirs again."""
+    """Drop a masked total that has lost a member. One site cannot be taken out of it, so the
+    others must send theirs again."""
     members = _members(db, state)
     if set(members) - {row.child for row in slots.every(db, state.name)}:
         for member in members:

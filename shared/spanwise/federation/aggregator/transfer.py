@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import IO, Generic, TypeVar
 
 from fastapi import Request
@@ -28,9 +29,10 @@ from spanwise.node.store.database import Database
 Question = TypeVar("Question")
 Reply = TypeVar("Reply")
 
-_MOST = 64
-
 Piece = tuple[str, int, int]
+"""A blob's name, and where in it a piece starts and stops."""
+
+_LARGEST_BATCH = 64
 _SHARED_BYTES = 8 << 20
 _SMALLEST_BYTES, _LARGEST_BYTES = 1 << 18, 1 << 21
 _IN_MEMORY_BYTES = 1 << 20
@@ -56,7 +58,7 @@ class GroupCommit(Generic[Question, Reply]):
         return await asyncio.shield(reply)
 
     async def _serve_all(self) -> None:
-        while batch := self._waiting[:_MOST]:
+        while batch := self._waiting[:_LARGEST_BATCH]:
             del self._waiting[: len(batch)]
             questions, futures = zip(*batch, strict=True)
             replies = await asyncio.to_thread(self._replies, questions)
@@ -67,7 +69,7 @@ class GroupCommit(Generic[Question, Reply]):
                     future.set_result(reply)
 
     def _replies(self, questions: Sequence[Question]) -> Sequence[Reply | Exception]:
-        """Unless the database is at fault, a failure may be one question's: each is tried alone."""
+        """Serve a batch. If it fails, and the database is not at fault, try each question alone."""
         try:
             return self._serve(questions)
         except Exception as failure:
@@ -114,7 +116,11 @@ def _read_pieces(database: Database, pieces: Sequence[Piece]) -> list[memoryview
     return read
 
 
-async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+async def read_body(request: Request, limit: int) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(request, limit)])
+
+
+async def _chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
     """Yield the request's body, and refuse it as soon as it is known to pass `limit`."""
     too_large = TooLarge(f"the body is too large: {limit} bytes is the most that fits")
     if _declared_bytes(request) > limit:
@@ -144,8 +150,10 @@ class Receiver:
         layout = await self._layout(upload, _declared_bytes(request))
         async with self._spooled(request, upload, intake.max_bytes(layout)) as (upload, spool):
             request.state.body_ended = time.monotonic()
-            body = _mapped(spool) if spool.tell() > _IN_MEMORY_BYTES else _drain(spool)
-            return await self.receive_whole(upload._replace(payload=body))
+            if spool.tell() <= _IN_MEMORY_BYTES:
+                return await self.receive_whole(upload._replace(payload=_drain(spool)))
+            draft = Path(spool.name) if isinstance(spool.name, str) else None
+            return await self.receive_whole(upload._replace(payload=_mapped(spool), draft=draft))
 
     async def receive_whole(self, upload: Delivery) -> Receipt:
         """Store an upload whose last bytes are its `payload`."""
@@ -154,7 +162,7 @@ class Receiver:
         if max(upload.offset + len(upload.payload), 4 * layout.size) <= _IN_MEMORY_BYTES:
             return await self._small.join(upload)
         async with self._turn:
-            return await run_in_threadpool(self._aggregator.accept, *upload)
+            return await run_in_threadpool(self._aggregator.accept_one, upload)
 
     async def receive_piece(self, request: Request, upload: Delivery) -> int:
         """Store a piece of an upload, and return how much of the upload is now held."""
@@ -182,13 +190,15 @@ class Receiver:
     async def _spooled(
         self, request: Request, upload: Delivery, limit: int
     ) -> AsyncIterator[tuple[Delivery, IO[bytes]]]:
-        """Reads the body. Gives the upload as far as it is saved, and the bytes after that."""
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
+        """Read the body. Yield the upload as far as it is saved, and the bytes after that."""
+        files = self._aggregator.database.blob_files
+        is_large = _declared_bytes(request) > _IN_MEMORY_BYTES
+        with (
+            files.draft() if files and is_large else tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
+        ) as spool:
             save_at = time.monotonic() + _SAVE_EVERY_S
-            if _declared_bytes(request) > _IN_MEMORY_BYTES:
-                spool.fileno()  # which moves it to disk
             try:
-                async for chunk in chunks(request, limit - upload.offset):
+                async for chunk in _chunks(request, limit - upload.offset):
                     spool.write(chunk)
                     if upload.update_id and time.monotonic() > save_at:
                         upload = await run_in_threadpool(self._save, upload, spool)

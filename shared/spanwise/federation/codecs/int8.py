@@ -52,7 +52,7 @@ def restore(arrays: Tensors, count: int) -> np.ndarray:
 
 
 def _blocks(values: np.ndarray) -> np.ndarray:
-    """A copy."""
+    """Return a copy of the values in rows of one block each, padded with zeros."""
     return np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
 
 

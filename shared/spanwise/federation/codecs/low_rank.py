@@ -68,7 +68,7 @@ def decode(arrays: Tensors, layout: Layout) -> np.ndarray:
 
 
 def _matrices(layout: Layout, rank: int) -> Iterator[tuple[slice, int]]:
-    """Each trained tensor's span and rows, or 0 rows if factors would not halve it."""
+    """Yield each trained tensor's span and rows, or 0 rows if factors would not halve it."""
     for name, span in layout.spans.items():
         if span.stop <= layout.trained:
             rows, *others = layout.shapes[name] or (1,)
@@ -87,6 +87,6 @@ def _factorise(matrix: np.ndarray, rank: int, random: np.random.Generator) -> li
 
 
 def _step(factor: np.ndarray, bits: int) -> float:
-    """Even steps, of a size at which the packed levels take a little under `bits` each."""
+    """Return the step at which a factor's packed levels take a little under `bits` each."""
     spread = float(np.sqrt(np.mean(np.square(factor))))
     return max(spread * 2 ** (2.5 - bits), float(np.abs(factor).max()) / 127, 1e-15)

@@ -26,7 +26,7 @@ def block_size(rows: int, in_cache: int) -> int:
 def blocks(
     readers: Sequence[Reader], first: int, last: int, block: int
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-    """Reads a window of every vector, and hands it over in blocks that fit the CPU's cache."""
+    """Read a window of every vector, and yield it in blocks that fit the CPU's cache."""
     window = min(WINDOW, max(1, _IN_MEMORY // len(readers)))
     for start in range(first, last, window):
         stop = min(start + window, last)

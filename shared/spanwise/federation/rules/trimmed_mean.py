@@ -60,7 +60,10 @@ def of(readers: Sequence[Reader], size: int, trim: int) -> tuple[np.ndarray, np.
 
 
 def middle(rows: Sequence[np.ndarray], trim: int, out: np.ndarray, spare: np.ndarray) -> None:
-    """Drops the `trim` lowest and highest. `spare` is scratch, with one row more than `rows`."""
+    """Write to `out` each column's mean without its `trim` lowest and highest values.
+
+    `spare` is scratch, with one row more than `rows`.
+    """
     count = len(rows)
     if count > _MOST_FOR_NETWORK:
         columns = np.stack(rows, axis=1)
@@ -85,7 +88,7 @@ def middle(rows: Sequence[np.ndarray], trim: int, out: np.ndarray, spare: np.nda
 
 @cache
 def _network(count: int, trim: int) -> list[tuple[int, int, bool, bool]]:
-    """The comparisons on which the middle depends, and which of their two results are used."""
+    """Return the comparisons that the middle needs, and which of their two results are used."""
     needed = kept = frozenset(range(trim, count - trim))
     untouched, network = set(kept), []
     for low, high in reversed(_merge_exchange(count)):

@@ -43,7 +43,7 @@ def _known(db: Connection, task: str) -> TaskState | None:
 
 
 def _is_another(ours: Definition, theirs: Definition) -> bool:
-    """A parent that has lost a task may be given a different one of the same name."""
+    """Return whether the parent's task is another of the same name, made after it lost ours."""
     if gained_classes(ours.task.model, theirs.task.model) and ours.fixed_hash == theirs.fixed_hash:
         return False
     is_reshaped = (ours.shapes, ours.fixed_hash) != (theirs.shapes, theirs.fixed_hash)

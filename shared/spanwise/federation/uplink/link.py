@@ -142,10 +142,10 @@ class Link:
         if uplink.told_idle - told_idle:  # only a heartbeat says why a task has become idle
             self._heartbeat_at = 0.0
         self._exchanged()
-        return 0.0 if self._is_behind() else _IDLE_S
+        return 0.0 if self._is_behind() else _IDLE_S  # new work wakes the loop sooner
 
     def _is_behind(self) -> bool:
-        """Whether the parent may have something to say."""
+        """Return whether the parent may have something to say."""
         has_failed = self._backoff.failures > 0
         return not self._idle_at or has_failed or self._heard > self._uplink.revision
 
@@ -153,7 +153,7 @@ class Link:
         return not (self._exchanging or self._is_behind()) and time.monotonic() >= self._idle_at
 
     def _report(self) -> float:
-        """Incidents and heartbeats pass a transfer on a connection of their own."""
+        """Send incidents and heartbeats during a transfer, on a connection of their own."""
         if self._exchanging:
             self._beat()
             with self._uplink.database.read() as db:

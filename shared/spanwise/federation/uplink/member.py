@@ -68,7 +68,7 @@ class _Member:
             held.attempt, held.is_news = None, held.newest is not None
 
     def _renew(self, unspent: bool) -> Attempt | None:
-        """Fresh keys for the newest update, or for the last one if no sum has counted it."""
+        """Make fresh keys for the newest update, or for the last if no sum has counted it."""
         from spanwise.federation.secure.schemes.masks import Masks
 
         with self._pending_updates() as (db, held):
@@ -152,7 +152,7 @@ class _Member:
 
     @contextmanager
     def _pending_updates(self) -> Iterator[tuple[Connection, PendingUpdates]]:
-        """Saved as the block leaves it."""
+        """Yield a transaction and the pending updates, which are saved as the block ends."""
         with self._database.write() as db:
             held = pending.load(db, self._state.name)
             yield db, held

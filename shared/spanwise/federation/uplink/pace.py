@@ -67,7 +67,7 @@ class LinkRecord(BaseModel):
     meter: Meter = Meter()
     day: int | None = None
     dawn: Meter = Meter()
-    """As it stood when the day began."""
+    """The meter as it stood when the day began."""
     sent: dict[str, _Turn] = {}
     fetched: dict[str, _Turn] = {}
 
@@ -195,7 +195,7 @@ class Pace:
         }
 
     def _now(self) -> float:
-        """NaN until the parent has been heard, which makes everything due."""
+        """Return the parent's time. It is NaN until the parent is heard, which makes all due."""
         return self._monotonic() + self._offset_s
 
     def _turn(self, size_bytes: int) -> _Turn:
@@ -214,6 +214,6 @@ class Pace:
         return min(_MODEL_SHARE * self._budget_bytes, self._budget_bytes - calls) - models
 
     def _bytes_per_s(self, rate: Rate) -> float:
-        """A direction that has not been measured is taken to be like the other."""
+        """Return a direction's rate. One that has not been measured is taken to be the other's."""
         meter = self._meter
         return rate.bytes_per_s or meter.up.bytes_per_s or meter.down.bytes_per_s or math.inf

@@ -234,7 +234,10 @@ class Uplink:
                 return answer
 
     def _check_for_restore(self, answer: Answer) -> None:
-        """A restored parent may lack reports. After another tool's restore, its revision falls."""
+        """Send every report again if the parent has been restored, since it may lack them.
+
+        A restore by another tool shows only as a revision that has fallen.
+        """
         ledger = self.pace.ledger
         if answer.restored != ledger.parent_restored or answer.revision < ledger.parent_revision:
             with self.database.write() as db:

@@ -208,7 +208,7 @@ def _path(x: np.ndarray, y: np.ndarray, style: Style) -> str:
 
 
 def _outline(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least and greatest of each column, so that thinning loses no peak."""
+    """Return the least and greatest of each column, so that thinning loses no peak."""
     starts = np.linspace(0, len(x), _COLUMNS, endpoint=False).astype(int)
     extremes = np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)
     middles = (starts + np.r_[starts[1:], len(x)]) // 2

@@ -130,7 +130,7 @@ Administrator = Annotated[Account, Depends(_administrator)]
 
 
 async def read_fields(request: Request) -> dict[str, str]:
-    """Return those that were filled in, from a form that one of our own pages showed.
+    """Return the fields that were filled in, from a form that one of our own pages showed.
 
     Each showing of a form has its own `once`, so the same body again is the same act again.
     """

@@ -94,7 +94,7 @@ def _copy_sqlite(database: Database, draft: Path) -> None:
             # The snapshot starts under the write lock, so none of its files can go unmapped.
             with database.write():
                 rows = source.execute(blobs.select().where(blobs.c.file.is_not(None))).all()
-                mapped = [(row.name, row.start, files.view(row.file)) for row in rows]
+                mapped = [(r.name, r.start, files.view(r.file, r.stop - r.start)) for r in rows]
         source.connection.driver_connection.backup(copy)  # type: ignore[union-attr]
         with copy:
             copy.execute("DELETE FROM blobs WHERE file IS NOT NULL")

@@ -1,5 +1,7 @@
 """Large named byte strings, kept in chunks so that any part can be read or appended alone."""
 
+from pathlib import Path
+
 import numpy as np
 import sqlalchemy as sa
 
@@ -18,27 +20,30 @@ _NAMED = blobs.c.name == sa.bindparam("name")
 _INSERT = Prepared(blobs.insert())
 _DELETE = Prepared(blobs.delete().where(_NAMED).returning(blobs.c.file))
 _SIZE = Prepared(sa.select(blobs.c.stop).where(_NAMED).order_by(blobs.c.start.desc()).limit(1))
+_CHUNKS = sa.select(blobs.c.start, blobs.c.stop, blobs.c.data, blobs.c.file).where(_NAMED)
 _NEXT = Prepared(
-    sa.select(blobs.c.start, blobs.c.data, blobs.c.file)
-    .where(_NAMED, blobs.c.start <= sa.bindparam("offset", type_=sa.BigInteger))
+    _CHUNKS.where(blobs.c.start <= sa.bindparam("offset", type_=sa.BigInteger))
     .order_by(blobs.c.start.desc())
     .limit(1)
 )
-_WHOLE = Prepared(sa.select(blobs.c.data, blobs.c.file).where(_NAMED).order_by(blobs.c.start))
+_WHOLE = Prepared(_CHUNKS.order_by(blobs.c.start))
 _IN_FILES = sa.select(sa.func.sum(blobs.c.stop - blobs.c.start)).where(blobs.c.file.is_not(None))
 
 
-def put(db: Connection, name: str, data: Bytes | np.ndarray) -> None:
+def put(db: Connection, name: str, data: Bytes | np.ndarray, draft: Path | None = None) -> None:
+    """Store a blob. `draft` is one of `BlobFiles` that ends with `data`, which saves a copy."""
     delete(db, name)
-    append(db, name, 0, data)
+    append(db, name, 0, data, draft)
 
 
-def append(db: Connection, name: str, offset: int, data: Bytes | np.ndarray) -> None:
+def append(
+    db: Connection, name: str, offset: int, data: Bytes | np.ndarray, draft: Path | None = None
+) -> None:
     """Append to a blob, whose present size must be `offset`."""
     whole = (data.data if isinstance(data, np.ndarray) else memoryview(data)).cast("B")
     if len(whole) >= FILE_BYTES and (files := files_of(db)):
         span = {"name": name, "start": offset, "stop": offset + len(whole)}
-        _INSERT.run(db, span | {"data": b"", "file": files.write(whole)})
+        _INSERT.run(db, span | {"data": b"", "file": files.write(whole, draft)})
         return
     for start in range(offset, offset + len(whole), CHUNK_BYTES):
         chunk = whole[start - offset :][:CHUNK_BYTES]
@@ -81,7 +86,9 @@ def _parts(db: Connection, name: str, start: int, stop: int | None) -> list[memo
     files, parts = files_of(db), []
 
     def bytes_of(row: sa.Row) -> memoryview:
-        return files.view(row.file) if row.file and files else memoryview(row.data)
+        if row.file and files:
+            return files.view(row.file, row.stop - row.start)
+        return memoryview(row.data)
 
     if not start and stop is None:
         return list(map(bytes_of, _WHOLE.rows(db, {"name": name})))

@@ -1,12 +1,9 @@
 """Transactions on SQLite or Postgres. What `write` commits survives a power cut."""
 
-import mmap
-import os
-import secrets
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
@@ -16,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from spanwise.errors import BadInput, Unavailable
-from spanwise.node.store.disk import sync
+from spanwise.node.store.blob_files import BlobFiles
 from spanwise.node.store.prepared import Prepared
 from spanwise.node.store.schema import blobs, migrate
 
@@ -42,65 +39,6 @@ _PRAGMAS = (
     "secure_delete=FAST",
     "journal_size_limit=134217728",
 )
-
-
-class BlobFiles:
-    """The large blobs that are kept as files beside a SQLite database.
-
-    A file takes a sixth of the CPU to write that rows do, and can be mapped. The database still
-    decides what exists: a file is on disk before the row that names it commits, never changes, and
-    is removed only after that row's deletion has committed.
-
-    Only the holder of the database's write lock may call `write`, `settle` or `sweep`.
-    """
-
-    def __init__(self, database: Path) -> None:
-        self.folder = database.with_name(f"{database.name}-blobs")
-        self._log = Path(f"{database.resolve()}-wal")
-        self.freed: list[str] = []
-        self._written: list[str] = []
-
-    def write(self, data: memoryview) -> str:
-        name = secrets.token_hex(16)
-        self._written.append(name)
-        try:
-            if not self.folder.exists():
-                self.folder.mkdir(mode=0o700)
-                sync(self.folder.parent)
-            with (self.folder / name).open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            sync(self.folder)
-        except OSError as error:
-            raise Unavailable(f"the database cannot be used: {error.strerror}") from error
-        return name
-
-    def view(self, name: str) -> memoryview:
-        try:
-            with (self.folder / name).open("rb") as file:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except FileNotFoundError:
-            raise Unavailable(
-                f"a blob was replaced as it was read, or {self.folder} is damaged"
-            ) from None
-
-    def settle(self, committed: bool | None, durable: bool) -> None:
-        """Tidy up at a transaction's end. None is a failed commit, which may have taken effect."""
-        unnamed = [] if committed is None else self.freed if committed else self._written
-        self.freed, self._written = [], []
-        self._remove(unnamed, durable)
-
-    def sweep(self, named: Collection[str]) -> None:
-        """Remove what a crash left behind."""
-        unnamed = [path.name for path in self.folder.glob("*") if path.name not in named]
-        self._remove(unnamed, durable=False)
-
-    def _remove(self, names: list[str], durable: bool) -> None:
-        if names and not durable:  # or a power cut could bring back a row without its file
-            sync(self._log)
-        for name in names:
-            (self.folder / name).unlink(missing_ok=True)
 
 
 class WriterLock:
@@ -157,9 +95,9 @@ class Database:
         self, location: Path | str | None, migrations: Sequence[Path] = (), page_bytes: int = 16384
     ) -> None:
         self.path = sqlite_path(location)
-        self._files = BlobFiles(self.path) if self.path else None
+        self.blob_files = BlobFiles(self.path) if self.path else None
         self._engine = _connect(self.path or location, tuple(migrations), page_bytes)
-        self._engine.update_execution_options(blob_files=self._files)
+        self._engine.update_execution_options(blob_files=self.blob_files)
         self.is_sqlite = self._engine.dialect.name == "sqlite"
         self._writer: AbstractContextManager[Any] = (
             WriterLock(self.path) if self.path else nullcontext()
@@ -173,8 +111,8 @@ class Database:
                 if not db.in_transaction():
                     db.begin()  # or Alembic would begin and commit a transaction of its own
                 migrate(db, migrations)
-                if self._files:
-                    self._files.sweep(set(db.scalars(sa.select(blobs.c.file))))
+                if self.blob_files:
+                    self.blob_files.sweep(set(db.scalars(sa.select(blobs.c.file))))
 
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[Connection]:
@@ -192,8 +130,8 @@ class Database:
                     committed = None
                 committed = True
             finally:
-                if self._files:
-                    self._files.settle(committed, durable)
+                if self.blob_files:
+                    self.blob_files.settle(committed, durable)
 
     def read(self) -> AbstractContextManager[Connection]:
         """Open one consistent snapshot, which blocks no writer."""
@@ -356,7 +294,7 @@ def _log_pages(path: Path, page_bytes: int) -> int:
 
 @cache
 def _empty_database(migrations: tuple[Path, ...]) -> sqlite3.Connection:
-    """Migrated once and then copied, since an experiment opens a database for every node."""
+    """Return a migrated database to copy, since an experiment opens one for every node."""
     memory = sqlite3.connect(":memory:", check_same_thread=False)
     engine = sa.create_engine("sqlite://", creator=lambda: memory, poolclass=sa.StaticPool)
     with engine.begin() as db:

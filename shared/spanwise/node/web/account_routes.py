@@ -40,7 +40,7 @@ class NewToken(Settings):
 
 
 class Ownership(Settings):
-    """The body of a request to set an account's owner."""
+    """The body of a request to set a node's owner."""
 
     node: Text
     """As `status` names it: `region-1/gateway-2`, or a whole region."""

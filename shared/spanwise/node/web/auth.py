@@ -61,7 +61,7 @@ class Guard:
             return accounts.authenticate(db, token, enrolling)
 
     def _charge(self, name: str) -> None:
-        """A leaky bucket, kept as the time at which it will be empty."""
+        """Count a request in a leaky bucket, which is kept as the time when it will be empty."""
         now = time.monotonic()
         clear_at = max(now, self._clear_at.get(name, now)) + 1 / REQUESTS_PER_S
         if clear_at - now > BURST / REQUESTS_PER_S:
@@ -90,7 +90,7 @@ def refusal(error: SpanwiseError, path: str) -> Response:
 
 
 def _impatient(receive: Receive) -> Receive:
-    """A client that falls silent inside a body counts as gone."""
+    """Return a `receive` for which a client that falls silent inside a body has gone."""
     complete = False
 
     async def timed() -> Message:
@@ -107,7 +107,10 @@ def _impatient(receive: Receive) -> Receive:
 
 
 class _Having(HTTPBearer):
-    """The guard has checked the token. Being an HTTPBearer puts the scheme in the OpenAPI."""
+    """A dependency that checks the role of the account that the guard has admitted.
+
+    Being an HTTPBearer puts the scheme in the OpenAPI.
+    """
 
     def __init__(self, *roles: str, owners: bool = False) -> None:
         super().__init__(scheme_name="token")

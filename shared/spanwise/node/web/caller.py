@@ -90,7 +90,7 @@ class Caller:
         self._http.close()
 
     def _error(self, response: httpx.Response) -> SpanwiseError:
-        """Only a Spanwise service's own refusal is final. Anything else may be a proxy's."""
+        """Return a response's error. Only Spanwise's own is final: any other may be a proxy's."""
         try:
             body = response.json()
             return BY_CODE[body["error"]](body["detail"])

@@ -140,7 +140,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
 
 
 class _Impatient(HttpToolsProtocol):
-    """uvicorn waits for ever for a request's headers."""
+    """uvicorn's protocol, with a limit on the wait for a request's headers."""
 
     _timer: asyncio.TimerHandle | None = None
 

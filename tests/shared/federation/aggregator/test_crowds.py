@@ -26,6 +26,7 @@ from spanwise_cloud import registry
 from spanwise_cloud.cloud import Cloud
 from support.fleet import tensor_task, zeros
 from support.served import served_cloud
+from support.servers import eventually
 
 
 def test_a_request_that_breaks_the_shared_transaction_fails_alone():
@@ -43,6 +44,21 @@ def test_a_report_too_deep_to_pass_on_is_refused(tmp_path, depth, status):
     report = {"kind": "status", "key": "node", "revision": 1, "body": body}
     with served_cloud(tmp_path) as cloud, cloud.http("a") as http:
         assert http.post("/v1/sync", json={"reports": [report]}).status_code == status
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8"])
+def test_a_large_upload_is_kept_as_it_came_if_it_holds_the_vector_as_it_is(tmp_path, kind):
+    change = np.arange(300_000, dtype=kind)
+    with served_cloud(tmp_path, "a") as cloud, cloud.http("a") as http:
+        first = safetensors.numpy.save({"w": np.zeros(len(change), "f4")})
+        cloud.client().create_task({"name": "t", "model": {"kind": "tensors"}}, first)
+        base = cloud.client().model("t", 0).description.version
+        body = payload.pack(Update(base=base, weight=1), {"w": change})
+        assert http.post("/v1/tasks/t/updates", content=body).status_code == 200
+        eventually(lambda: cloud.client().task("t")["latest"])
+        assert np.array_equal(cloud.client().model("t", 1).tensors["w"], change)
+    files = [file.read_bytes() for file in tmp_path.glob("cloud.db-blobs/*")]
+    assert (len(files), body in files) == (3, kind == "f4")
 
 
 def test_small_payloads_of_a_large_model_are_not_decoded_all_at_once(tmp_path, monkeypatch):

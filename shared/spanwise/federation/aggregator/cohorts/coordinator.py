@@ -11,7 +11,7 @@ from spanwise.federation import task_store
 from spanwise.federation.aggregator.cohorts import cohort as cohorts
 from spanwise.federation.aggregator.cohorts import phases, selection, unmask
 from spanwise.federation.aggregator.cohorts.cohort import Cohort, CohortLog
-from spanwise.federation.aggregator.cohorts.phases import advance, due, give_up, keep_mean
+from spanwise.federation.aggregator.cohorts.phases import advance, give_up, keep_mean
 from spanwise.federation.secure import schemes
 from spanwise.federation.secure.messages import Opening
 from spanwise.federation.secure.schemes.masks import Masks
@@ -44,7 +44,7 @@ class Coordinator:
         self._moved = moved
 
     def tick(self) -> float:
-        """Do whatever is due. Returns when the next deadline falls."""
+        """Do whatever is due, and return when the next deadline falls."""
         with self._database.read() as db:
             names = [
                 s.name for s in task_store.every(db) if s.task.secure.scheme and s.progress.head
@@ -82,7 +82,10 @@ class Coordinator:
             state, record = task_store.lock(db, state.name), cohorts.load(db, state.name)
             now = self._clock()
             # Asked again under the lock: a member or a replica may have acted meanwhile.
-            if _stage(record.cohort) == _stage(cohort) and due(db, state, record, now) <= now:
+            if (
+                _stage(record.cohort) == _stage(cohort)
+                and phases.due(db, state, record, now) <= now
+            ):
                 change(db, state, record, now)
                 cohorts.save(db, state.name, record)
                 task_store.advance_revision(db)
@@ -131,7 +134,7 @@ class Coordinator:
             yield piece
 
     def _reach(self, state: TaskState) -> dict[bytes, Holder]:
-        """The holders that answer, by public key: one that is listed twice counts once."""
+        """Return the holders that answer, by public key: one that is listed twice counts once."""
         settings = state.task.secure
         if settings.scheme not in schemes.HELD:
             return {}

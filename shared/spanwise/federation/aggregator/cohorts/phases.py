@@ -90,7 +90,7 @@ def _begin(state: TaskState, cohort: Cohort, phase: Phase, now: float) -> None:
 
 
 def _spend(record: CohortLog, cohort: Cohort) -> None:
-    """From here the sum can be learned, so these updates must never be in another."""
+    """Mark the updates as spent. Their sum can now be learned, so no other may hold them."""
     cohort.phase = "open"
     for name in cohort.roster.survivors:
         entry, past = cohort.seats[name].entry, record.past[name]

@@ -96,7 +96,7 @@ def weight_in(member: Member, span: int) -> float:
 def _members(
     state: TaskState, record: CohortLog, entries: Mapping[str, Entry]
 ) -> dict[str, Member]:
-    """Weights are capped and updates clipped as in a plain merge, from what the members state."""
+    """Return the members, weighed and clipped as in a plain merge, from what they state."""
     settings, members = state.task.merge, {}
     pasts = {name: record.past.setdefault(name, MemberHistory()) for name in entries}
     if state.task.model.is_solved:  # each brings only what the total lacks, and it is added whole

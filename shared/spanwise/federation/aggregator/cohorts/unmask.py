@@ -10,6 +10,7 @@ from spanwise.federation.aggregator.cohorts import cohort as cohorts
 from spanwise.federation.aggregator.cohorts import selection
 from spanwise.federation.aggregator.cohorts.cohort import Cohort, Member
 from spanwise.federation.aggregator.merging import Merged
+from spanwise.federation.aggregator.rounds import first_names
 from spanwise.federation.secure import ring
 from spanwise.federation.task_store import TaskState
 from spanwise.node.store import blobs
@@ -91,18 +92,20 @@ def waiting_for(db: Connection, state: TaskState, now: float) -> str | None:
     if cohort := record.cohort:
         if cohort.phase in ("open", "merge"):
             return f"a cohort's sum to {cohort.phase}{note}"
-        return f"{_some(cohort.awaited)} to {cohort.phase}, in a cohort of {len(cohort.seats)}"
+        return (
+            f"{first_names(cohort.awaited)} to {cohort.phase}, in a cohort of {len(cohort.seats)}"
+        )
     joined = len(selection.candidates(db, state, record))
     wanted = f"a cohort of {settings.least} or more: {joined} have an update"
     if not (awaited := selection.awaited(db, state, record, now)):
         return wanted + note
     if joined >= settings.least and record.deadline:
         note = f", or the deadline in {max(0, record.deadline - now):.0f} s{note}"
-    return f"{wanted}; waiting for {_some(awaited)}{note}"
+    return f"{wanted}; waiting for {first_names(awaited)}{note}"
 
 
 def _with_statistics(db: Connection, state: TaskState, cohort: Cohort) -> np.ndarray:
-    """A statistic that was left out of the sum keeps the value that it had in the last."""
+    """Return the cohort's mean. A statistic that it left out keeps its value in the last."""
     layout, kept = state.layout, f"secure/statistics/{state.name}"
     change, before = blobs.floats(db, cohort.mean_blob).copy(), blobs.floats(db, kept)
     for span, unit in zip(ring.spans(layout), cohort.units, strict=True):
@@ -120,7 +123,7 @@ def _correct(
     member: Member,
     share: float,
 ) -> int:
-    """Bases are public, so a stale update gets its rule's pull unseen. Returns its staleness."""
+    """Add a stale update's pull to `step`, and return its staleness. Its base is public."""
     update, settings, size = member.entry.update, state.task.merge, state.layout.trained
     row = versions.find(db, state.name, update.base.publisher, update.base.number)
     if row is None or update.base == state.head:
@@ -130,7 +133,3 @@ def _correct(
         base = versions.vector(db, state.name, row.hash)
         step[:size] += np.float32(share * pull) * (base[:size] - model[:size])
     return int(state.progress.position - row.position)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
