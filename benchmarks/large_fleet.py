@@ -261,9 +261,12 @@ class Office:
         routes += ["/v1/tasks/t", "/v1/tasks/t/versions", "/v1/tasks/t/versions?sites=4"]
         caller, found = self.cloud._caller, {}
         for route in routes:
-            answers = [caller.call("GET", route) for _ in range(3)]
-            best_s = min(answer.elapsed.total_seconds() for answer in answers)
-            sizes = len(answers[0].content), answers[0].num_bytes_downloaded
+            best_s = float("inf")
+            for _ in range(3):
+                started = time.perf_counter()
+                answer = caller.call("GET", route)
+                best_s = min(best_s, time.perf_counter() - started)
+            sizes = len(answer.content), answer.num_bytes_downloaded
             found[route] = [round(best_s, 3), *(size / 1e6 for size in sizes)]
         return found
 
