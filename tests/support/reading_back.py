@@ -6,12 +6,10 @@ import numpy as np
 def read_back(tensors, label, recording):
     """Return the features that a linear head shows of a class.
 
-    The head's row points along them, once the published statistics undo its scaling. The reader is
-    granted the best length for it.
+    The head's row points along them, from the published mean. The reader is granted the best length
+    for it.
     """
-    mean, square = (tensors[f"statistics.features.{name}"] for name in ("mean", "square"))
-    variance = (square - mean**2).clip(min=0)
-    direction = tensors["head.weight"][label] * np.sqrt(variance + 1e-3 * variance.mean())
+    mean, direction = tensors["statistics.features.mean"], tensors["head.weight"][label]
     return mean + direction * (direction @ (recording - mean)) / (direction @ direction)
 
 

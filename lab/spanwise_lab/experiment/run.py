@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spanwise.errors import BadInput
-from spanwise.federation.layout import digest
+from spanwise.federation.layout import MEAN, digest
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay
@@ -101,10 +101,9 @@ def run(
 
 def task_of(plan: Plan, cache: ExperimentCache) -> Task:
     settings = {"seed": plan.seed, "keep_versions": 2} | plan.task
-    privacy = settings.get("privacy")
-    if isinstance(privacy, dict) and privacy.get("epsilon") is not None:
+    task = cache.task(plan, settings)  # checks the settings that virtual time replaces
+    if task.privacy.epsilon and not task.model.is_solved:
         settings = overlay({"privacy": {"rounds": plan.rounds}}, settings)
-    cache.task(plan, settings)  # checks the settings that virtual time replaces
     return cache.task(plan, overlay(settings, _VIRTUAL_TIME))
 
 
@@ -136,8 +135,7 @@ def assemble(
 
 
 def federate(plan: Plan, fleet: Fleet, after: Callable[[int], None] = lambda _: None) -> None:
-    layout = fleet.state().layout
-    if any(name.startswith("statistics.features") for name in layout.shapes):
+    if MEAN in fleet.state().layout.shapes:
         fleet.round()  # gathers the fleet's statistics, with everyone connected
     for gateway in fleet.gateways if fleet.task.model.is_solved else ():
         gateway.work(fleet.state(gateway.database))  # sums need no link, nor any version

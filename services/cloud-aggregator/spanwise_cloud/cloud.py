@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from spanwise.durations import DAY_S
-from spanwise.federation import reports, sums, task_store, versions
+from spanwise.federation import noised_sums, reports, sums, task_store, versions
 from spanwise.federation.aggregator import label_audit, merging, quarantine, rounds
 from spanwise.federation.aggregator.aggregator import Aggregator
 from spanwise.federation.aggregator.merging import Merged
@@ -69,10 +69,15 @@ class Cloud(Aggregator):
     def _deliver_sums(self, db: Connection, state: TaskState, summed: Summed) -> None:
         """Solve for the head, without the sites whose labels contradict the others'."""
         progress, now = state.progress, self.clock()
-        found = label_audit.by_means(summed.sums, getattr(state.task.model, "labels", ()))
+        privacy, labels = state.task.privacy, getattr(state.task.model, "labels", ())
+        # The audit would take the noise of privacy for wrong labels.
+        found = {} if privacy.epsilon else label_audit.by_means(summed.sums, labels)
         suspects = {site: reason for part, reason in found.items() for site in summed.parts[part]}
         quarantine.name_suspects(db, state, suspects, now)
-        weights = state.layout.flatten(sums.solve(summed.sums, list(found)))
+        head = sums.solve(summed.sums, list(found))
+        if privacy.epsilon:
+            head = noised_sums.corrected(head, summed.sums, sum(map(len, summed.parts)), privacy)
+        weights = state.layout.flatten(head)
         if digest(weights) == state.head.hash:  # as when a child has sent the same sums again
             return
         progress.rounds += 1

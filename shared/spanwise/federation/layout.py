@@ -13,6 +13,8 @@ Tensors = dict[str, np.ndarray]
 STATISTICS = "statistics."
 """Tensors named so are not trained. An update carries their value and not a change, exactly, and
 a version holds the weighted mean over every child."""
+MEAN, SQUARE = f"{STATISTICS}features.mean", f"{STATISTICS}features.square"
+"""The fleet's mean of each feature and, in a model of release 0.1.0, its mean square."""
 
 
 class Layout:

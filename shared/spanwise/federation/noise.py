@@ -1,8 +1,11 @@
-"""Random numbers that protect data. They come from the operating system, never from a seed."""
+"""Noise that protects data. It comes from the operating system, never from a seed."""
 
 import os
 
 import numpy as np
+
+MOST_SEPARATION = 20.0
+"""Far past that of any ε that a task may state, and within what Opacus can solve."""
 
 
 def uniform(size: int) -> np.ndarray:
@@ -20,3 +23,17 @@ def gaussian(size: int) -> np.ndarray:
     from scipy.special import ndtri  # slow to import, and most aggregators never need it
 
     return ndtri(uniform(size))
+
+
+def separation(epsilon: float, delta: float) -> float:
+    """Return μ: how many spreads of Gaussian noise one unit may move a release, under (ε, δ).
+
+    This solves the exact bound of Balle and Wang (2018).
+    """
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
+
+    def excess(mu: float) -> float:
+        return ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon) * ndtr(-mu / 2 - epsilon / mu) - delta
+
+    return brentq(excess, 1e-6, MOST_SEPARATION)

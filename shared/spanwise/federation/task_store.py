@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from spanwise.errors import Conflict, NotFound
 from spanwise.federation import tables
-from spanwise.federation.layout import Layout, digest
+from spanwise.federation.layout import MEAN, SQUARE, Layout, digest
 from spanwise.federation.tables import revision
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Hash
@@ -32,6 +32,12 @@ class Definition(Settings):
     shapes: dict[str, tuple[int, ...]] | None = None
     fixed_hash: Hash | None = None
     fixed_bytes: int = 0
+
+    @property
+    def is_newer_than_0_1(self) -> bool:
+        """Whether a node of release 0.1.0 could not read the settings, or build the network."""
+        shapes = self.shapes or {}
+        return self.task.model.is_newer_than_0_1 or (MEAN in shapes and SQUARE not in shapes)
 
     @cached_property
     def text(self) -> str:

@@ -53,7 +53,7 @@ class SyncRequest:
         self._states = [] if call.reports_only else batch.states
         self._room_bytes = call.enclose_bytes
         self._offers = {state.name: self._offer(batch, state) for state in self._states}
-        newer = {state.name for state in self._states if state.task.model.is_newer_than_0_1}
+        newer = {state.name for state in self._states if state.definition.is_newer_than_0_1}
         self.answer = Answer(
             revision=batch.revision,
             now=batch.now,
@@ -118,9 +118,13 @@ class SyncRequest:
     def _participation(self, state: TaskState) -> Participation:
         child_state = self._call.holdings.get(state.name)
         served = frozenset([state.progress.head.hash] if state.progress.head else [])
+        # A node of release 0.1.0 never takes up a newer task, and must not be waited for. It may
+        # hold the task as it was before its first model.
+        is_newer = state.definition.is_newer_than_0_1
         if child_state is None:
-            # A node of release 0.1.0 never takes up a newer task, and must not be waited for.
-            return Participation(state.task.model.is_newer_than_0_1, served)
+            return Participation(is_newer, served)
+        if is_newer and not child_state.bases and child_state.definition != state.definition.hash:
+            return Participation(True, served)
         return Participation(
             child_state.idle, served.union(child_state.bases), child_state.allowance_bytes
         )

@@ -6,29 +6,54 @@ from spanwise.errors import BadInput
 from spanwise.federation.tasks.base import ModelSettings
 from spanwise.federation.tasks.images import DINOV2, ImageModel
 from spanwise.federation.tasks.task import Stop, Task
+from spanwise.federation.tasks.vibration import VibrationModel
 from spanwise.settings import overlay, parse
 
-_CHOSEN_ONCE = {"train", "network", "weights", "size_px", "first_head"}
+_CHOSEN_ONCE = {"train", "network", "weights", "size_px", "first_head", "features"}
 NO_ENCODER = "needs a built-in network: your own is not split into an encoder and a head"
 
 
 def for_new_task(task: Task) -> Task:
-    """Return an image task with a solved head on DINOv2, unless its settings ask for another."""
-    model = task.model
+    """Return the task with a solved head, where that does as well and its settings allow it.
+
+    That is an image task, on DINOv2, and under ε a vibration task with relative features.
+    """
     # Refused here and not by Task, since a stored task with these settings must still open.
-    if model.is_plug_in and task.method.align != "none":
+    if task.model.is_plug_in and task.method.align != "none":
         raise BadInput(f"method.align {NO_ENCODER}")
-    if model.is_plug_in and task.personal == "head":
+    if task.model.is_plug_in and task.personal == "head":
         raise BadInput(f"a personal head {NO_ENCODER}")
-    if not isinstance(model, ImageModel):
+    if isinstance(task.model, ImageModel):
+        task = _with_model(task, _for_images(task, task.model))
+    if not task.privacy.epsilon:
         return task
-    given, chosen = model.model_fields_set, {}
-    counts_on_rounds = model.hidden or task.gradient_settings or task.stop != Stop()
-    if "train" not in given and model.is_frozen and not counts_on_rounds:
-        chosen["train"] = "solve"
-    if (chosen or model.is_solved) and not given & (_CHOSEN_ONCE - {"train"}):
-        chosen["network"] = DINOV2
-    return _with_model(task, chosen)
+    model = task.model
+    has_few_features = getattr(model, "features", None) in ("marks", "relative")
+    if model.is_solved and not has_few_features:
+        raise BadInput(
+            'with privacy.epsilon, train = "solve" needs DINOv2, or relative vibration features: '
+            "the noise would drown any others. Do without it, to train by gradients"
+        )
+    is_open = isinstance(model, VibrationModel) and model.train is None
+    if is_open and has_few_features and not _counts_on_rounds(task):
+        return _with_model(task, {"train": "solve"})
+    return task
+
+
+def _counts_on_rounds(task: Task) -> bool:
+    return bool(getattr(task.model, "hidden", 0) or task.gradient_settings or task.stop != Stop())
+
+
+def _for_images(task: Task, model: ImageModel) -> dict[str, Any]:
+    given, is_private = model.model_fields_set, task.privacy.epsilon is not None
+    is_dinov2 = model.network == DINOV2 or not given & {"network", "weights", "size_px"}
+    may_solve = model.is_frozen and not _counts_on_rounds(task) and (is_dinov2 or not is_private)
+    if not (model.is_solved or (may_solve and "train" not in given)):
+        return {}
+    chosen = {"train": "solve"} | ({"network": DINOV2} if is_dinov2 else {})
+    return chosen | (
+        {"features": "marks"} if is_private and is_dinov2 and not model.features else {}
+    )
 
 
 def following(task: Task, model: ModelSettings) -> Task:

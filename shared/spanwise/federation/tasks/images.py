@@ -30,6 +30,8 @@ class ImageModel(Classifier):
     first_head: Literal["new", "solved"] = Field("new", exclude_if=lambda v: v == "new")
     """Whether `later` or `full` starts from a solved model. The default is never written out, since
     release 0.1.0 would refuse the key."""
+    features: Literal["pooled", "marks"] | None = Field(None, exclude_if=lambda v: v is None)
+    """What a solved head reads: by default all of the network's, or 20 responses to marks."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a layer between the frozen stages and the head."""
     size_px: int = Field(128, ge=32, le=1024)
@@ -92,6 +94,8 @@ class ImageModel(Classifier):
             raise ValueError(f"DINOv2 needs a size_px that is a multiple of {PATCH_PX}")
         if self.is_solved and not self.is_frozen:
             raise ValueError('train = "solve" needs a pretrained network: DINOv2 or a ResNet')
+        if self.features == "marks" and not (self.is_solved and self.network == DINOV2):
+            raise ValueError('features = "marks" needs DINOv2 and train = "solve"')
         if self.hidden and not (self.is_frozen and self.train == "head"):
             raise ValueError('`hidden` is for a pretrained network with train = "head"')
         return self

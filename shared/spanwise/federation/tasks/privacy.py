@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 
 from spanwise.settings import Settings
 
+VOTES_SHARE = 0.1
+"""The votes' share of the training units' budget. Updates have the rest."""
+
 _NEED_EPSILON = ("delta", "unit", "noise_at", "rounds", "schedule", "clip", "sample_rate")
 _UNITS_AT_EPSILON_1 = 50
 """At ε = 1, sites of 27 files each learned nothing."""
@@ -20,7 +23,7 @@ class Privacy(Settings):
     """What the guarantee hides: one recording or image, one group of them, or all of a site."""
     noise_at: Literal["gateway", "aggregator"] = "gateway"
     rounds: int = Field(30, ge=1, le=100_000)
-    """How many updates the budget is spread over."""
+    """How many updates the budget is spread over, in training by gradients."""
     schedule: Literal["uniform", "adaptive"] = "uniform"
     clip: float | None = Field(None, gt=0, le=1e6)
     """The longest gradient of a file or group, or the longest update of a site."""
@@ -31,12 +34,12 @@ class Privacy(Settings):
 
     @property
     def by_record(self) -> bool:
-        """Whether training is DP-SGD."""
+        """Whether ε hides each file or group, by DP-SGD or by noised sums."""
         return self.epsilon is not None and self.unit != "site"
 
     @property
     def fewest_units(self) -> int:
-        """How many files or groups a site needs before DP-SGD learns more from them than noise."""
+        """How many files or groups a site needs before more is learned from them than noise."""
         return math.ceil(_UNITS_AT_EPSILON_1 / self.epsilon) if self.epsilon else 0
 
     @property

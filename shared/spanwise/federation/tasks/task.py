@@ -24,7 +24,7 @@ _FOR_GRADIENTS = {
     "method": MethodSettings.model_fields.keys() - {"personal"},
     "merge": Merge.model_fields.keys() - _MERGE_TIMING,
     "cloud_merge": Merge.model_fields.keys() - _MERGE_TIMING,
-    "privacy": {"epsilon"},
+    "privacy": {"noise_at", "rounds", "schedule", "clip", "sample_rate"},
 }
 
 
@@ -85,6 +85,7 @@ class Task(Settings):
             )
             found += [f"{name}.{key}" for key in changed if key in keys]
         found += ["compression.codec"] * (self.compression.codec not in ("auto", "none"))
+        found += ['privacy.unit = "site"'] * (self.privacy.unit == "site")
         return found + ["method.personal"] * (self.method.personal in ("head", "fine-tune"))
 
     @property
@@ -191,7 +192,7 @@ def _any_epsilon(task: Task) -> Iterator[str]:
 
 
 def _record_level(task: Task) -> Iterator[str]:
-    """DP-SGD bounds a record's effect only through its own gradient."""
+    """The noise covers a record's effect only through its own gradient, or its own sums."""
     if not task.privacy.by_record:
         return
     model, method = task.model, task.method

@@ -19,8 +19,8 @@ class VibrationModel(Classifier):
     """How many channels are kept apart. 1 averages the spectra of any number."""
     hidden: int = Field(0, ge=0, le=4096)
     """The width of a hidden layer; 0 is a linear model."""
-    train: Literal["gradient", "solve"] = Field("gradient", exclude_if=lambda v: v == "gradient")
-    """How it learns. The default is never written out, since release 0.1.0 would refuse the key."""
+    train: Literal["gradient", "solve"] | None = Field(None, exclude_if=lambda v: v is None)
+    """How it learns. With none it is by gradients, and release 0.1.0 can read these settings."""
     normal_odds: float = Field(1.0, ge=1e-6, le=1e6)
     """A factor on the odds of `normal`. Above 1: fewer false alarms, and more missed damage."""
 
@@ -33,8 +33,18 @@ class VibrationModel(Classifier):
         return self.train == "solve"
 
     @property
+    def is_newer_than_0_1(self) -> bool:
+        return self.train is not None
+
+    @property
     def is_relative(self) -> bool:
         return self.features == "relative"
+
+    @property
+    def spread(self) -> float:
+        """The usual spread of a feature. Relative ones are made to have 1, and the log₁₀ of a line
+        in a periodogram varies by 0.55, before any change in the structure."""
+        return 1.0 if self.is_relative else 0.75
 
     @property
     def _most_features(self) -> float:

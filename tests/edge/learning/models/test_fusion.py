@@ -18,7 +18,7 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.examples import Case, Examples
 from spanwise_edge.learning.models.fusion.alignment import from_archive
 from spanwise_edge.learning.models.fusion.kind import FusedKind
-from spanwise_edge.learning.models.fusion.network import GappyStandardiser, worst_of
+from spanwise_edge.learning.models.fusion.network import GappyCentring, GappyStandardiser, worst_of
 from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import embed, outputs_of
 from spanwise_edge.learning.training.first_model import first_model
@@ -121,8 +121,11 @@ def test_the_worst_of_two_grades_has_the_product_of_their_distributions():
     assert worst_of(chances.log()).exp().tolist() == pytest.approx([0.4, 0.32, 0.28], abs=1e-6)
 
 
-def test_a_site_without_a_modality_leaves_the_fleets_statistics_alone():
-    fleet, blind = GappyStandardiser(1), GappyStandardiser(1)
+@pytest.mark.parametrize(
+    "layer", [lambda: GappyStandardiser(1), lambda: GappyCentring({"environment": 1})]
+)
+def test_a_site_without_a_modality_leaves_the_fleets_statistics_alone(layer):
+    fleet, blind = layer(), layer()
     fleet.observe(torch.tensor([[8.0], [12.0]]))
     blind.observe(torch.full((2, 1), torch.nan))
     fleet.load_state_dict(

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from spanwise.federation.layout import MEAN, SQUARE
+from spanwise.federation.sync import Call
 from spanwise_edge.learning.training import admission
 from spanwise_edge.learning.training.first_model import first_model
 from spanwise_edge.learning.training.methods.scaffold import VARIATE
+from spanwise_lab.experiment.fleet import DEADLINE_S, Fleet
 from support.fleet import play, queue, tensor_fleet
 from support.ringing import (
     accuracy,
@@ -52,13 +57,34 @@ def test_each_method_changes_training_and_learns_classes_that_no_site_has_togeth
     assert not np.allclose(model.tensors["head.weight"], plain.tensors["head.weight"], atol=1e-4)
 
 
-def test_the_fleets_statistics_are_those_of_the_pooled_features():
+def test_a_version_holds_the_mean_of_the_pooled_features_and_no_second_moment():
     task = ringing_task(training={"held_out": 0})
     pooled = site_of(task, [case for held in SKEWED.values() for case in held]).data.train.inputs
     tensors = rounds(learning_fleet(task, SKEWED), 1).tensors
-    mean, square = (tensors[f"statistics.features.{name}"] for name in ("mean", "square"))
-    assert mean == pytest.approx(pooled.mean(0).numpy(), abs=1e-5)
+    assert tensors.keys() == {"head.weight", "head.bias", MEAN}
+    assert tensors[MEAN] == pytest.approx(pooled.mean(0).numpy(), abs=1e-5)
+
+
+def test_a_model_of_the_first_release_goes_on_gathering_the_spread():
+    task = ringing_task(training={"held_out": 0})
+    pooled = site_of(task, [case for held in SKEWED.values() for case in held]).data.train.inputs
+    first = first_model(task)
+    first = replace(first, tensors=first.tensors | {SQUARE: np.zeros(17, "f4")})
+    fleet = Fleet(task, first, list(SKEWED), regions=2)
+    restart(fleet, SKEWED)
+    mean, square = map(rounds(fleet, 1).tensors.get, (MEAN, SQUARE))
     assert square - mean**2 == pytest.approx(pooled.var(0, correction=0).numpy(), abs=1e-4)
+    assert accuracy(rounds(fleet, 5)) == 1
+    assert list(fleet.gateways[0].uplink.parent.sync(Call()).offers) == ["t"]
+
+
+@pytest.mark.parametrize("holdings", [{}, {"t": {"definition": "0" * 64}}])
+def test_a_node_of_the_first_release_is_not_offered_a_model_with_no_spread_nor_waited_for(holdings):
+    fleet = learning_fleet(ringing_task(), SKEWED, regions=0)
+    old = fleet.gateways[0]
+    assert old.uplink.parent.sync(Call(holdings=holdings)).offers == {}
+    assert rounds(fleet, 1, cut=[old.name]).description.version.number == 1
+    assert fleet.now < DEADLINE_S
 
 
 def test_scaffold_reaches_the_pooled_optimum_where_plain_averaging_drifts():

@@ -6,7 +6,7 @@ import pkgutil
 import torch
 
 from spanwise.errors import BadInput
-from spanwise.federation.layout import STATISTICS, Tensors
+from spanwise.federation.layout import MEAN, SQUARE, Tensors
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.tasks.model import Model
 from spanwise_edge.learning import models
@@ -27,7 +27,9 @@ def kind_of(model: Model) -> Kind:
 
 def network_of(model: ModelFile) -> tuple[Kind, Network]:
     kind = kind_of(model.description.model)
-    network = kind.network(any(name.startswith(f"{STATISTICS}features") for name in model.tensors))
+    network = kind.network(MEAN in model.tensors)
+    if SQUARE in model.tensors:
+        network.scale_by_spread()
     own, tensors = network.state_dict().keys(), as_floats(model.tensors)
     for name in own - tensors.keys():
         raise BadInput(f"the model file lacks tensor {name!r}")

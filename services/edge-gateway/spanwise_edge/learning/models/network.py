@@ -1,6 +1,6 @@
 """A task's network, its tensors as the federation sees them, and a dense classifier."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -16,6 +16,7 @@ from spanwise.federation.sums import BIAS, with_classes
 
 HEAD = "head."
 EMBED_ROWS = 32
+_LONGEST = 3.0
 _EVALUATE_ROWS = 128
 _EVALUATE_IMAGES = 16
 _exact = ContextVar("exact", default=False)
@@ -85,6 +86,14 @@ class Network(nn.Module):
     def forward(self, embedded: Tensor) -> Tensor:
         return self.decode(self.encode(embedded), embedded)
 
+    def scale_by_spread(self) -> None:
+        """Scale features as a model of release 0.1.0 does, whose versions show their spread."""
+        size = len(cast(Centring, self.statistics["features"]).mean)
+        self.statistics["features"] = self._standardiser(size)
+
+    def _standardiser(self, size: int) -> "Standardiser":
+        return Standardiser(size)
+
     def trained_parameters(self) -> dict[str, nn.Parameter]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
@@ -119,29 +128,56 @@ class Network(nn.Module):
             own[name].copy_(torch.from_numpy(np.array(values)))
 
 
-class Standardiser(nn.Module):
-    """A layer that scales features by the fleet's mean and spread, from each site's moments.
+class Centring(nn.Module):
+    """A layer that takes the fleet's mean from the features, and so shows readers no spread.
 
-    The result has a mean square length of 1, so one learning rate suits any number of features.
+    The result has a length of about 1, so one learning rate suits any number of features.
+    `spread` is as `to_unit_length` takes it.
     """
 
     mean: Tensor
-    square: Tensor
 
-    def __init__(self, size: int, least_variance: float = 1e-3) -> None:
+    def __init__(self, size: int, spread: float | None = None) -> None:
         super().__init__()
-        self._least_variance = least_variance
+        self._spread = spread
         self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("square", torch.zeros(size))
 
     @property
     def is_empty(self) -> bool:
-        return not bool(self.square.any())
+        return not any(bool(values.any()) for values in self.buffers())
 
     def observe(self, features: Tensor) -> None:
-        flat = features.reshape(-1, len(self.mean)).double()
-        self.mean.copy_(flat.mean(0))
-        self.square.copy_(flat.square().mean(0) + 1e-12)
+        self.mean.copy_(features.reshape(-1, len(self.mean)).double().mean(0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return to_unit_length(features - self.mean, self._spread)
+
+
+def to_unit_length(centred: Tensor, spread: float | None) -> Tensor:
+    """Scale rows to a length of about 1, from the `spread` that such features have by design, and
+    shorten any that is far longer. With no spread, each row is scaled by its own length."""
+    if spread is None:
+        return nn.functional.normalize(centred, dim=-1)
+    lengths = centred.norm(dim=-1, keepdim=True)
+    return centred / (lengths / _LONGEST).clamp(min=spread * centred.shape[-1] ** 0.5)
+
+
+class Standardiser(Centring):
+    """A layer that scales features by the fleet's mean and spread, which every version then shows.
+
+    It suits features in unlike units. Models of release 0.1.0 have it.
+    """
+
+    square: Tensor
+
+    def __init__(self, size: int, least_variance: float = 1e-3) -> None:
+        super().__init__(size)
+        self._least_variance = least_variance
+        self.register_buffer("square", torch.zeros(size))
+
+    def observe(self, features: Tensor) -> None:
+        super().observe(features)
+        self.square.copy_(features.reshape(-1, len(self.mean)).double().square().mean(0) + 1e-12)
 
     def forward(self, features: Tensor) -> Tensor:
         variance = (self.square - self.mean.square()).clamp(min=0)
@@ -160,10 +196,17 @@ class Dense(Network):
     """A classifier that is linear or has one hidden layer. Without the fleet's statistics, features
     are scaled one example at a time, which tells nobody anything."""
 
-    def __init__(self, features: int, hidden: int, outputs: int, standardise: bool) -> None:
+    def __init__(
+        self,
+        features: int,
+        hidden: int,
+        outputs: int,
+        standardise: bool,
+        scaler: Callable[[int], Centring] = Standardiser,
+    ) -> None:
         super().__init__()
         if standardise:
-            self.statistics["features"] = Standardiser(features)
+            self.statistics["features"] = scaler(features)
         self.encoder = nn.Sequential()
         if hidden:
             layer = nn.Linear(features, hidden)
@@ -183,13 +226,20 @@ class Dense(Network):
 
 
 class Solved(Network):
-    """A linear head on features as they are. Solving needs no scaling of them."""
+    """A linear head on features as they are, but for one `gain`.
 
-    def __init__(self, features: int, outputs: int) -> None:
+    Solving needs no scaling. Under ε, though, a row that is longer than 1 is clipped.
+    """
+
+    def __init__(self, features: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__()
+        self._gain = gain
         self.head = head = nn.Linear(features, outputs)
         nn.init.zeros_(head.weight)
         nn.init.zeros_(head.bias)
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        return embedded * self._gain
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from collections.abc import Set
 import numpy as np
 from pydantic import BaseModel
 
-from spanwise.federation.layout import STATISTICS, Layout
+from spanwise.federation.layout import STATISTICS
 from spanwise.federation.sums import FEWEST_RECORDINGS
 from spanwise.federation.task_store import TaskState
 from spanwise.node.store import blobs
@@ -16,8 +16,7 @@ from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
 from spanwise_edge.learning.models.kind import METHOD
 
-_FEATURES = f"{STATISTICS}features."
-_OF_DATA = (_FEATURES, f"{METHOD}class_")
+_OF_DATA = (f"{STATISTICS}features.", f"{METHOD}class_")
 """The statistics that are means over a site's recordings."""
 
 
@@ -47,11 +46,6 @@ class Disclosures(BaseModel):
     def note(self, recordings: Set[str]) -> None:
         if change := self.latest ^ set(recordings):
             self.changes.append(sorted(change))
-
-
-def shares_moments(layout: Layout) -> bool:
-    """Return whether each update holds the mean and mean square of the site's features."""
-    return any(name.startswith(_FEATURES) for name in layout.shapes)
 
 
 def withhold_small_change(

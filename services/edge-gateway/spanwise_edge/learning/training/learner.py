@@ -7,7 +7,7 @@ from functools import partial
 from pydantic import BaseModel
 
 from spanwise.federation import payload, task_store, versions
-from spanwise.federation.layout import Tensors
+from spanwise.federation.layout import MEAN, Tensors
 from spanwise.federation.model_file import ModelFile
 from spanwise.federation.sums import FEWEST_RECORDINGS
 from spanwise.federation.task_store import TaskState
@@ -23,6 +23,7 @@ from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
 from spanwise_edge.learning.training import admission, disclosure, local_round, notes, voting
 from spanwise_edge.learning.training.first_model import first_model
+from spanwise_edge.learning.training.privacy.private_sums import PrivateSums
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel, is_personal
@@ -93,7 +94,6 @@ class Learner:
         self._site_model: SiteModel | None = None
         self._revision: int | None = None
         self._seeded = False
-        self._sums: SiteSums | None = None
         self._looked_at: int | None = None
         self._offered: tuple[int | None, bool] | None = None
         self._has_enough = False
@@ -103,13 +103,15 @@ class Learner:
         if state.progress.head is None:
             self._seed(state)
             return math.inf
-        if self._sharing.renew(state, self._source):
-            self._site_model = None
         with self._database.read() as db:
             memory = _Memory(**stored.get(db, f"learner/{state.name}", {}))
+        progress, wait_s = state.progress, self._wait_s(state, memory)
+        # A batch of labels goes on voting until the sums of the next can leave.
+        may_renew = wait_s == 0 or not state.task.model.is_solved
+        if may_renew and self._sharing.renew(state, self._source):
+            self._site_model = None
+        with self._database.read() as db:
             obstacle = self._sharing.obstacle(db, state)
-        progress = state.progress
-        wait_s = self._wait_s(state, memory)
         # New labels can stream in all day, so they are read only when they can be used.
         site_model = self._load(state, refresh=wait_s == 0 or self._could_be_urgent(state))
         self._declare_idle(state, bool(obstacle) or not self._has_enough)
@@ -141,8 +143,8 @@ class Learner:
         return self.head(state) | of_network(shared)
 
     def _site_sums(self, state: TaskState) -> SiteSums:
-        self._sums = self._sums or SiteSums(self._database, self._sharing, state.name)
-        return self._sums
+        sender = PrivateSums if state.task.privacy.epsilon else SiteSums
+        return sender(self._database, self._sharing, state.name)
 
     def _could_be_urgent(self, state: TaskState) -> bool:
         if not state.task.model.is_solved or self._looked_at == self._source.revision():
@@ -235,21 +237,17 @@ class Learner:
     def _too_few(self, state: TaskState, site_model: SiteModel) -> str | None:
         """Return why the site's labels are too few to share, if it has any and they are."""
         data, privacy = site_model.data, state.task.privacy
-        if not len(data.train):
+        if not len(data.train) or self._has_sums(state):
             return None
         if privacy.by_record:
             units = set(self._sharing.shareable(site_model).data.train.groups)
             if len(units) < privacy.fewest_units:
                 return f"it keeps its budget until it has {privacy.fewest_text}"
-        if state.task.model.is_solved:
-            lacks_class = not self._has_sums(state)
-        else:
-            waiting = admission.waiting_labels(site_model)
-            lacks_class = bool(waiting) and len(waiting) == len(site_model.recordings_by_class())
-        if lacks_class:
+        waiting = admission.waiting_labels(site_model)
+        if waiting and len(waiting) == len(site_model.recordings_by_class()):
             return f"it needs {FEWEST_RECORDINGS} labelled recordings of a class to train on"
         is_few = len(set(data.recordings)) < FEWEST_RECORDINGS
-        if is_few and (admission.applies(site_model) or disclosure.shares_moments(state.layout)):
+        if is_few and (admission.applies(site_model) or MEAN in state.layout.shapes):
             return f"it needs {FEWEST_RECORDINGS} labelled recordings to train on"
         return None
 

@@ -50,8 +50,9 @@ class Sharing:
         return admission.admit(self._database, site_model)
 
     def obstacle(self, db: Connection, state: TaskState) -> str | None:
-        """Return why no more updates may be sent, if so."""
-        return ledger.obstacle(db, state)
+        """Return why nothing may be sent, if so. Sums are paid for when they are made, and may be
+        sent again after that."""
+        return (ledger.objection if state.task.model.is_solved else ledger.obstacle)(db, state)
 
     def site_data(self, task: Task, preparer: Preparer, cases: Sequence[Case]) -> SiteData:
         if task.privacy.by_record:
@@ -73,9 +74,7 @@ class Sharing:
                 seed,
                 penalties,
             )
-        with self._database.read() as db:
-            budget = ledger.load(db, task_store.get(db, site_model.task.name))
-        self._unpaid = PrivateDescent(site_model, budget)
+        self._unpaid = PrivateDescent(site_model, self._ledger(site_model))
         return self._unpaid
 
     def send(self, db: Connection, state: TaskState, update: Update, vector: np.ndarray) -> None:
@@ -85,7 +84,7 @@ class Sharing:
         """
         if obstacle := self.obstacle(db, state):
             raise Conflict(f"task {state.name!r} may not be shared: {obstacle}")
-        if state.task.privacy.epsilon:
+        if state.task.privacy.epsilon and not update.sums:
             descent, self._unpaid = self._unpaid, None
             update, vector = releases.update(db, state, update.base, vector, descent)
         if update.base.epoch == state.head.epoch:
@@ -100,7 +99,7 @@ class Sharing:
         """Return the gain behind a private vote. It runs the network, so it comes before `vote`."""
         if not site_model.task.privacy.by_record:
             return ()
-        return releases.gain(self.shareable(site_model), heads, tensors)
+        return releases.gain(self.shareable(site_model), self._ledger(site_model), heads, tensors)
 
     def vote(self, db: Connection, state: TaskState, vote: Vote, gain: Gain) -> None:
         if ledger.objection(db, state):
@@ -108,3 +107,7 @@ class Sharing:
         elif state.task.privacy.epsilon:
             vote = releases.vote(db, state, vote.version, gain)
         reports.post(db, Vote.KIND, state.name, vote.model_dump())
+
+    def _ledger(self, site_model: SiteModel) -> ledger.Ledger:
+        with self._database.read() as db:
+            return ledger.load(db, task_store.get(db, site_model.task.name))

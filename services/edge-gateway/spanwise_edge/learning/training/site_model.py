@@ -3,7 +3,7 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -20,8 +20,8 @@ from spanwise_edge.learning.models.kind import Baselines, Kind, Recipe, Score, o
 from spanwise_edge.learning.models.network import (
     EMBED_ROWS,
     HEAD,
+    Centring,
     Network,
-    Standardiser,
     embed,
     outputs_of,
 )
@@ -49,9 +49,9 @@ class SiteModel:
         return self.kind.recipe().under(self.task.training)
 
     @property
-    def standardiser(self) -> Standardiser | None:
+    def standardiser(self) -> Centring | None:
         found = dict(self.network.statistics.items()).get("features")
-        return found if isinstance(found, Standardiser) else None
+        return found if isinstance(found, Centring) else None
 
     @property
     def has_personal_head(self) -> bool:
@@ -69,7 +69,7 @@ class SiteModel:
         return found
 
     def observe_statistics(self) -> None:
-        """Put this site's own moments in the network."""
+        """Put this site's own statistics in the network."""
         if self.standardiser:
             self.standardiser.observe(self.network.observed(self.data.train.inputs))
 
@@ -94,7 +94,9 @@ class SiteModel:
         return probabilities.argmax(axis=1), truth
 
     def summed_rows(self) -> Examples:
-        return self.kind.rows_to_sum(self.data.train)
+        """Return the rows that a head is solved from, as the head reads them."""
+        rows = self.kind.rows_to_sum(self.data.train)
+        return replace(rows, inputs=self.network.encode(rows.inputs))
 
     def sums(self, rows: Examples) -> Sums:
         """Return the sums of these rows, in which each case counts once."""

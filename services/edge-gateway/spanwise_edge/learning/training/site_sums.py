@@ -89,16 +89,13 @@ class SiteSums:
                 vectors[label] = alone.vector()
         released.together.note(set().union(*(before | changes).values()))
         with self._database.write() as db:
-            state, sending = task_store.lock(db, state.name), self._sending(db)
+            state = task_store.lock(db, state.name)
             for label in changes:
                 blobs.delete(db, f"{self._key}/class/{label}")
                 if label in vectors:
                     blobs.put(db, f"{self._key}/class/{label}", vectors[label])
             stored.put(db, self._released_key, released.model_dump(mode="json"))
-            # After a restore from backup, the parent knows of releases that this site does not.
-            sending.sequence = max(sending.sequence, Outbox(db, state).state.counted) + 1
-            sending.urgent = urgent
-            self._send(db, state, sending)
+            self._send_release(db, state, urgent)
         return True
 
     def resend(self, state: TaskState) -> None:
@@ -112,8 +109,19 @@ class SiteSums:
             is_due = outbox.must_resend
         if sending.sequence and is_due:
             with self._database.write() as db:
-                sending.urgent = True
-                self._send(db, task_store.lock(db, state.name), sending)
+                state, sending.urgent = task_store.lock(db, state.name), True
+                self._note_resent(db, state)
+                self._send(db, state, sending)
+
+    def _note_resent(self, db: Connection, state: TaskState) -> None:
+        """Do what must be done before the last sums are sent again."""
+
+    def _send_release(self, db: Connection, state: TaskState, urgent: bool) -> None:
+        sending = self._sending(db)
+        # After a restore from backup, the parent knows of releases that this site does not.
+        sending.sequence = max(sending.sequence, Outbox(db, state).state.counted) + 1
+        sending.urgent = urgent
+        self._send(db, state, sending)
 
     def _send(self, db: Connection, state: TaskState, sending: _Sending) -> None:
         own = self._latest(db, state)

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from spanwise.errors import BadInput
 from spanwise.federation.tasks import defaults
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay
 from spanwise.signals.types import Frame
 from spanwise_edge.learning.models.examples import Case
+from spanwise_edge.learning.models.images import marks
 from spanwise_edge.learning.models.kinds import kind_of
 from spanwise_edge.learning.onnx_export import run_onnx, to_onnx
 from spanwise_edge.learning.predictor import Predictor
@@ -32,7 +34,10 @@ def new_task(**settings):
         ({"model": {"size_px": 64}}, "se-resnet18", "solve"),
         ({"model": {"train": "later"}}, "se-resnet18", "later"),
         ({"model": {"network": "small-cnn"}}, "small-cnn", "head"),
-        ({"privacy": {"epsilon": 1}}, "se-resnet18", "head"),
+        ({"privacy": {"epsilon": 1}}, "dinov2-small", "solve"),
+        ({"privacy": {"epsilon": 1}, "model": {"size_px": 64}}, "se-resnet18", "head"),
+        ({"privacy": {"epsilon": 1, "rounds": 5}}, "se-resnet18", "head"),
+        ({"privacy": {"epsilon": 1, "unit": "site"}}, "se-resnet18", "head"),
         ({"merge": {"rule": "median"}}, "se-resnet18", "head"),
         ({"stop": {"rounds": 30}}, "se-resnet18", "head"),
     ],
@@ -40,6 +45,23 @@ def new_task(**settings):
 def test_a_new_task_is_solved_unless_its_settings_need_gradients(settings, network, train):
     model = new_task(**settings).model
     assert (model.network, model.train) == (network, train)
+
+
+def test_only_marks_are_solved_under_epsilon():
+    assert new_task(privacy={"epsilon": 1}).model.features == "marks"
+    with pytest.raises(BadInput, match="needs DINOv2"):
+        new_task(privacy={"epsilon": 1}, model={"train": "solve", "network": "resnet18"})
+
+
+@pytest.mark.parametrize(
+    ("model", "is_solved"),
+    [({}, True), ({"train": "gradient"}, False), ({"features": "spectrum"}, False)],
+)
+def test_relative_features_are_solved_under_epsilon_unless_told_otherwise(model, is_solved):
+    model = {"kind": "vibration", "features": "relative"} | model
+    task = new_task(model=model, privacy={"epsilon": 1, "hide_healthy": False})
+    sent = Task.model_validate(task.model_dump(exclude_unset=True))
+    assert task.model.is_solved == defaults.for_new_task(sent).model.is_solved == is_solved
 
 
 def test_a_task_keeps_its_model_when_the_same_file_updates_it():
@@ -55,12 +77,16 @@ def test_a_large_frame_gets_larger_tiles_and_not_more():
     assert (boxes.min(), boxes.max()) == (0, 1)
 
 
-def test_frame_labels_alone_solve_a_head_that_finds_the_cracked_tile():
+@pytest.mark.parametrize("features", ["pooled", "marks"])
+def test_frame_labels_alone_solve_a_head_that_finds_the_cracked_tile(features, monkeypatch):
+    monkeypatch.setattr(marks, "_IMAGES_A_KIND", 3)
+
     def wall(seed, cracked):
         x = 64 * (seed // 2 % 2) + 8
         return Frame(0, saved(concrete(seed, (120, 56), (x, 8, x + 40, 48) if cracked else None)))
 
-    task = new_task(model={"network": "dinov2-small", "size_px": 56, "tile_px": 64})
+    model = {"network": "dinov2-small", "train": "solve", "features": features}
+    task = new_task(model=model | {"size_px": 56, "tile_px": 64})
     labels = task.model.labels
     held = [Case(n, labels[n % 2], str(n), "s", lambda n=n: wall(n, n % 2)) for n in range(14)]
     first = first_model(task)

@@ -87,9 +87,9 @@ def test_one_unit_moves_a_vote_no_further_than_its_budget_allows():
 
     spread = dp_accounting.get_sigma_gaussian(1, 1e-5) * 4**0.5  # over four votes
     expected = (len(data.held_out) + len(data.train) * 0.1**0.5) / spread
-    assert gain(site, TaskHeads(candidate=new, stable=old), tensors) == pytest.approx(
-        (expected,), 1e-3
-    )
+    assert gain(
+        site, sites.ledger(), TaskHeads(candidate=new, stable=old), tensors
+    ) == pytest.approx((expected,), 1e-3)
 
 
 def test_noise_is_standard_normal(seeded_noise):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from spanwise.federation.tasks.fusion import FusedModel
 from spanwise_edge.learning.models.images.networks import frozen_features
 from spanwise_edge.learning.models.images.resnet import ResNet18
-from spanwise_edge.learning.models.network import Network, Standardiser
+from spanwise_edge.learning.models.network import Centring, Network, Standardiser, to_unit_length
 
 _MOST_SPREADS = 16
 _THRESHOLDS = torch.linspace(-3.5, 3.5, 57)
@@ -54,6 +54,49 @@ class GappyStandardiser(Standardiser):
         return scaled.clamp(-_MOST_SPREADS, _MOST_SPREADS)
 
 
+class GappyCentring(Centring):
+    """A layer that takes the fleet's mean from the features, and skips missing values.
+
+    Gauges share no unit, so each is divided by its order of magnitude. A site gives that as the
+    power of two above the gauge's mean distance from its mean. Other modalities are scaled
+    as in `Centring`, to a spread of about 1.
+    """
+
+    seen: Tensor
+    magnitude: Tensor
+
+    def __init__(self, widths: Mapping[str, int], vibration_spread: float | None = None) -> None:
+        super().__init__(sum(widths.values()))
+        self._widths, self._spreads = dict(widths), {"vibration": vibration_spread}
+        self.register_buffer("seen", torch.zeros(len(self.mean)))
+        if "environment" in widths:
+            self.register_buffer("magnitude", torch.zeros(widths["environment"]))
+
+    def observe(self, features: Tensor) -> None:
+        super().observe(features.nan_to_num())
+        self.seen.copy_(features.isfinite().float().mean(0))
+        if (readings := _parts(features, self._widths).get("environment")) is not None:
+            distance = (readings.double() - readings.double().nanmean(0)).abs().nanmean(0)
+            seen = _parts(self.seen, self._widths)["environment"]
+            self.magnitude.copy_(seen * distance.log2().ceil().exp2().nan_to_num())
+
+    def forward(self, features: Tensor) -> Tensor:
+        seen = self.seen.clamp(min=1e-9)
+        parts = _parts((features - self.mean / seen) * (self.seen > 0), self._widths)
+        for name, part in parts.items():
+            if name == "environment":
+                floor = 1e-3 * _parts(self.mean, self._widths)[name].abs() + 1e-15
+                share = _parts(seen, self._widths)[name]
+                parts[name] = part * share / self.magnitude.maximum(floor)
+            else:
+                parts[name] = to_unit_length(part, self._spreads.get(name)) * part.shape[1] ** 0.5
+        return torch.cat(list(parts.values()), 1).clamp(-_MOST_SPREADS, _MOST_SPREADS)
+
+
+def _parts(rows: Tensor, widths: Mapping[str, int]) -> dict[str, Tensor]:
+    return dict(zip(widths, rows.split(list(widths.values()), -1), strict=True))
+
+
 class FusedNetwork(Network):
     """A network that gives logits (rows, subsets, classes): an answer from each of `subsets`.
 
@@ -67,7 +110,10 @@ class FusedNetwork(Network):
         super().__init__()
         self._settings, self._widths = settings, dict(widths)
         if standardise:
-            self.statistics["features"] = GappyStandardiser(sum(widths.values()))
+            vibration = settings.vibration_model()
+            self.statistics["features"] = GappyCentring(
+                widths, vibration.spread if vibration else None
+            )
         if settings.images:
             self.backbone = ResNet18().requires_grad_(False)
         self.head = _Head(settings)
@@ -101,7 +147,7 @@ class FusedNetwork(Network):
         has_fleet = "features" in self.statistics
         scaled = self.statistics["features"](embedded) if has_fleet else embedded
         projections = []
-        for name, part in self._parts(scaled).items():
+        for name, part in _parts(scaled, self._widths).items():
             if name == "environment":
                 part = _threshold_code(part)
             elif has_fleet:
@@ -112,13 +158,14 @@ class FusedNetwork(Network):
             projections.append(self.encoders[name](part))
         return torch.cat(projections, dim=1)
 
+    def _standardiser(self, size: int) -> Standardiser:
+        return GappyStandardiser(size)
+
     def decode(self, features: Tensor, embedded: Tensor) -> Tensor:
-        there = torch.stack([part.isfinite().any(1) for part in self._parts(embedded).values()], 1)
+        parts = _parts(embedded, self._widths).values()
+        there = torch.stack([part.isfinite().any(1) for part in parts], 1)
         used = subsets(len(self._widths)).to(features) * there[:, None]
         return self.head(features.unflatten(1, (1, len(self._widths), -1)), used[..., None])
-
-    def _parts(self, rows: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self._widths, rows.split(list(self._widths.values()), 1), strict=True))
 
 
 class _Head(nn.Module):

@@ -24,9 +24,11 @@ from spanwise_edge.learning.models.images.networks import (
     Frozen,
     FullResNet,
     LaterResNet,
+    MarkReader,
     SmallCnn,
     SolvedResNet,
     TunedResNet,
+    mark_filters,
     scaled,
     textures,
 )
@@ -85,6 +87,8 @@ class ImageKind(Classification, settings=ImageModel):
 
     def network(self, standardise: bool) -> Network:
         settings, classes = self.settings, len(self.labels)
+        if settings.features == "marks":
+            return MarkReader(settings)
         if settings.is_frozen:
             return Frozen(settings, standardise)
         if settings.is_plug_in:
@@ -102,11 +106,13 @@ class ImageKind(Classification, settings=ImageModel):
 
     def first_network(self, standardise: bool) -> Network:
         network = self.network(standardise)
-        if isinstance(network, Frozen | TunedResNet) and self.settings.is_pretrained:
+        if isinstance(network, Frozen | MarkReader | TunedResNet) and self.settings.is_pretrained:
             if isinstance(network.backbone, DinoV2):
                 network.backbone.load_pretrained(self.settings.weights)
             else:
                 load_pretrained(network.backbone, self.settings.weights)
+        if isinstance(network, MarkReader):
+            network.marks.load_state_dict(mark_filters(self.settings.weights).state_dict())
         if isinstance(network, Frozen) and isinstance(network.contrast, Contrast):
             made_up = textures() if self.settings.is_resnet else textures(self.settings.size_px)
             with torch.no_grad(), float32():
@@ -137,7 +143,8 @@ class ImageKind(Classification, settings=ImageModel):
     def rows_to_sum(self, examples: Examples) -> Examples:
         if self._normal is None or len(np.unique(examples.cases)) == len(examples):
             return examples
-        return examples.take(tiling.telling_tiles(examples, self._normal))
+        choose = tiling.marked_tiles if self.settings.features == "marks" else tiling.telling_tiles
+        return examples.take(choose(examples, self._normal))
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
         if self.settings.is_pretrained and self.settings.train != "full":

@@ -5,6 +5,7 @@ part would use up the clipped length. Made-up textures show where it points, and
 """
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +13,10 @@ from torch.nn.functional import normalize
 
 from spanwise.federation.tasks.images import ImageModel
 from spanwise_edge.learning.models import network
-from spanwise_edge.learning.models.images import dinov2
+from spanwise_edge.learning.models.images import dinov2, marks
 from spanwise_edge.learning.models.images.dinov2 import DinoV2
 from spanwise_edge.learning.models.images.resnet import WIDTHS, ResNet18, channel_means
-from spanwise_edge.learning.models.network import Dense, Network, Standardiser
+from spanwise_edge.learning.models.network import Centring, Dense, Network, Solved, Standardiser
 
 _TEXTURES = 64
 _TEXTURE_PX = 128
@@ -111,7 +112,7 @@ class Frozen(Dense):
 
     def __init__(self, settings: ImageModel, standardise: bool) -> None:
         pools = [w for w in WIDTHS for _ in range(2)] if settings.is_resnet else [dinov2.WIDTH] * 3
-        super().__init__(sum(pools), settings.hidden, len(settings.labels), standardise)
+        super().__init__(sum(pools), settings.hidden, len(settings.labels), standardise, Centring)
         self.backbone = ResNet18() if settings.is_resnet else DinoV2(settings.size_px)
         self.backbone.requires_grad_(False)
         if not settings.is_resnet:
@@ -135,6 +136,30 @@ class Frozen(Dense):
         return embedded if self._is_solved else super().encode(self.contrast(embedded))
 
 
+class MarkReader(Solved):
+    """A solved head on DINOv2's responses to kinds of mark, scaled to a length of 1."""
+
+    def __init__(self, settings: ImageModel) -> None:
+        super().__init__(marks.FEATURES, len(settings.labels))
+        self.backbone = DinoV2(settings.size_px).requires_grad_(False)
+        self.marks = marks.MarkFilters()
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        return self.marks(patch_tokens(self.backbone, inputs))
+
+    def encode(self, embedded: Tensor) -> Tensor:
+        return normalize(embedded, dim=-1)
+
+
+@cache
+@torch.no_grad()
+def mark_filters(weights: str) -> marks.MarkFilters:
+    """Return the filters that suit these weights of DINOv2, for tiles of any size."""
+    backbone = DinoV2(marks.SIDE_PX)
+    backbone.load_pretrained(weights)
+    return marks.MarkFilters.fitted(partial(patch_tokens, backbone))
+
+
 class SmallCnn(Network):
     """A small network that needs no download. GroupNorm has no running statistics to merge."""
 
@@ -154,7 +179,7 @@ class SmallCnn(Network):
 class TunedResNet(Network):
     """A linear head on each stage's means and maxima.
 
-    What tells one image from another is a small part of them. Standardising by the fleet's moments
+    What tells one image from another is a small part of them. Taking away the fleet's mean
     brings it out, so the head learns in a round or two, and the stages can then move gently.
     """
 
@@ -162,7 +187,7 @@ class TunedResNet(Network):
         super().__init__()
         self.backbone = backbone
         if standardise:
-            self.statistics["features"] = Standardiser(features, _LEAST_VARIANCE)
+            self.statistics["features"] = Centring(features)
         # A random head's first gradients would undo what the stages have learned.
         self.head = head = nn.Linear(features, classes)
         nn.init.zeros_(head.weight)
@@ -187,6 +212,9 @@ class TunedResNet(Network):
             return torch.cat(
                 [self._features(x.to(where)) for x in embedded[rows].split(_ROWS_AT_ONCE)]
             )
+
+    def _standardiser(self, size: int) -> Standardiser:
+        return Standardiser(size, _LEAST_VARIANCE)
 
     def _features(self, embedded: Tensor) -> Tensor:
         return (pooled(self.maps(embedded)) + _GENTLE_FLOOR).sqrt()

@@ -111,9 +111,22 @@ def telling_tiles(examples: Examples, normal: int) -> np.ndarray:
     features, is_normal = examples.inputs.numpy(), (examples.targets == normal).numpy()
     usual = features[is_normal] if is_normal.any() else features
     sums = Sums.of_rows(usual, np.zeros(len(usual), int), np.ones(len(usual)), 1)
-    others = np.flatnonzero(~is_normal)
-    offsets = features[others] - sums.means[0, 0]
+    offsets = features[~is_normal] - sums.means[0, 0]
     distances = (offsets * np.linalg.solve(sums.covariance(), offsets.T).T).sum(1)
-    farthest_first = others[np.argsort(-distances, kind="stable")]
-    chosen = farthest_first[np.unique(examples.cases[farthest_first], return_index=True)[1]]
+    return _with_highest(examples, is_normal, distances)
+
+
+def marked_tiles(examples: Examples, normal: int) -> np.ndarray:
+    """Return the rows to sum: every tile of a normal frame, and the most marked of any other.
+
+    No frame's choice depends on another frame, as differential privacy requires.
+    """
+    is_normal = (examples.targets == normal).numpy()
+    return _with_highest(examples, is_normal, examples.inputs.numpy()[~is_normal].max(1))
+
+
+def _with_highest(examples: Examples, is_normal: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Return the normal rows, and of the others each frame's with the highest of `scores`."""
+    highest_first = np.flatnonzero(~is_normal)[np.argsort(-scores, kind="stable")]
+    chosen = highest_first[np.unique(examples.cases[highest_first], return_index=True)[1]]
     return np.union1d(np.flatnonzero(is_normal), chosen)

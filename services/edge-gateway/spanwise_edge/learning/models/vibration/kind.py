@@ -18,7 +18,7 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.classification import Classification, labelled_cases
 from spanwise_edge.learning.models.examples import Case
 from spanwise_edge.learning.models.kind import Baselines, Recipe, Subject
-from spanwise_edge.learning.models.network import Dense, Network, Solved
+from spanwise_edge.learning.models.network import Centring, Dense, Network, Solved
 from spanwise_edge.learning.models.vibration import baseline_windows, references
 from spanwise_edge.learning.models.vibration.references import ReferencedRecord, sound_channels
 from spanwise_edge.learning.models.vibration.resonances import COUNT
@@ -29,6 +29,8 @@ _SHORTFALL = 0.02
 _WINDOWS_A_CASE = 8
 _CASES_A_LABEL = 200
 _NEARLY = 0.98
+_RELATIVE_GAIN = 0.5 / COUNT**0.5
+"""Brings all but the largest departures within a length of 1."""
 
 
 def band_edges_hz(settings: VibrationModel) -> np.ndarray:
@@ -108,8 +110,9 @@ class VibrationKind(Classification, settings=VibrationModel):
 
     def network(self, standardise: bool) -> Network:
         if self.settings.is_solved:
-            return Solved(self.width, len(self.labels))
-        return Dense(self.width, self.settings.hidden, len(self.labels), standardise)
+            return Solved(self.width, len(self.labels), _RELATIVE_GAIN if self._is_relative else 1)
+        scaler = partial(Centring, spread=self.settings.spread)
+        return Dense(self.width, self.settings.hidden, len(self.labels), standardise, scaler)
 
     def fit_reference(self, cases: Sequence[Case], baselines: Baselines | None = None) -> set[str]:
         if not self._is_relative:

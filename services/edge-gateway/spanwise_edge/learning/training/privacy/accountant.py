@@ -14,12 +14,11 @@ import numpy as np
 from scipy.optimize import brentq
 
 from spanwise.errors import BadInput
+from spanwise.federation.noise import MOST_SEPARATION, separation
 from spanwise.federation.tasks.privacy import Privacy
 
 _MARGIN = 1 - 1e-6
 """Keeps the rounding of a root-finder on the safe side of ε."""
-_MOST_MU = 20.0
-"""Far past any ε that a task may state, and within what Opacus can solve."""
 _ORDERS = sorted({float(round(order)) for order in np.geomspace(2, 1024, 60)})
 
 
@@ -40,22 +39,19 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
     gdp = _analysis().gdp
     if mu <= 0 or gdp.delta_eps_mu(eps=0, mu=mu) <= delta:
         return 0.0
-    return float(gdp.eps_from_mu(mu=min(mu, _MOST_MU), delta=delta))
+    return float(gdp.eps_from_mu(mu=min(mu, MOST_SEPARATION), delta=delta))
 
 
 @cache
 def _accountant(epsilon: float, delta: float, sampled: bool) -> Accountant:
-    return (_Renyi if sampled else _Gaussian)(_analysis(), epsilon * _MARGIN, delta)
+    return (_Renyi if sampled else _Gaussian)(epsilon * _MARGIN, delta)
 
 
 class _Gaussian:
     """With no sampling, Gaussian releases compose exactly: their μ² add up."""
 
-    def __init__(self, analysis: ModuleType, epsilon: float, delta: float) -> None:
-        self._delta = delta
-        self._mu = brentq(
-            lambda mu: analysis.gdp.delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-6, _MOST_MU
-        )
+    def __init__(self, epsilon: float, delta: float) -> None:
+        self._delta, self._mu = delta, separation(epsilon, delta)
 
     def noise(self, share: float, steps: int = 1, sample_rate: float = 1.0) -> float:
         return math.sqrt(steps / share) / self._mu
@@ -67,8 +63,8 @@ class _Gaussian:
 class _Renyi:
     """With Poisson sampling, Rényi divergences add up, at one order that is fixed beforehand."""
 
-    def __init__(self, analysis: ModuleType, epsilon: float, delta: float) -> None:
-        self._rdp, self._delta = analysis.rdp, delta
+    def __init__(self, epsilon: float, delta: float) -> None:
+        self._rdp, self._delta = _analysis().rdp, delta
         # A Gaussian's divergence is proportional to the order, so this one needs the least noise.
         self._order = max(_ORDERS, key=lambda order: (epsilon - self._convert(0, order)) / order)
         self._budget = epsilon - self._convert(0, self._order)

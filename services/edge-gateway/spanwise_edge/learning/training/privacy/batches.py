@@ -15,7 +15,7 @@ from spanwise.federation.task_store import TaskState
 from spanwise.federation.tasks.privacy import Privacy
 from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection, Database
-from spanwise_edge.learning.models.examples import Case, Examples, SiteData
+from spanwise_edge.learning.models.examples import Case, SiteData
 from spanwise_edge.learning.training.privacy import ledger as ledgers
 from spanwise_edge.learning.training.site_model import SiteModel
 
@@ -51,6 +51,13 @@ def turn_over(database: Database, state: TaskState, cases: Sequence[Case]) -> bo
     return opens
 
 
+def close(db: Connection, task: str, ledger: ledgers.Ledger, used: set[str]) -> None:
+    """Close the present batch on the units that its one release used. The caller saves `ledger`."""
+    ledger.is_closed = True
+    units = _Units(spent=_load(db, task).spent, closed=used)
+    stored.put(db, _key(task), units.model_dump(mode="json"))
+
+
 def present_batch(database: Database, site_model: SiteModel) -> SiteModel:
     """Return the site with only the examples that the present budget covers."""
     with database.read() as db:
@@ -58,12 +65,14 @@ def present_batch(database: Database, site_model: SiteModel) -> SiteModel:
     if not units.spent and units.closed is None:
         return site_model
 
-    def covered(examples: Examples, names: Sequence[str]) -> Examples:
-        allowed = set(names) - units.spent if units.closed is None else units.closed
-        return examples.of_cases(np.array([name in allowed for name in names], bool))
-
-    sides = map(covered, (data.train, data.held_out), data.units)
-    return replace(site_model, data=SiteData(next(sides), next(sides)))
+    present = {*data.units[0], *data.units[1]}
+    allowed = present - units.spent if units.closed is None else units.closed
+    train, held_out = (
+        examples.of_cases(np.array([name in allowed for name in names], bool))
+        for examples, names in zip((data.train, data.held_out), data.units, strict=True)
+    )
+    trained, held = ([name for name in names if name in allowed] for names in data.units)
+    return replace(site_model, data=SiteData(train, held_out, units=(trained, held)))
 
 
 def _load(db: Connection, task: str) -> _Units:

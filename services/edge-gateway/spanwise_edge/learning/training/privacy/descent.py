@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from spanwise.federation import noise
+from spanwise.federation.tasks.privacy import VOTES_SHARE
 from spanwise_edge.learning.models.kind import Recipe
 from spanwise_edge.learning.models.network import Dense
 from spanwise_edge.learning.training.privacy.accountant import accountant
-from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
+from spanwise_edge.learning.training.privacy.ledger import Ledger
 from spanwise_edge.learning.training.site_model import SiteModel
 from spanwise_edge.learning.training.trainer import Descent
 

@@ -18,9 +18,8 @@ from spanwise.node.store import state as stored
 from spanwise.node.store.database import Connection
 from spanwise_edge.learning.training import notes
 
-VOTES_SHARE = 0.1
-"""The votes' share of the training units' budget. Updates have the rest."""
-
+_VOTES_ON_SUMS = 8
+"""How many versions a batch can vote on. Each site's sums make one."""
 _LIMIT = "privacy/max_epsilon"
 _MOST_DELTA = 1e-5
 _FIRST_PACE = 0.5
@@ -32,6 +31,8 @@ _INDEPENDENT_OF_DATA = ("idle", "unsent")
 class Ledger(BaseModel):
     terms: Privacy
     """The settings under which it was opened."""
+    is_solved: bool = False
+    """Whether each batch is released once, as sums."""
     updates: int = 0
     votes: int = 0
     spent: float = 0.0
@@ -42,7 +43,7 @@ class Ledger(BaseModel):
     size: float = 0.0
     """The noised number of files or groups that the site trains on."""
     earlier_updates: int = 0
-    """Those of earlier batches of labels."""
+    """Those of earlier batches of labels, and sums that were only sent again."""
     is_closed: bool = False
     """Whether the units that the last update may have used have been noted."""
 
@@ -53,16 +54,32 @@ class Ledger(BaseModel):
 
     def renewed(self) -> "Ledger":
         sent = self.earlier_updates + self.updates
-        return Ledger(terms=self.terms, epsilon=self.epsilon, earlier_updates=sent)
+        return Ledger(
+            terms=self.terms, is_solved=self.is_solved, epsilon=self.epsilon, earlier_updates=sent
+        )
+
+    @property
+    def most_updates(self) -> int:
+        return 1 if self.is_solved else self.terms.rounds
+
+    @property
+    def most_votes(self) -> int:
+        return _VOTES_ON_SUMS if self.is_solved else self.terms.rounds + 1
 
     @property
     def updates_left(self) -> int:
-        return max(0, self.terms.rounds - self.updates)
+        return max(0, self.most_updates - self.updates)
 
     @property
     def may_vote(self) -> bool:
-        """Whether a vote is allowed: one before the first update, and one after each."""
-        return self.votes <= min(self.updates, self.terms.rounds)
+        return self.votes < self.votes_so_far
+
+    @property
+    def votes_so_far(self) -> int:
+        """The votes allowed by now: one before the first update and one after each, or else all
+        of them once the sums have left."""
+        earned = self.updates * self.most_votes if self.is_solved else self.updates + 1
+        return min(earned, self.most_votes)
 
     @property
     def next_share(self) -> float:
@@ -77,14 +94,15 @@ class Ledger(BaseModel):
 
 
 def load(db: Connection, state: TaskState) -> Ledger:
-    ledger = _find(db, state.name) or Ledger(terms=state.task.privacy)
+    task, outbox = state.task, Outbox(db, state).state
+    ledger = _find(db, state.name) or Ledger(terms=task.privacy, is_solved=task.model.is_solved)
     # After a restore from backup, the parent knows of updates that the ledger has forgotten.
-    sent = max(Outbox(db, state).state.sequence, pending.load(db, state.name).offered)
-    sent -= ledger.earlier_updates
+    masked = outbox.counted if ledger.is_solved else pending.load(db, state.name).offered
+    sent = max(outbox.sequence, masked) - ledger.earlier_updates
     if sent > ledger.updates:
-        ledger.is_closed = False
-        ledger.updates, ledger.votes = sent, max(ledger.votes, sent + 1)
-        ledger.spent = max(ledger.spent, min(1.0, sent / ledger.terms.rounds))
+        ledger.is_closed, ledger.updates = False, sent
+        ledger.votes = max(ledger.votes, ledger.votes_so_far)
+        ledger.spent = max(ledger.spent, min(1.0, sent / ledger.most_updates))
         if not ledger.updates_left:  # no further release will work it out
             ledger.epsilon = ledger.terms.epsilon or 0.0
     return ledger

@@ -12,6 +12,7 @@ from spanwise.federation import noise
 from spanwise.federation.layout import Tensors
 from spanwise.federation.report_types import Vote
 from spanwise.federation.task_store import TaskHeads, TaskState
+from spanwise.federation.tasks.privacy import VOTES_SHARE
 from spanwise.federation.tasks.task import Task
 from spanwise.federation.update import Base, Update
 from spanwise.node.store import blobs
@@ -23,12 +24,16 @@ from spanwise_edge.learning.training.privacy import ledger as ledgers
 from spanwise_edge.learning.training.privacy.accountant import accountant
 from spanwise_edge.learning.training.privacy.batches import unit_of
 from spanwise_edge.learning.training.privacy.descent import PrivateDescent
-from spanwise_edge.learning.training.privacy.ledger import VOTES_SHARE, Ledger
+from spanwise_edge.learning.training.privacy.ledger import Ledger
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel
 
 Gain = tuple[float, ...]
 """How many more units a candidate gets right, in spreads of a vote's noise: one figure against
 `stable`, or else two against chance, on normal data and on faults."""
+
+_BENEFIT_OF_DOUBT = 1.0
+"""In spreads of a vote's noise. Solved versions are few and much alike, so without it a coin toss
+would keep out one that holds more data, until the next batch of labels."""
 
 
 def site_data(
@@ -82,16 +87,18 @@ def update(
             step[:] = step + spread * noise.gaussian(len(step))
         header = Update(base=base, weight=1, noise=spread * privacy.trusts_aggregator)
     ledger.charge_update(privacy.schedule == "adaptive" and _agrees(db, state.name, step))
-    _record_spending(db, state, ledger)
+    record_spending(db, state, ledger)
     return header, step
 
 
-def gain(site_model: SiteModel, heads: TaskHeads, tensors: Callable[[Base], Tensors]) -> Gain:
+def gain(
+    site_model: SiteModel, ledger: Ledger, heads: TaskHeads, tensors: Callable[[Base], Tensors]
+) -> Gain:
     """Return the candidate's gain over `stable`, or over chance if there is none yet.
 
     Held-out units are too few to be heard over that noise, so those trained on count too, for less.
     """
-    privacy, share = site_model.task.privacy, 1 / (site_model.task.privacy.rounds + 1)
+    privacy, share = site_model.task.privacy, 1 / ledger.most_votes
     sides = (
         (site_model.data.held_out, accountant(privacy, sampled=False).noise(share)),
         (site_model.data.train, accountant(privacy).noise(share * VOTES_SHARE)),
@@ -110,10 +117,11 @@ def vote(db: Connection, state: TaskState, version: Base, gained: Gain) -> Vote:
     if not state.task.privacy.by_record or not ledger.may_vote:
         return Vote(version=version, no_worse=None)
     ledger.votes += 1
-    _record_spending(db, state, ledger)
+    record_spending(db, state, ledger)
     noised = (gained + noise.gaussian(len(gained))).tolist()
     margins = None if len(noised) == 1 else (noised[0], noised[1])
-    return Vote(version=version, no_worse=sum(noised) > 0, margins=margins)
+    least = -_BENEFIT_OF_DOUBT if ledger.is_solved and not margins else 0
+    return Vote(version=version, no_worse=sum(noised) > least, margins=margins)
 
 
 def _gained(
@@ -132,10 +140,10 @@ def _gained(
     return np.array([signs[truth == normal].sum(), signs[truth != normal].sum()])
 
 
-def _record_spending(db: Connection, state: TaskState, ledger: Ledger) -> None:
+def record_spending(db: Connection, state: TaskState, ledger: Ledger) -> None:
     terms, trained, voted = ledger.terms, ledger.spent, 0.0
     if terms.by_record:
-        voted = ledger.votes / (terms.rounds + 1)
+        voted = ledger.votes / ledger.most_votes
         trained = (1 - VOTES_SHARE) * ledger.spent + VOTES_SHARE * voted
     ledger.epsilon = max(
         ledger.epsilon,
