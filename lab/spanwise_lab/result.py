@@ -19,11 +19,16 @@ def headline(figures: Mapping[str, Any] | None) -> Any:
     return figures[measure(figures)] if figures else None
 
 
+def is_trained(version: Mapping[str, Any]) -> bool:
+    """Return whether training or solving made this version, and not statistics or a rollback."""
+    return bool(version["rounds"] and version["contributors"])
+
+
 def mean_shares(versions: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Return how much each site counted, over all the versions that training made."""
     totals: Counter[str] = Counter()
     for version in versions:
-        if "relative_step" in version["metrics"]:
+        if is_trained(version):
             totals.update(version["shares"])
     whole = sum(totals.values()) or 1.0
     return {site: total / whole for site, total in sorted(totals.items())}

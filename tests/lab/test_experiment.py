@@ -55,6 +55,11 @@ def test_sites_learn_from_each_other_what_they_cannot_alone(like):
     assert result["bytes_up"] == sum(site["bytes_up"] for site in result["per_site"].values())
 
 
+def test_a_solved_model_says_how_much_each_site_counted(like):
+    result = run(plan_from(like, {"task.model.train": "solve", "task.training.held_out": 0}))
+    assert [site["share"] for site in result["per_site"].values()] == pytest.approx([1 / 3] * 3)
+
+
 def test_the_same_seed_gives_the_same_numbers_and_another_does_not(like):
     options = {"sites": 3, "skew": 0.3, "rounds": 3, "task.merge.sample": 0.6}
     first, again, other = (

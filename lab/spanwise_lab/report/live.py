@@ -11,14 +11,14 @@ from spanwise.datasets import load_dataset
 from spanwise.errors import BadInput, Conflict
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import parse
-from spanwise_lab.result import Result, mean_shares
+from spanwise_lab.result import Result, is_trained, mean_shares
 
 _MOST_VERSIONS = 10_000
 
 
 def result_of(client: Client, name: str) -> Result:
     task, versions = client.task(name), client.versions(name, _MOST_VERSIONS)
-    trained = [version for version in versions if "relative_step" in version["metrics"]]
+    trained = [version for version in versions if is_trained(version)]
     if not trained:
         raise Conflict(f"task {name!r} has had no round yet: it waits for {task['waiting_for']}")
     shares = mean_shares(versions)

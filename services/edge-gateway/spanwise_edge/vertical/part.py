@@ -90,7 +90,7 @@ def read_labels(path: Path, times: np.ndarray) -> Labels:
         index, tested = names.index(span.label), span.split == "test"
         differs = (classes[inside] != index) | (is_test[inside] != tested)
         if (differs & (classes[inside] >= 0)).any():
-            raise BadInput(f"{path}, line {line}: it overlaps a spell of another label or split")
+            raise BadInput(f"{path}, line {line}: it overlaps a range of another label or split")
         classes[inside], is_test[inside] = index, tested
     return Labels(names, classes, is_test)
 

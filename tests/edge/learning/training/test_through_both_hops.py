@@ -48,12 +48,12 @@ def test_each_method_changes_training_and_learns_classes_that_no_site_has_togeth
     monkeypatch.setattr(admission, "_BLUR", 0)  # three of the classes have four to train on
 
     def trained(settings):
-        return rounds(learning_fleet(ringing_task(**settings, training=short), SKEWED), 5)
+        return rounds(learning_fleet(ringing_task(**settings, training=short), SKEWED), count)
 
-    short = {"batch_size": 4}
+    # Adam gives noisy features steps as long as the telling ones, so it needs more rounds.
+    short, count = {"batch_size": 4}, 12 if name == "adam" else 5
     model, plain = trained(METHODS[name]), trained({"model": METHODS[name].get("model", {})})
-    # A site alone can reach 10 of 15. Adam gives noisy features steps as long as the telling ones.
-    assert 15 * accuracy(model) > (10.5 if name == "adam" else 13.5)
+    assert 15 * accuracy(model) > 13.5  # a site alone can reach 10
     assert not np.allclose(model.tensors["head.weight"], plain.tensors["head.weight"], atol=1e-4)
 
 

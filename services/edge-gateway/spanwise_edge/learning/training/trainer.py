@@ -1,8 +1,4 @@
-"""One round of local training, and its optimisers.
-
-Folding leaves one layer's weights a sixteenth the size of the next one's, and nothing re-centres
-their outputs. So each convolution steps in proportion to its size, and its gradient is centred.
-"""
+"""One round of local training, and its optimisers."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -113,6 +109,11 @@ def _optimiser(
 def relative_adamw(
     parameters: Sequence[nn.Parameter], lr: float, weight_decay: float
 ) -> torch.optim.AdamW:
+    """Return an AdamW in which each convolution steps in proportion to the size of its weights.
+
+    Once BatchNorm is folded into them, one layer's weights can be a sixteenth the size of the next
+    one's, and nothing re-centres their outputs.
+    """
     convolutions = [each for each in parameters if each.ndim == 4]
     groups = [{"params": [each for each in parameters if each.ndim != 4], "lr": lr}]
     for weights in convolutions:

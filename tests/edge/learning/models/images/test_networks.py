@@ -76,15 +76,15 @@ def test_only_the_chosen_stages_learn_and_travel(weights, train, moving):
 
 
 @pytest.mark.parametrize("train", ["later", "full"])
-def test_a_tuned_head_sees_features_standardised_over_the_sites_images(weights, train):
+def test_a_tuned_head_sees_features_centred_over_the_sites_images(weights, train):
     predictor = Predictor(first_model(task_of(weights=weights, train=train)))
     network = predictor.network
     with float32():
         rows = embed(network, torch.cat([predictor.inputs(Frame(0, p)) for p in photos(8)]))
         network.statistics["features"].observe(network.observed(rows))
-        features = network.encode(rows).detach()
-    assert features.mean(0).abs().max() < 0.01
-    assert 0.9 < features.var(0, correction=0).max() <= 1
+        features, raw = network.encode(rows).detach(), network.observed(rows)
+    centred = raw - raw.mean(0)
+    assert torch.allclose(features, centred / centred.square().mean(1, True).sqrt(), atol=0.01)
 
 
 @pytest.mark.parametrize(("model", "moved"), [({}, False), ({"shift": 0.2}, True)])

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from spanwise.federation.layout import Tensors
+from spanwise.federation.sums import FEWEST_RECORDINGS
 from spanwise.federation.tasks.task import Task
 from spanwise_edge.learning.models.kind import METHOD
 from spanwise_edge.learning.models.network import Network
 from spanwise_edge.learning.training.methods.method import LocalRound, Method
 
 SUMS, SHARES = f"{METHOD}class_sums", f"{METHOD}class_shares"
-FEWEST_CASES = 5
 _ROWS_AT_ONCE = 128
 
 
@@ -57,14 +57,17 @@ class Alignment(Method, ABC):
 
     @torch.no_grad()
     def finish(self) -> None:
-        train = self.round.site_model.data.train
+        site_model = self.round.site_model
+        train = site_model.data.train
         classes, sums = _classes(train.targets), torch.zeros(self.fleet.shape)
         self.network.eval()
         for rows in torch.arange(len(train)).split(_ROWS_AT_ONCE):
             features = self.network.encode(train.inputs[rows].to(self.device))
             sums.index_add_(0, classes[rows], self.summary(_directions(features)).cpu())
         firsts = np.unique(train.cases, return_index=True)[1]
-        is_shared = torch.bincount(classes[firsts], minlength=len(sums)) >= FEWEST_CASES
+        recordings = set(zip(classes[firsts].tolist(), site_model.data.recordings, strict=True))
+        held = torch.bincount(torch.tensor([label for label, _ in recordings]), minlength=len(sums))
+        is_shared = held >= FEWEST_RECORDINGS
         counts = torch.bincount(classes, minlength=len(sums))
         self.round.sent[SUMS] = (is_shared[:, None] * sums / len(train)).numpy()
         self.round.sent[SHARES] = (is_shared * counts / len(train)).numpy()
