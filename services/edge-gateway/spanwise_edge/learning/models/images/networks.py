@@ -107,6 +107,11 @@ def patch_tokens(backbone: DinoV2, pixels: Tensor) -> Tensor:
         return backbone(scaled(pixels)).float()
 
 
+def _matrices(backbone: DinoV2) -> list[str]:
+    layers = backbone.named_modules(prefix="backbone")
+    return [f"{name}.weight" for name, at in layers if isinstance(at, nn.Linear | nn.Conv2d)]
+
+
 class Frozen(Dense):
     """A head on the features of a pretrained network that never changes."""
 
@@ -123,8 +128,7 @@ class Frozen(Dense):
     def roundable(self) -> list[str]:
         if isinstance(self.backbone, ResNet18):  # release 0.1.0 reads it, and it may be tuned later
             return []
-        layers = self.backbone.named_modules(prefix="backbone")
-        return [f"{name}.weight" for name, at in layers if isinstance(at, nn.Linear | nn.Conv2d)]
+        return _matrices(self.backbone)
 
     def embed(self, inputs: Tensor) -> Tensor:
         if isinstance(self.backbone, ResNet18):
@@ -143,6 +147,9 @@ class MarkReader(Solved):
         super().__init__(marks.FEATURES, len(settings.labels))
         self.backbone = DinoV2(settings.size_px).requires_grad_(False)
         self.marks = marks.MarkFilters()
+
+    def roundable(self) -> list[str]:
+        return _matrices(self.backbone)
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self.marks(patch_tokens(self.backbone, inputs))
