@@ -12,7 +12,7 @@ from spanwise.mqtt import Broker, Publisher, new_client
 from spanwise.signals.wire import MAX_PAYLOAD_BYTES
 from spanwise_edge.broker.sessions import Sessions
 from support.broker import Watched
-from support.servers import eventually
+from support.servers import eventually, program
 
 TOPIC = "spanwise/tunnel/camera/image"
 
@@ -192,6 +192,29 @@ def test_a_silent_or_faulty_client_is_disconnected_with_its_will(broker, keep_al
     with broker.subscribed() as received, socket.create_connection(address) as sensor:
         sensor.sendall(connect_packet(keep_alive_s) + sent)
         assert eventually(lambda: received) == [("spanwise/gone", b"w")]
+
+
+class Encrypted(Watched):
+    def command(self):
+        openssl = "req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test -addext"
+        command = [program("openssl"), *openssl.split(), "subjectAltName=IP:127.0.0.1"]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
+        (self.folder / "broker.toml").write_text(f"""
+            listeners = [{{ port = {self.port}, cert_file = "cert", key_file = "key" }}]
+            accounts = [{{ name = "north", password = "one", reads = ["#"], writes = ["#"] }}]""")
+        return [*super().command()[:-2], "broker.toml"]
+
+
+def test_over_tls_a_message_arrives_and_a_wrong_password_is_answered():
+    with Encrypted() as broker:
+        login = {"port": broker.port, "username": "north", "ca_file": broker.folder / "cert"}
+        with pytest.raises(Unauthenticated), Publisher(Broker(**login, password="two")):
+            pass
+        right = Broker(**login, password="one")
+        with connected(right, "north", "#") as (_, received, _), Publisher(right) as publisher:
+            publisher.publish(TOPIC, bytes(1 << 20))
+            assert eventually(lambda: received)[0].payload == bytes(1 << 20)
+        assert "Traceback" not in (broker.folder / "log").read_text()
 
 
 class Guarded(Watched):

@@ -35,6 +35,7 @@ class StoredLabel:
 
 
 def add(db: Connection, structure: str, label: Label, replace: bool = True) -> int:
+    """Store a label and return its id. Unless `replace`, an older one on its subject stays."""
     subject = label.frame or f"{label.start!r} {label.end!r}"
     key = {"task": label.task, "structure": structure, "subject": subject}
     if old := db.execute(labels.select().filter_by(**key)).first():

@@ -10,7 +10,7 @@ import math
 import shutil
 import time
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -250,15 +250,12 @@ def _drop(db: Connection, rows: list[_Row], tier: _Tier) -> None:
         db.execute(table.delete().where(_ROWID.in_(r.id for r in rows if r.table == table.name)))
     summarising.note_deletion(db)
     raw = [row for row in rows if row.table != summaries.name]
-    samples: Counter[int] = Counter()
-    for row in raw:
-        samples[row.stream] += row.samples
     for stream, table_name in {row.stream: row.table for row in raw}.items():
         own = [row for row in raw if row.stream == stream]
         _shorten(db, stream, next(t for t in RAW.values() if t.name == table_name), own)
     kind = "labelled" if tier.held else "unlabelled"
-    size = sum(row.size for row in rows)
-    counters.add(db, {f"dropped_{kind}_samples": samples.total(), "dropped_bytes": size})
+    samples, size = sum(row.samples for row in raw), sum(row.size for row in rows)
+    counters.add(db, {f"dropped_{kind}_samples": samples, "dropped_bytes": size})
     if tier.held:
         labels.revise_all(db)
     if tier.warning:

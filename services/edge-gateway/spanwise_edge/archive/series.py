@@ -19,7 +19,11 @@ _RAW_VALUES = 1 << 23
 def channels(archive: Archive, structure: str) -> list[str]:
     """Return the name of every channel of a structure that has a history."""
     with archive.database.read() as db:
-        return sorted({name for row in streams.every(db, structure) for name in streams.names(row)})
+        return _channels(db, structure)
+
+
+def _channels(db: Connection, structure: str) -> list[str]:
+    return sorted({name for row in streams.every(db, structure) for name in streams.names(row)})
 
 
 def read(
@@ -40,10 +44,9 @@ def read(
     with archive.database.read() as db:
         found = streams.of_channel(db, structure, channel)
         if not found:
-            known = sorted({n for row in streams.every(db, structure) for n in streams.names(row)})
             raise NotFound(
                 f"{structure} has no channel {channel[:200]!r}; "
-                f"its channels are: {', '.join(known[:50]) or 'none'}"
+                f"its channels are: {', '.join(_channels(db, structure)[:50]) or 'none'}"
             )
         ends = [t for row, index in found for t in _span(db, row, index)]
         low = max(start, min(ends, default=math.inf))

@@ -5,8 +5,8 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
 from functools import lru_cache, partial
 from itertools import islice
@@ -21,7 +21,7 @@ from spanwise.node.store.database import Connection
 from spanwise.signals.files import Block
 from spanwise.signals.types import Measurement, Reading
 from spanwise_edge.archive import Archive
-from spanwise_edge.archive.importing import Column, Placement
+from spanwise_edge.archive.importing import Placement
 from spanwise_edge.ingest.admission import Objection, clock_objection
 from spanwise_edge.ingest.growing import SETTLED_S, Cursor, GrowingFile, Piece
 from spanwise_edge.ingest.message import Message
@@ -230,17 +230,7 @@ class LoggerFolder:
                 block.t[rows].tolist(), places.tolist(), values[rows, places].tolist(), strict=True
             )
         ]
-        return [*self._vibration(block, [c for c in columns if c.channel]), *readings]
-
-    def _vibration(self, block: Block, columns: list[Column]) -> Iterator[Measurement]:
-        for record in block.records() if columns else ():
-            for sensor in dict.fromkeys(column.sensor for column in columns):
-                rows, _, names, units = zip(
-                    *(c for c in columns if c.sensor == sensor), strict=True
-                )
-                own = replace(record, channels=names, units=units, samples=record.samples[rows, :])
-                if not np.isnan(own.samples).all():
-                    yield Measurement(self._settings.structure, sensor, own)
+        return [*(Measurement(structure, *each) for each in self._place.records(block)), *readings]
 
     def _report(self, problems: dict[str, str]) -> None:
         """List the files that cannot be read among the gateway's refusals, and no others."""
