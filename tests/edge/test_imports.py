@@ -5,7 +5,7 @@ import sys
 
 HEAVY = {"torch", "matplotlib", "pyarrow", "apprise", "huggingface_hub", "cryptography"}
 HEAVY |= {"psycopg", "redis", "amqtt", "scipy.signal", "scipy.stats", "scipy.optimize"}
-HEAVY |= {"pygments", "rich", "google.protobuf"}
+HEAVY |= {"pygments", "watchfiles", "rich", "google.protobuf"}
 
 MONITORING = """
 import sys, time

@@ -10,8 +10,8 @@ from spanwise.node.loops import Loop
 
 _EVERY_S = 10.0
 _M_ARENA_MAX = -8
-_OPTIONAL = ("pygments", "charset_normalizer")
-"""httpx, Mako and NumPy load these, if they can, for their own command lines. They take 11 MB."""
+_OPTIONAL = ("pygments", "charset_normalizer", "watchfiles")
+"""httpx, Mako, NumPy and uvicorn load these, if they can, for their command lines: 12 MB."""
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def without_optional_libraries() -> Iterator[None]:
 
 
 def settle() -> None:
-    """Free what starting up left, and spare the rest every later search for garbage."""
+    """Free the imports' garbage, and have later collections skip all that they left."""
     gc.collect()
     gc.freeze()
 

@@ -124,7 +124,7 @@ def detrend(samples: np.ndarray) -> np.ndarray:
 
 def identify_modes(records: Sequence[Record]) -> list[Track]:
     """Return the lowest modes that can be followed in records that share their channels."""
-    joined = np.concatenate([detrend(record.samples) for record in records], axis=1)
+    joined = np.hstack([detrend(record.samples).astype(np.float32) for record in records])
     peaks = find_modes(joined, records[0].rate_hz)
     del joined
     spectra = [Spectra(record) for record in records]

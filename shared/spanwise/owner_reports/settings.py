@@ -13,7 +13,7 @@ from spanwise.settings import Name, Settings, Text
 class MonthlyReport(Settings):
     """One report that is made each month. With no `structure`, it is on a fleet."""
 
-    name: str = Field(pattern=r"^\w[\w-]{0,63}$")
+    name: str = Field(pattern=r"^\w[\w-]*$", max_length=64)  # {0,63} would compile to 6 MB
     """The start of its files' names."""
     owner: Name | None = None
     structure: Name | None = None

@@ -90,7 +90,7 @@ def identify(samples: np.ndarray, rate_hz: float) -> Identification:
         scales = np.maximum(np.median(np.abs(lines[:, band]), axis=1), floor * 1e-6)
         # Octaves overlap a little, so that a mode on the border is not lost between them.
         low, high = 0.97 * first - band.start, min(1.03 * last, band.stop - 3) - band.start
-        stable, diagram = ssi.stable_poles(lines[:, band] / scales[:, None], low, high)
+        stable, diagram = ssi.stable_poles(lines[:, band], scales, low, high)
         poles += [
             (order, line * line_hz, pole.imag / line)
             for order, pole in diagram

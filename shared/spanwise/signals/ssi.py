@@ -51,17 +51,18 @@ class _Model:
 
 
 def stable_poles(
-    lines: np.ndarray, first: float, last: float
+    lines: np.ndarray, scales: np.ndarray, first: float, last: float
 ) -> tuple[list[Pole], list[tuple[int, complex]]]:
     """Return the stable poles of a band of (channels, lines), and every order's poles.
 
-    The band is shifted down to zero, which keeps decay rates and shapes. Stable poles are given
-    from line `first` to `last`. Each of the second list is an order, and a line with its half width
-    as the imaginary part.
+    Each channel is divided by its scale. The band is shifted down to zero, which keeps decay rates
+    and shapes. Stable poles are given from line `first` to `last`. Each of the second list is an
+    order, and a line with its half width as the imaginary part.
     """
     signals = fft.irfft(lines)
     count = signals.shape[1]
-    signals /= signals.std()
+    signals /= scales[:, None]
+    signals /= np.linalg.norm(signals) / np.sqrt(signals.size)
     references = _references(signals, min(MAX_REFERENCES, max(count // 64, 2)))
     sizes = sorted({min(size, count // SAMPLES_PER_ROW) for size in HANKEL_SIZES})
     sizes = sorted({min(sizes[0], count // SAMPLES_PER_FIRST_ROW), *sizes})
@@ -110,8 +111,11 @@ def _references(signals: np.ndarray, most: int) -> np.ndarray:
 def _covariances(later: np.ndarray, earlier: np.ndarray, lags: int) -> np.ndarray:
     """Return the circular covariances at lags 0 to `lags`, as (lags, later, earlier)."""
     count = earlier.shape[1]
-    wrapped = np.pad(later, [(0, 0), (0, lags)], "wrap")
-    return np.array([wrapped[:, k : k + count] @ earlier.T for k in range(lags + 1)]) / count
+    sums = [
+        later[:, k:] @ earlier[:, : count - k].T + later[:, :k] @ earlier[:, count - k :].T
+        for k in range(lags + 1)
+    ]
+    return np.array(sums) / count
 
 
 def _models(signals: np.ndarray, references: np.ndarray, lags: int, spare: int) -> list[_Model]:

@@ -81,12 +81,13 @@ def identify(monitor: MonitoringService, structure: str, layout: Layout | None) 
     if not channels or (start := _next_window(archive, set(channels.values()), tracks)) is None:
         return False
     tracks.until, found, readings = start + WINDOW_S, None, []
-    record = stored.modal_record(archive, channels, start, tracks.until)
-    if record and record.duration_s >= _LEAST_S:
-        modes = find_modes(record.samples, record.rate_hz)
-        names = list(record.channels)
-        found = Identified(start=record.start, end=record.end, channels=names, modes=modes)
-        readings = _track(structure, tracks, found)
+    with monitor.paused():  # its first identification falls due at the same time
+        record = stored.modal_record(archive, channels, start, tracks.until)
+        if record and record.duration_s >= _LEAST_S:
+            modes = find_modes(record.samples, record.rate_hz)
+            names = list(record.channels)
+            found = Identified(start=record.start, end=record.end, channels=names, modes=modes)
+            readings = _track(structure, tracks, found)
     with archive.database.write() as db:
         state.put(db, key, tracks.model_dump(mode="json"))
         stored.put(db, archive, readings)

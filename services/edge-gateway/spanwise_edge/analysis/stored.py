@@ -210,5 +210,5 @@ def modal_record(
         record.rate_hz,
         tuple(names[row] for row in rows),
         tuple(record.units[row] for row in rows),
-        record.samples[rows, first : last + 1],
+        np.array([record.samples[row, first : last + 1] for row in rows], np.float32),  # as stored
     )

@@ -229,6 +229,12 @@ class MonitoringService:
                 del self._runners[structure]
                 raise
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the monitor from stepping, for work that needs as much memory as a step can."""
+        with self._turn:
+            yield
+
     def save(self, runner: MonitorRunner, action: store.OperatorAction | None = None) -> None:
         """Commit a runner's state together with its incidents, and the action if any."""
         with self.arrivals.recording(), self.arrivals.checks(runner.structure) as checks:
