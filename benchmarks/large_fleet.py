@@ -266,7 +266,7 @@ class Office:
                 started = time.perf_counter()
                 answer = caller.call("GET", route)
                 best_s = min(best_s, time.perf_counter() - started)
-            sizes = len(answer.content), answer.num_bytes_downloaded
+            sizes = len(answer.data), answer.tell()
             found[route] = [round(best_s, 3), *(size / 1e6 for size in sizes)]
         return found
 

@@ -53,9 +53,12 @@ class Client:
         self._caller.close()
 
     def request(self, method: str, template: str, *names: object, **options: Any) -> Json:
-        """Call any route: `request("GET", "/v1/tasks/{}", name)`. Options are those of httpx."""
+        """Call any route: `request("GET", "/v1/tasks/{}", name)`.
+
+        The options are `json`, `content`, `params`, `headers` and `timeout`.
+        """
         reply = self._caller.call(method, path(template, *names), **options)
-        if reply.status_code == 204:
+        if reply.status == 204:
             return {}
         try:
             return reply.json()
@@ -82,11 +85,11 @@ class Client:
 
     def order_record(self, order_id: str) -> bytes:
         """Return the waveform, as CSV, or the frame, as JPEG, that an order has brought."""
-        return self._caller.call("GET", path("/v1/orders/{}/record", order_id)).content
+        return self._caller.call("GET", path("/v1/orders/{}/record", order_id)).data
 
     def owner_report(self, asked: dict[str, str | None]) -> bytes:
         """Return the owner's report as HTML. `asked` is the query of `GET /v1/report`."""
-        return self._caller.call("GET", "/v1/report", params=_given(**asked), timeout=600).content
+        return self._caller.call("GET", "/v1/report", params=_given(**asked), timeout=600).data
 
     def tasks(self) -> list[Json]:
         return self.request("GET", "/v1/tasks")["tasks"]
@@ -123,17 +126,17 @@ class Client:
     def fetch(self, task: str, version: int | str = "stable") -> bytes:
         """Return the version's safetensors file, checked against its hash."""
         response = self._caller.call("GET", path("/v1/tasks/{}/models/{}", task, version))
-        if hashlib.sha256(response.content).hexdigest() not in response.headers.get("etag", ""):
+        if hashlib.sha256(response.data).hexdigest() not in response.headers.get("etag", ""):
             raise Unavailable("the model arrived damaged: fetch it again")
-        return response.content
+        return response.data
 
     def fetch_served(self, task: str) -> bytes:
         """Return the model that a gateway assesses with, with what it has learned of its site."""
-        return self._caller.call("GET", path("/v1/tasks/{}/served", task)).content
+        return self._caller.call("GET", path("/v1/tasks/{}/served", task)).data
 
     def fetch_waveform(self, event: str) -> bytes:
         """Return the vibration of one of a gateway's events, as CSV."""
-        return self._caller.call("GET", path("/v1/events/{}/waveform", event)).content
+        return self._caller.call("GET", path("/v1/events/{}/waveform", event)).data
 
     def model(self, task: str, version: int | str = "stable") -> "ModelFile":
         from spanwise.federation.model_file import ModelFile  # NumPy is slow to import

@@ -63,13 +63,13 @@ class HttpHolder:
 
     def public_key(self) -> bytes:
         try:
-            return self.caller.call("GET", f"{self._path}/key").content
+            return self.caller.call("GET", f"{self._path}/key").data
         except SpanwiseError as error:
             raise Unavailable(f"the holder at {self.caller.url} gave no key: {error}") from None
 
     def open(self, request: Opening, parts: Sequence[bytes]) -> bytes:
         body = messages.pack(request, parts)
-        return self.caller.call("POST", f"{self._path}/sums", content=body).content
+        return self.caller.call("POST", f"{self._path}/sums", content=body).data
 
 
 @contextmanager

@@ -133,7 +133,7 @@ def operate(url, ann, incident_id):
         **{"name": "tilt", "role": "gauge", "unit": "mrad", "value": 3, "t": START + 1320},
         **{"judged": True, "reason": None},
     }
-    metrics = ann._caller.call("GET", "/metrics").text
+    metrics = ann._caller.call("GET", "/metrics").data.decode()
     assert 'spanwise_structure_grade{structure="bridge"} 3.0' in metrics
     assert "mode 2" in command(url, "incident", "show", incident_id)
     assert "acknowledged" in command(url, "incident", "acknowledge", incident_id)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import httpx
 from pydantic import BaseModel
+from urllib3 import BaseHTTPResponse
 
 from spanwise.errors import BadInput, Unavailable
 from spanwise.federation.orders.messages import MARK_HEADER, Waiting
@@ -25,7 +25,7 @@ WATCH_S = 200.0
 """The length of a long poll: under the four minutes after which some routers drop a connection."""
 SHORT_WATCH_S = 50.0
 """The same, behind a proxy or router that cuts a silent connection, as many do after a minute."""
-_SEND_BYTES = 1 << 18
+_PIECE_BYTES = 1 << 18
 _OVERHEAD_BYTES = 600
 """The headers of a request and of its reply, and of their packets: an estimate."""
 _JSON = {"Content-Type": "application/json"}
@@ -63,20 +63,20 @@ class HttpParent:
         self.meter.call_bytes += _OVERHEAD_BYTES + len(body)
         with self.caller.stream("POST", "/v1/sync/updates", content=body) as reply:
             self._note_rate(len(body), started, reply)
-            self.meter.call_bytes += len(reply.read())
+            self.meter.call_bytes += len(reply.data)
         self.hear_mark(reply.headers.get(MARK_HEADER, ""))
         with self._reading():
-            return unpack_answer(reply.content)
+            return unpack_answer(reply.data)
 
     def orders(self, held: list[str]) -> Waiting:
         return self._read(Waiting, self._call("POST", "/v1/sync/orders", json={"held": held}))
 
     def watch(self, after: int, mark: str = "") -> int:
         """Return the parent's revision, once it passes `after`, orders change or a while is up."""
-        started, timeout = time.monotonic(), httpx.Timeout(self._watch_s + 10, connect=10)
+        started = time.monotonic()
         try:
             url = path("/v1/news?after={}&mark={}&wait_s={}", after, mark, self._watch_s)
-            reply = self._call("GET", url, timeout=timeout)
+            reply = self._call("GET", url, timeout=self._watch_s + 10)
         except Unavailable:
             if time.monotonic() - started > SHORT_WATCH_S:
                 self._watch_s = SHORT_WATCH_S
@@ -109,7 +109,7 @@ class HttpParent:
             self.meter.call_bytes += _OVERHEAD_BYTES
             started = arrived = time.monotonic()
             try:
-                for chunk in response.iter_bytes():
+                while chunk := response.read1(_PIECE_BYTES, decode_content=True):
                     size, arrived = size + len(chunk), time.monotonic()
                     self.meter.model_bytes += len(chunk)
                     yield chunk
@@ -126,28 +126,28 @@ class HttpParent:
 
     def confer(self, task: str, move: bytes) -> bytes:
         self.meter.model_bytes += len(move)
-        return self._call("POST", path("/v1/tasks/{}/cohort", task), content=move).content
+        return self._call("POST", path("/v1/tasks/{}/cohort", task), content=move).data
 
-    def _note_rate(self, sent_bytes: int, started: float, reply: httpx.Response) -> None:
+    def _note_rate(self, sent_bytes: int, started: float, reply: BaseHTTPResponse) -> None:
         """Measure an upload. The time that the parent took to store it says nothing of the link."""
         work_ms = re.search(r"store;dur=(\d{1,9})", reply.headers.get("server-timing", ""))
         work_s = int(work_ms[1]) / 1e3 if work_ms else 0.0
         self.meter.up.note(sent_bytes, time.monotonic() - started - work_s)
 
     def _pieces(self, payload: Bytes, start: int, stop: int) -> Iterator[Bytes]:
-        for at in range(start, stop, _SEND_BYTES):
-            piece = payload[at : min(at + _SEND_BYTES, stop)]
+        for at in range(start, stop, _PIECE_BYTES):
+            piece = payload[at : min(at + _PIECE_BYTES, stop)]
             self.meter.model_bytes += len(piece)
             yield piece
 
-    def _call(self, method: str, url: str, **options: Any) -> httpx.Response:
+    def _call(self, method: str, url: str, **options: Any) -> BaseHTTPResponse:
         reply = self.caller.call(method, url, **options)
-        self.meter.call_bytes += _OVERHEAD_BYTES + len(reply.content)
+        self.meter.call_bytes += _OVERHEAD_BYTES + len(reply.data)
         return reply
 
-    def _read(self, kind: type[M], reply: httpx.Response) -> M:
+    def _read(self, kind: type[M], reply: BaseHTTPResponse) -> M:
         with self._reading():
-            return parse(kind, reply.content, "answer")
+            return parse(kind, reply.data, "answer")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
