@@ -52,6 +52,19 @@ class Sender:
         ):
             self._after(lambda box: box.observe(slot))
 
+    def is_answered_by(self, offer: Offer) -> bool:
+        """Return whether the enclosed update is merged, and the offer encloses the new version."""
+        slot, parts = offer.slot, {part for route in offer.routes.values() for part in route}
+        if not (self.enclosed and slot and parts):
+            return False
+        return (slot.id, slot.outcome) == (self.enclosed.id, "merged") and parts <= {
+            *offer.enclosed
+        }
+
+    def acknowledge(self, db: Connection, receipt: Receipt) -> None:
+        """Note a receipt within the caller's transaction, which must save the pace."""
+        self._change(db, lambda box: box.acknowledge(receipt))
+
     def send(self, allowance_bytes: float | None, enclose_bytes: int = 0) -> bool:
         """Send what is due, unless it fits `enclose_bytes`. Return whether anything was due."""
         more, was_due = True, False
@@ -110,15 +123,21 @@ class Sender:
         The commit does not wait for the disk, since the parent would say the same again.
         """
         with self._database.write(durable=False) as db:
-            box = self._box = Outbox(db, self._task)
-            sealed, acknowledged = box.state.sealed, box.state.acknowledged
-            change(box)
-            if sealed and box.state.acknowledged != acknowledged:
-                self._pace.traffic.up += box.state.sealed_bytes
-                if sealed.rounds:  # statistics alone do not use up a turn
-                    self._pace.sent(self._task.name, box.state.sealed_bytes)
+            if self._change(db, change):
                 self._pace.save(db)
-            return bool(box.unsent)
+        return bool(self._box.unsent)
+
+    def _change(self, db: Connection, change: Callable[[Outbox], None]) -> bool:
+        """Change the outbox, and return whether that delivered an update, which the pace counts."""
+        box = self._box = Outbox(db, self._task)
+        sealed, acknowledged = box.state.sealed, box.state.acknowledged
+        change(box)
+        if sealed is None or box.state.acknowledged == acknowledged:
+            return False
+        self._pace.traffic.up += box.state.sealed_bytes
+        if sealed.rounds:  # statistics alone do not use up a turn
+            self._pace.sent(self._task.name, box.state.sealed_bytes)
+        return True
 
 
 def seed_blob(task: str) -> str:

@@ -78,28 +78,36 @@ class Uplink:
         moment for the version that it may bring. A small update goes within that call.
         """
         try:
-            has_sent, enclosed = self._send_unasked() if is_current else (False, [])
+            has_sent, enclosing = self._send_unasked() if is_current else (False, {})
+            enclosed = [sender.enclosed for sender in enclosing.values() if sender.enclosed]
             answer = self._sync(has_sent=has_sent, enclosed=enclosed)
             following.erase_deleted(self.database, self._closed - answer.offers.keys())
             for name, offer in answer.offers.items():
-                state = following.define(self.database, name, offer)
-                sending.send_first_model(self.database, self.parent, state, offer)
-                is_open = name not in self._closed and not following.is_rolled_back(state, offer)
-                # An enclosed update may be the one that has just finished its task.
-                if is_open or any(update.task == name for update in enclosed):
-                    with self.database.read() as db:
-                        sender = self._sender(db, state)
-                    sender.observe(offer.slot)
-                    if is_open:
-                        tasks = len(answer.offers)
-                        sender.send(self.pace.allowance_bytes(upward=True, tasks=tasks))
-                member.take_part(self.database, self.parent, self.pace, state)
-                with suppress(BudgetSpent):
-                    self._receive(state, offer)
+                state, sender = following.define(self.database, name, offer), enclosing.get(name)
+                if sender and sender.is_answered_by(offer):
+                    self._take(state, offer, sender)
+                else:
+                    self._transfer(state, offer, len(answer.offers), was_enclosed=bool(sender))
         except SpanwiseError as error:
             self.failure = str(error)
             raise
         self.failure, self.revision = None, answer.revision
+
+    def _transfer(
+        self, state: TaskState, offer: Offer, task_count: int, was_enclosed: bool
+    ) -> None:
+        """Send and fetch what one task's offer calls for, in calls of their own."""
+        sending.send_first_model(self.database, self.parent, state, offer)
+        is_open = state.name not in self._closed and not following.is_rolled_back(state, offer)
+        if is_open or was_enclosed:  # an enclosed update may be the one that finished its task
+            with self.database.read() as db:
+                sender = self._sender(db, state)
+            sender.observe(offer.slot)
+            if is_open:
+                sender.send(self.pace.allowance_bytes(upward=True, tasks=task_count))
+        member.take_part(self.database, self.parent, self.pace, state)
+        with suppress(BudgetSpent):
+            self._receive(state, offer)
 
     def report(self) -> None:
         """Send only reports. Another thread may be in the middle of an exchange."""
@@ -146,22 +154,25 @@ class Uplink:
     def _sender(self, db: Connection, state: TaskState) -> Sender:
         return Sender(self.database, self.parent, self.pace, state, Outbox(db, state))
 
-    def _send_unasked(self) -> tuple[bool, list[EnclosedUpdate]]:
-        """Send the updates that are due. Return whether any was, and those left to be enclosed."""
+    def _send_unasked(self) -> tuple[bool, dict[str, Sender]]:
+        """Send the updates that are due, but for those that the next call can enclose.
+
+        Return whether any was due, and the senders of those that are to be enclosed, by task.
+        """
         with self.database.read() as db:
             if reports.unsent_kinds(db) - {reports.TREND}:  # reports go first
-                return False, []
+                return False, {}
             states = task_store.every(db)
             senders = [self._sender(db, s) for s in states if s.name not in self._closed]
         allowance = self.pace.allowance_bytes(upward=True, tasks=len(states))
         room_bytes = self.pace.enclose_bytes() if self._may_enclose else 0
-        was_due, enclosed = False, []
+        was_due, enclosing = False, {}
         for sender in senders:
             was_due |= sender.send(allowance, room_bytes)
-            if sender.enclosed:
-                enclosed.append(sender.enclosed)
-                room_bytes -= len(sender.enclosed.payload)
-        return was_due, enclosed
+            if update := sender.enclosed:
+                enclosing[update.task] = sender
+                room_bytes -= len(update.payload)
+        return was_due, enclosing
 
     def _sync(
         self,
@@ -286,12 +297,15 @@ class Uplink:
             self._take(state, offer)
         self._put_off.pop(name, None)
 
-    def _take(self, state: TaskState, offer: Offer) -> None:
+    def _take(self, state: TaskState, offer: Offer, answered: Sender | None = None) -> None:
+        """Fetch and adopt an offer's versions. The receipt for `answered` shares the commit."""
         downloader = download.Downloader(self.database, self.parent, self.pace, state, offer)
         if offer.standing.head:
             downloader.fetch()
         # A version can be fetched again, but children must not be served one that may vanish.
         with self.database.write(durable=self._allowance_below is not None) as db:
+            if answered and offer.slot:
+                answered.acknowledge(db, offer.slot)
             downloader.store(db)
             download.forget_interrupted(db, state.name)
             following.adopt(db, task_store.lock(db, state.name), offer, self._adopted)
