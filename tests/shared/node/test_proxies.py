@@ -4,12 +4,14 @@ import gzip
 import re
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from spanwise.errors import Unavailable
 from spanwise.federation.uplink import http
+from spanwise.node.web import caller
 from support.served import served_cloud
 
 PART = bytes(range(256)) * 100
@@ -17,7 +19,7 @@ PART = bytes(range(256)) * 100
 
 @pytest.fixture
 def proxy():
-    """It compresses every download, asked or not, and cuts every long poll."""
+    """It compresses every download, asked or not, cuts every long poll, and stalls uploads."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -27,6 +29,12 @@ def proxy():
                 self.send_header("Content-Encoding", "gzip")
                 self.end_headers()
                 self.wfile.write(gzip.compress(PART))
+
+        def do_PUT(self):
+            time.sleep(0.4)
+            server.paths.append(len(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(201)
+            self.end_headers()
 
         def do_CONNECT(self):
             server.paths.append(self.path)
@@ -44,6 +52,12 @@ def proxy():
 
 def test_a_download_that_a_proxy_compresses_arrives_whole(proxy):
     assert b"".join(proxy.parent.download("t", "fixed", 0)) == PART
+
+
+def test_an_upload_may_stall_for_longer_than_connecting_may_take(proxy, monkeypatch):
+    monkeypatch.setattr(caller, "_CONNECT_S", 0.1)
+    proxy.parent.seed("t", "0" * 64, bytes(20_000_000), 0)
+    assert proxy.paths == [20_000_000]
 
 
 def test_long_polls_get_shorter_once_one_is_cut(proxy, monkeypatch):
