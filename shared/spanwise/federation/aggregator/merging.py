@@ -70,18 +70,20 @@ def merge(
 
     size, populations = state.layout.trained, defences.populations(updates, settings)
     readers = {child: _statistics(db, state, child) for child in populations}
-    change = np.zeros(model.shape, model.dtype)
-    change[size:], flagged = defences.pool_statistics(
+    statistics, flagged = defences.pool_statistics(
         readers, populations, state.layout, model[size:], settings
     )
-    merged = Merged(change, trained, sum(n for c, n in populations.items() if c not in flagged))
+    step = np.zeros(size, model.dtype)
     influence: Sequence[float] = [slot.weight for slot in inputs]
+    population = sum(n for child, n in populations.items() if child not in flagged)
     if trained:
         outcome = settings.algorithm.merge(inputs, model[:size], settings)
-        merged.change[:size], influence = outcome.step, outcome.influence
+        step, influence = np.require(outcome.step, model.dtype, "CW"), outcome.influence
         used = [updates[slot.child] for slot in inputs]
-        defences.add_site_noise(merged.change[:size], state.task.privacy, used, influence)
+        defences.add_site_noise(step, state.task.privacy, used, influence)
         flagged |= outcome.suspects
+    change = np.concatenate([step, statistics], dtype=model.dtype) if len(statistics) else step
+    merged = Merged(change, trained, population)
     fresh = [child for child, each in taken.items() if each.fresh]
     merged.suspects, after = defences.judge(screening, fresh, flagged, state.progress.merges, now)
     quarantine.save_history(db, state, history, after)
