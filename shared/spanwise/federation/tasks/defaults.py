@@ -51,9 +51,9 @@ def _for_images(task: Task, model: ImageModel) -> dict[str, Any]:
     if not (model.is_solved or (may_solve and "train" not in given)):
         return {}
     chosen = {"train": "solve"} | ({"network": DINOV2} if is_dinov2 else {})
-    return chosen | (
-        {"features": "marks"} if is_private and is_dinov2 and not model.features else {}
-    )
+    if is_private and is_dinov2 and not model.features:
+        chosen["features"] = "marks"
+    return chosen
 
 
 def following(task: Task, model: ModelSettings) -> Task:

@@ -157,8 +157,9 @@ class Kind(ABC):
         """Return the rows to train on in this round."""
         return examples
 
-    def rows_to_sum(self, examples: Examples) -> Examples:
-        """Return the rows that stand for their cases when a head is solved."""
+    def rows_to_sum(self, examples: Examples, is_private: bool) -> Examples:
+        """Return the rows that stand for their cases when a head is solved. If `is_private`, no
+        case's rows may depend on another case."""
         return examples
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:

@@ -95,7 +95,7 @@ class SiteModel:
 
     def summed_rows(self) -> Examples:
         """Return the rows that a head is solved from, as the head reads them."""
-        rows = self.kind.rows_to_sum(self.data.train)
+        rows = self.kind.rows_to_sum(self.data.train, self.task.privacy.by_record)
         return replace(rows, inputs=self.network.encode(rows.inputs))
 
     def sums(self, rows: Examples) -> Sums:

@@ -86,7 +86,8 @@ def test_frame_labels_alone_solve_a_head_that_finds_the_cracked_tile(features, m
         return Frame(0, saved(concrete(seed, (120, 56), (x, 8, x + 40, 48) if cracked else None)))
 
     model = {"network": "dinov2-small", "train": "solve", "features": features}
-    task = new_task(model=model | {"size_px": 56, "tile_px": 64})
+    privacy = {"epsilon": 1} if features == "marks" else {}
+    task = new_task(model=model | {"size_px": 56, "tile_px": 64}, privacy=privacy)
     labels = task.model.labels
     held = [Case(n, labels[n % 2], str(n), "s", lambda n=n: wall(n, n % 2)) for n in range(14)]
     first = first_model(task)

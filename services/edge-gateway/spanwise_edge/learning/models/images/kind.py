@@ -140,10 +140,10 @@ class ImageKind(Classification, settings=ImageModel):
         outputs = outputs_of(network, examples.inputs)
         return examples.take(sample_tiles(outputs, examples, self._normal, generator).numpy())
 
-    def rows_to_sum(self, examples: Examples) -> Examples:
+    def rows_to_sum(self, examples: Examples, is_private: bool) -> Examples:
         if self._normal is None or len(np.unique(examples.cases)) == len(examples):
             return examples
-        choose = tiling.marked_tiles if self.settings.features == "marks" else tiling.telling_tiles
+        choose = tiling.marked_tiles if is_private else tiling.telling_tiles
         return examples.take(choose(examples, self._normal))
 
     def augment(self, embedded: Tensor, generator: torch.Generator) -> Tensor:
