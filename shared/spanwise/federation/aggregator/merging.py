@@ -78,7 +78,7 @@ def merge(
     population = sum(n for child, n in populations.items() if child not in flagged)
     if trained:
         outcome = settings.algorithm.merge(inputs, model[:size], settings)
-        step, influence = np.require(outcome.step, model.dtype, "CW"), outcome.influence
+        step, influence = np.require(outcome.step, model.dtype, ["C", "W"]), outcome.influence
         used = [updates[slot.child] for slot in inputs]
         defences.add_site_noise(step, state.task.privacy, used, influence)
         flagged |= outcome.suspects
