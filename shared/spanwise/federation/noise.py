@@ -1,11 +1,13 @@
 """Noise that protects data. It comes from the operating system, never from a seed."""
 
 import os
+from bisect import bisect
 
 import numpy as np
 
 MOST_SEPARATION = 20.0
 """Far past that of any ε that a task may state, and within what Opacus can solve."""
+_SEPARATION_STEP = 1e-12
 
 
 def uniform(size: int) -> np.ndarray:
@@ -28,12 +30,13 @@ def gaussian(size: int) -> np.ndarray:
 def separation(epsilon: float, delta: float) -> float:
     """Return μ: how many spreads of Gaussian noise one unit may move a release, under (ε, δ).
 
-    This solves the exact bound of Balle and Wang (2018).
+    This solves the exact bound of Balle and Wang (2018), and rounds down. It does so by bisection,
+    since an aggregator's image leaves out SciPy's solvers.
     """
-    from scipy.optimize import brentq
     from scipy.special import ndtr
 
     def excess(mu: float) -> float:
         return ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon) * ndtr(-mu / 2 - epsilon / mu) - delta
 
-    return brentq(excess, 1e-6, MOST_SEPARATION)
+    steps = range(1, round(MOST_SEPARATION / _SEPARATION_STEP))
+    return _SEPARATION_STEP * bisect(steps, 0, key=lambda step: excess(_SEPARATION_STEP * step))

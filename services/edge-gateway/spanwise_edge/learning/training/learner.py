@@ -23,7 +23,7 @@ from spanwise_edge.learning.models.kinds import network_of
 from spanwise_edge.learning.models.network import HEAD
 from spanwise_edge.learning.training import admission, disclosure, local_round, notes, voting
 from spanwise_edge.learning.training.first_model import first_model
-from spanwise_edge.learning.training.privacy.private_sums import PrivateSums
+from spanwise_edge.learning.training.private_sums import PrivateSums
 from spanwise_edge.learning.training.selection import Serving
 from spanwise_edge.learning.training.sharing import Sharing
 from spanwise_edge.learning.training.site_model import Preparer, SiteModel, is_personal
