@@ -22,7 +22,7 @@ def packed(samples):
     return packing.pack_blocks([Chunk(key, 0, 1, 0, 100, values.size, values.tobytes())])
 
 
-@pytest.mark.parametrize("length", [1, 2, 32, 257, 517])
+@pytest.mark.parametrize("length", [1, 2, 517, 1024, 1025, 1029])
 def test_any_bits_come_back_from_a_row(length):
     noise = np.random.default_rng(0).integers(1 << 32, size=length, dtype="u4").view("f4")
     ramp = np.arange(length, dtype="f4")

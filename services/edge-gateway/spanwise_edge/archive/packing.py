@@ -25,7 +25,9 @@ _DIFFERENCES = [
     ChunkConfig(compression_level=6, delta_spec=DeltaSpec.try_consecutive(order))
     for order in range(3)
 ]
-_FEWEST_SAMPLES, _TRIED_SAMPLES, _MOST_REPEATS = 32, 1024, 1 / 3
+_FEWEST_VALUES, _FEWEST_SAMPLES = 1024, 32
+"""The smallest row, and the shortest channel, for which `_config_for` gains anything."""
+_TRIED_SAMPLES, _MOST_REPEATS = 1024, 1 / 3
 
 
 class Header(NamedTuple):
@@ -108,7 +110,7 @@ def _config_for(samples: np.ndarray) -> ChunkConfig:
     a coarse converter's do. pcodec 1.1's linear prediction is not used: it panics on some lengths.
     """
     some = samples[:, :_TRIED_SAMPLES]
-    if some.shape[1] < _FEWEST_SAMPLES or not np.isfinite(some).all():
+    if some.size < _FEWEST_VALUES or some.shape[1] < _FEWEST_SAMPLES or not np.isfinite(some).all():
         return _ANY
     ordered = np.sort(some)
     if (ordered[:, 1:] == ordered[:, :-1]).mean() > _MOST_REPEATS:
