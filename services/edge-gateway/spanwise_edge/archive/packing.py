@@ -106,7 +106,7 @@ def points_of(data: bytes, packed: bool | None) -> tuple[np.ndarray, np.ndarray]
 def _config_for(samples: np.ndarray) -> ChunkConfig:
     """Choose the order of the smallest differences, as FLAC chooses its fixed predictor.
 
-    That takes half the time of pcodec's own trials, which do better only where values repeat, as
+    That takes less time than pcodec's own trials, which do better only where values repeat, as
     a coarse converter's do. pcodec 1.1's linear prediction is not used: it panics on some lengths.
     """
     some = samples[:, :_TRIED_SAMPLES]
