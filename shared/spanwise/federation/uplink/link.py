@@ -24,6 +24,9 @@ _POLL_S = 0.5
 _FIRST_RETRY_S = 0.2
 _SAVE_EVERY_S = 3600.0
 """How often the link's counters are saved, where no budget depends on them."""
+_LOOK_EVERY_S = 5.0
+"""How often the node looks for a change in `_URGENT_FIELDS`, which brings its heartbeat forward."""
+_URGENT_FIELDS = ("tasks", "refused", "bytes_up", "bytes_down")
 _IDLE_S = 0.02
 """A busy link hears the news in its own calls. It is watched only after a pause this long."""
 
@@ -71,6 +74,8 @@ class Link:
                 caller.hear_mark = self._hear_mark
         self._backoff = Backoff(_FIRST_RETRY_S, settings.max_retry_s)
         self._retry_at = self._heartbeat_at = self._idle_at = self._watch_at = self._save_at = 0.0
+        self._look_at = 0.0
+        self._last_heartbeat: dict[str, Any] = {}
         self._loop = Loop("uplink", self._step)
         self._watcher = Loop("watching the parent", self._watch)
         self._threads = ExitStack()
@@ -115,6 +120,10 @@ class Link:
         now, uplink = time.monotonic(), self._uplink
         if now < self._retry_at:
             return self._retry_at - now
+        if self._look_at <= now < self._heartbeat_at:
+            self._look_at, status = now + _LOOK_EVERY_S, self._heartbeat()
+            if any(status.get(name) != self._last_heartbeat.get(name) for name in _URGENT_FIELDS):
+                self._heartbeat_at = 0.0
         self._beat()
         news = "tasks" if self._is_behind() else uplink.news()
         if not (news and self._may_call()):
@@ -122,7 +131,7 @@ class Link:
                 return _IDLE_S if now < self._idle_at else _POLL_S
             self._watcher.wake()
             return _POLL_S
-        heard, told_idle, self._exchanging = self._heard, uplink.told_idle, True
+        heard, self._exchanging = self._heard, True
         is_current = uplink.pace.may_watch and not self._is_behind()
         try:
             if is_current and news == "reports":
@@ -139,8 +148,6 @@ class Link:
                 self._heard = uplink.revision
         finally:
             self._exchanging, self._idle_at = False, time.monotonic() + _IDLE_S
-        if uplink.told_idle - told_idle:  # only a heartbeat says why a task has become idle
-            self._heartbeat_at = 0.0
         self._exchanged()
         return 0.0 if self._is_behind() else _IDLE_S  # new work wakes the loop sooner
 
@@ -163,13 +170,16 @@ class Link:
                     self._uplink.report()
         return _POLL_S
 
+    def _heartbeat(self) -> dict[str, Any]:
+        status = self._status() | self._uplink.pace.status() | {"refused": self._uplink.refusals()}
+        status |= {"version": __version__, "heartbeat_s": self._settings.heartbeat_s}
+        return status | {"offline_s": self._settings.offline_days * DAY_S}
+
     def _beat(self) -> None:
         if (now := time.monotonic()) >= self._heartbeat_at:
             self._heartbeat_at, pace = now + self._settings.heartbeat_s, self._uplink.pace
-            status = self._status() | pace.status() | {"refused": self._uplink.refusals()}
-            status |= {"version": __version__, "heartbeat_s": self._settings.heartbeat_s}
-            status |= {"offline_s": self._settings.offline_days * DAY_S}
-            self._uplink.heartbeat = reports.heartbeat(status)
+            self._look_at, self._last_heartbeat = now + _LOOK_EVERY_S, self._heartbeat()
+            self._uplink.heartbeat = reports.heartbeat(self._last_heartbeat)
             if self._settings.daily_budget_mb or now >= self._save_at:
                 self._save_at = now + _SAVE_EVERY_S
                 with suppress(Unavailable), self._uplink.database.write() as db:

@@ -158,20 +158,26 @@ def test_under_a_small_budget_routine_calls_are_spaced_but_an_incident_goes_at_o
         eventually(lambda: pair.admin.request("GET", "/v1/incidents")["incidents"])
 
 
-def test_a_node_that_stops_training_says_why_without_waiting_for_its_next_heartbeat(joined):
-    status = {"tasks": {}}
+def test_a_change_in_a_task_or_in_the_bytes_sent_brings_the_heartbeat_forward(joined, monkeypatch):
+    monkeypatch.setattr("spanwise.federation.uplink.link._LOOK_EVERY_S", 0.01)
+    status = {"tasks": {}, "counts": {"frames": 1}}
 
     def told():
         return joined.admin.status()["nodes"][0]["status"]
 
-    with Link(joined.settings, joined.uplink, lambda: status, lambda: None):
-        eventually(told)
-        status = {"tasks": {"t": {"not_sharing": "its privacy budget is spent"}}}
-        with joined.database.write() as db:
-            state = task_store.lock(db, "t")
-            state.progress.idle = True
-            task_store.save(db, state)
+    with Link(joined.settings, joined.uplink, lambda: status, lambda: None) as link:
+        assert eventually(told)["bytes_up"] == 0
+        status = status | {"tasks": {"t": {"not_sharing": "its privacy budget is spent"}}}
         eventually(lambda: "budget is spent" in joined.admin.task("t")["waiting_for"])
+        joined.queue()
+        link.wake()
+        eventually(lambda: told()["bytes_up"] > 0)
+    status = status | {"counts": {"frames": 2}}
+    link._step()  # it may have the last bytes to tell of
+    status = status | {"counts": {"frames": 3}}
+    time.sleep(0.02)
+    link._step()
+    assert told()["counts"]["frames"] < 3
 
 
 def test_an_incident_overtakes_a_long_upload(joined):
