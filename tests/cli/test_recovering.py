@@ -92,4 +92,6 @@ def test_status_shows_why_a_node_sends_nothing_whatever_else_it_reports():
     tasks = {"a": {"not_sharing": "its budget is spent"}, "b": 7}
     shown = _problems({"tasks": tasks, "refused": {"c": "too\nlarge"}})
     assert shown == "a: its budget is spent; c: refused: too large"
+    both = {"a": {"notice": "a label is unknown", "not_sharing": "its budget is spent"}}
+    assert _problems({"tasks": both}) == "a: a label is unknown; its budget is spent"
     assert _problems({"tasks": [], "refused": "x"}) == ""

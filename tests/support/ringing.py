@@ -1,5 +1,6 @@
 """Small structures that ring at known frequencies, and fleets of real learners on them."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -46,6 +47,19 @@ def cases(site, counts, hz=HZ):
         for n in range(count)
         for seed in [[*f"{site}{label}".encode(), n]]
     ]
+
+
+@dataclass
+class Growing:
+    """A site's cases, to which a test can add."""
+
+    held: list
+
+    def revision(self):
+        return len(self.held)
+
+    def cases(self):
+        return self.held
 
 
 def ringing_task(**settings):

@@ -143,4 +143,8 @@ def quarantine(
         return
     order = {"reason": reason} if reason else {}
     done = client.request("PUT", "/v1/quarantine/{}", site, json=order)
-    emit(done, as_json, f"{site} is in quarantine. To undo what it has done, roll the task back.")
+    effect = (
+        "A solved task's next version leaves it out: see `spanwise status`.\n"
+        "A task that trains by gradients keeps what it has put in, until you roll that back."
+    )
+    emit(done, as_json, f"{site} is in quarantine.\n{effect}")

@@ -95,8 +95,8 @@ def _problems(status: dict[str, Any]) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _problem(task: dict[str, Any]) -> object:
-    return task.get("problem") or task.get("notice") or task.get("not_sharing")
+def _problem(task: dict[str, Any]) -> str:
+    return "; ".join(str(task[k]) for k in ("problem", "notice", "not_sharing") if task.get(k))
 
 
 def _as_dict(value: object) -> dict[str, Any]:

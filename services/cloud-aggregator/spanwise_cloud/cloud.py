@@ -110,7 +110,24 @@ class Cloud(Aggregator):
         if not progress.finished and (reasons := _not_sharing(db, state.name)):
             is_stalled = not rounds.has_trainers(db, state, self.clock())
             wanted = f"a site that can share ({reasons})" if is_stalled else f"{wanted} ({reasons})"
-        return f"{wanted}; promotion needs {lacking}" if lacking else wanted
+        needs = lacking and f"promotion needs {lacking}"
+        return "; ".join(filter(None, (wanted, needs, _left_in_stable(db, state))))
+
+
+def _left_in_stable(db: Connection, state: TaskState) -> str | None:
+    """Return a warning if the vote has kept a solved version that holds a site since taken out."""
+    stable, candidate = state.progress.stable, state.progress.candidate
+    if not (state.task.model.is_solved and stable) or stable == state.head or candidate:
+        return None
+    rows = (versions.find(db, state.name, CLOUD, each.number) for each in (stable, state.head))
+    before, now = (set(row.record.get("shares", ()) if row else ()) for row in rows)
+    if not (gone := sorted(before - now)):
+        return None
+    sites = gone[0] + f" and {len(gone) - 1} more" * (len(gone) > 1)
+    return (
+        f"the stable version still holds the sums of {sites}: to serve none of them, run "
+        f"`spanwise model promote {state.name} {state.head.number}`"
+    )
 
 
 def _not_sharing(db: Connection, task: str) -> str:

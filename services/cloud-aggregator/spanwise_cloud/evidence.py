@@ -109,4 +109,8 @@ def _lacking_in_private(votes: Collection[Vote]) -> str | None:
         return None
     if min(map(sum, zip(*margins, strict=True))) > _PRIVATE_MARGIN * math.sqrt(len(margins)):
         return None
-    return "private votes that show a version to beat chance, on normal data and on faults"
+    return (
+        "private votes that show a version to beat chance, on normal data and on faults. Few "
+        "labels give noisy votes: label more, or test the version with `spanwise predict` and "
+        "run `spanwise model promote`"
+    )

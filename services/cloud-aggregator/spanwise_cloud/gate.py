@@ -90,7 +90,7 @@ class Gate:
         progress = state.progress
         if _needs_operator(state):
             return _OPERATOR if progress.rounds and progress.stable != state.head else None
-        if not _is_judged(state):
+        if not _is_judged(state) or progress.stable == progress.head:
             return None
         if progress.candidate and (tally := self._tally(db, state)).counts:
             return tally.lacking

@@ -111,6 +111,18 @@ def test_other_sensors_are_ignored_when_the_model_names_its_own():
     assert windows_assessed(blocks, sensors=["deck"]) == [(0, 1)]
 
 
+def test_a_range_that_is_labelled_again_is_the_same_recording_and_so_is_not_paid_for_twice():
+    archive, recordings = Archive(open_database(None)), []
+    for start, label in ((T0, "loose"), (T0 + 8, "loose"), (T0, "healthy"), (T0 + 8, "loose")):
+        with archive.database.write() as db:
+            about = Label(task="t", label=label, start=start, end=start + 8)
+            label_id = archive.add_label(db, "bridge", about)
+        recordings += [case.recording for case in VibrationKind(settings()).cases(archive, "t")]
+        with archive.database.write() as db:
+            archive.withdraw_label(db, label_id)
+    assert recordings[:2] == recordings[2:] and recordings[0] != recordings[1]
+
+
 def test_a_long_label_is_read_in_pieces_that_stay_together():
     archive = Archive(open_database(None))
     archive.add([Measurement("bridge", "deck", ringing(8, 0, seconds=96, start=T0))])

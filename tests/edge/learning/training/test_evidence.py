@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from spanwise.durations import DAY_S
 from spanwise.errors import BadInput
 from spanwise.federation.aggregator import quarantine
 from spanwise.federation.uplink.direct import DirectParent
@@ -19,6 +20,7 @@ from support.fleet import gateway
 from support.private_sites import Sites, linear_task
 from support.ringing import (
     HZ,
+    Growing,
     accuracy,
     cases,
     learning_fleet,
@@ -49,6 +51,39 @@ def test_one_class_alone_is_never_promoted_and_status_says_what_is_lacking(train
     rounds(fleet, 4)
     assert fleet.state().progress.rounds and fleet.state().progress.stable is None
     assert f"2 held-out examples of {lacked} (there are 0)" in waiting_for(fleet)
+
+
+@pytest.mark.parametrize("train", ["gradient", "solve"])
+def test_the_labels_that_status_asks_for_count_without_waiting_for_the_next_round(train):
+    held = cases("a", {"healthy": 6, "loose": 6})
+    task = ringing_task(model={"train": train}, training={"min_interval_s": 99 * DAY_S})
+    fleet = learning_fleet(task, {"a": lambda _: Growing(held)}, 0)
+    rounds(fleet, 4)
+    assert "label more groups" in waiting_for(fleet)
+    held += cases("a", {"healthy": 8, "loose": 8})[6:8] + cases("a", {"loose": 8})[6:]
+    fleet.now += 10
+    rounds(fleet, 2)
+    assert fleet.state().progress.stable == fleet.state().head
+
+
+@pytest.mark.parametrize("train", ["gradient", "solve"])
+def test_an_unknown_label_is_noticed_without_waiting_for_the_next_round(train):
+    held = cases("a", EVERY)
+    task = ringing_task(model={"train": train}, training={"min_interval_s": 99 * DAY_S})
+    fleet = learning_fleet(task, {"a": lambda _: Growing(held)}, 0)
+    rounds(fleet, 4)
+    assert fleet.state().progress.stable and notes_at(fleet, "a").notice is None
+    held += cases("a", {"lose": 1}, {"lose": 8.0})
+    fleet.now += 10
+    rounds(fleet, 1)
+    assert "a class that the task lacks" in notes_at(fleet, "a").notice
+
+
+def test_a_site_whose_labels_are_all_shorter_than_a_window_says_so():
+    fleet = learning_fleet(ringing_task(model={"window_s": 20}), {"a": cases("a", EVERY), "b": []})
+    rounds(fleet, 1)
+    assert "shorter than a window" in notes_at(fleet, "a").too_few
+    assert notes_at(fleet, "b").too_few is None
 
 
 def test_a_finished_task_does_not_wait_on_a_version_that_lacks_evidence():

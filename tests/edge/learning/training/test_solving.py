@@ -1,7 +1,6 @@
 """Solved tasks, through real gateways, regions and a cloud in one process."""
 
 import json
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from spanwise_cloud import registry
 from support.fleet import gateway
 from support.ringing import (
     HZ,
+    Growing,
     accuracy,
     cases,
     learning_fleet,
@@ -33,17 +33,6 @@ SKEWED = {
     "d": {"healthy": 15, "loose": 18},
 }
 MASKS = {"secure": {"scheme": "masks"}}
-
-
-@dataclass
-class Growing:
-    held: list
-
-    def revision(self):
-        return len(self.held)
-
-    def cases(self):
-        return self.held
 
 
 def solved_task(model=None, **settings):
@@ -194,6 +183,25 @@ def test_quarantine_takes_a_site_out_exactly_and_release_brings_it_back(regions,
         held[name] += cases(f"later-{name}", {"broken": 9})
     rounds(fleet, 3)
     assert_pooled(fleet, held)
+
+
+def test_status_says_when_the_stable_version_still_holds_a_site_that_was_taken_out():
+    def waiting_for():
+        state = fleet.state()
+        with fleet.cloud.database.read() as db:
+            return fleet.cloud.waiting_for(db, state)
+
+    alike = {"healthy": 16, "loose": 16}
+    fleet, _ = solved_fleet({"a": alike | {"broken": 16}, "b": alike | {"broken": 4}}, regions=0)
+    rounds(fleet, 2)
+    with fleet.cloud.database.write() as db:
+        quarantine.impose(db, "cloud", "a", "a test", "operator", fleet.now)
+    rounds(fleet, 3)
+    assert (fleet.state().progress.stable.number, fleet.state().head.number) == (1, 2)
+    assert "holds the sums of a: " in waiting_for() and "model promote t 2" in waiting_for()
+    with fleet.cloud.database.write() as db:
+        registry.promote(db, "t", "2", pin=False, by="operator")
+    assert waiting_for() == "new labels at any site"
 
 
 def test_no_version_holds_a_quarantined_site_while_its_region_is_away():

@@ -158,7 +158,7 @@ def labelled_cases(
             f"{stored.structure}/{label.group or stored.id}",
             stored.structure,
             partial(read, stored.structure, start, end),
-            stored.id,
+            (stored.structure, label.start, label.end),  # the same, if it is labelled again
         )
         for stored in archive.labels(task)
         if (label := stored.label).start is not None and label.end is not None

@@ -32,6 +32,11 @@ from spanwise_edge.learning.training.site_sums import SiteSums
 _MOST_ROUNDS_AHEAD = 200
 _LEAST_DELAY_S = 10.0
 """An update that has waited this long is held up by the link, and not just about to leave."""
+_LOOK_EVERY_S = 10.0
+"""How often labels that stream in are listed, between the rounds of a task with gradients."""
+_NO_EXAMPLES = (
+    "none of its labelled data suits the model, as when it is shorter than a window: see its log"
+)
 _NO_REFERENCE = (
     "a structure here is not assessed until its baseline is learned: if that is done, and its raw "
     "data is gone, start a new baseline or label some healthy data"
@@ -94,7 +99,8 @@ class Learner:
         self._site_model: SiteModel | None = None
         self._revision: int | None = None
         self._seeded = False
-        self._looked_at: int | None = None
+        self._seen: tuple[int, Base | None] | None = None
+        self._looked_at = -math.inf
         self._offered: tuple[int | None, bool] | None = None
         self._has_enough = False
 
@@ -113,7 +119,7 @@ class Learner:
         with self._database.read() as db:
             obstacle = self._sharing.obstacle(db, state)
         # New labels can stream in all day, so they are read only when they can be used.
-        site_model = self._load(state, refresh=wait_s == 0 or self._could_be_urgent(state))
+        site_model = self._load(state, refresh=wait_s == 0 or self._look_at_new_labels(state))
         self._declare_idle(state, bool(obstacle) or not self._has_enough)
         # New labels may hold the evidence that was lacking. A private vote is paid for, though.
         has_more = memory.voted_revision != self._revision and not state.task.privacy.epsilon
@@ -146,11 +152,19 @@ class Learner:
         sender = PrivateSums if state.task.privacy.epsilon else SiteSums
         return sender(self._database, self._sharing, state.name)
 
-    def _could_be_urgent(self, state: TaskState) -> bool:
-        if not state.task.model.is_solved or self._looked_at == self._source.revision():
+    def _look_at_new_labels(self, state: TaskState) -> bool:
+        """Note any that are of an unknown class, and return whether they must be read at once."""
+        task, now = state.task, self._clock()
+        seen = self._source.revision(), state.progress.candidate
+        is_due = task.model.is_solved or abs(now - self._looked_at) >= _LOOK_EVERY_S
+        if seen == self._seen or seen[0] == self._revision or not is_due:
             return False
-        self._looked_at = self._source.revision()
-        return self._site_sums(state).could_be_urgent(state, self._source.cases())
+        self._seen, self._looked_at, cases = seen, now, self._source.cases()
+        with self._database.write() as db:
+            notes.change(db, state.name, unknown_labels=_unknown_labels(state, cases))
+        if state.progress.candidate and not (state.progress.stable or task.privacy.epsilon):
+            return True  # they may be the evidence that the first stable version waits for
+        return task.model.is_solved and self._site_sums(state).could_be_urgent(state, cases)
 
     def _send_sums(
         self, state: TaskState, site_model: SiteModel, memory: _Memory, only_urgent: bool
@@ -217,7 +231,7 @@ class Learner:
         data = self._sharing.site_data(state.task, context.preparer, cases)
         self._site_model = SiteModel(self._name, state.task, context.kind, context.network, data)
         self._revision, self._offered = revision, None
-        too_few = self._too_few(state, self._site_model)
+        too_few = self._too_few(state, self._site_model) if cases else None
         self._has_enough = not too_few and (len(data.train) > 0 or self._has_sums(state))
         with self._database.write() as db:
             notes.change(
@@ -235,10 +249,12 @@ class Learner:
         return is_solved and site_model is not None and self._site_sums(state).has_any(site_model)
 
     def _too_few(self, state: TaskState, site_model: SiteModel) -> str | None:
-        """Return why the site's labels are too few to share, if it has any and they are."""
+        """Return why the site's labels are too few to share, if they are."""
         data, privacy = site_model.data, state.task.privacy
-        if not len(data.train) or self._has_sums(state):
+        if self._has_sums(state):
             return None
+        if not len(data.train):
+            return None if len(data.held_out) else _NO_EXAMPLES
         if privacy.by_record:
             units = set(self._sharing.shareable(site_model).data.train.groups)
             if len(units) < privacy.fewest_units:

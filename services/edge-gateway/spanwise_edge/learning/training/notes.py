@@ -26,4 +26,6 @@ def load(db: Connection, task: str) -> Notes:
 
 
 def change(db: Connection, task: str, **notes: str | None) -> None:
-    state.put(db, f"notes/{task}", load(db, task).model_dump() | notes)
+    before = load(db, task).model_dump()
+    if before | notes != before:
+        state.put(db, f"notes/{task}", before | notes)
