@@ -126,7 +126,7 @@ def test_a_global_model_appears_for_every_task_and_prometheus_sees_it(compose):
     tunnel = compose.run("admin", "status", "--node", "gateway-4")
     assert b"broker connected" in tunnel.stdout, tunnel.stderr
     assert "Redis is away" not in compose.log("cloud")
-    assert not compose.path("cloud", "/var").exists()  # its file system is read-only
+    assert not list(compose.path("cloud", "/var").rglob("*.*"))  # its state is all in Postgres
     query = f"http://127.0.0.1:{compose.ports[9090]}/api/v1/query?query=up==1"
     compose.wait(lambda: httpx.get(query, trust_env=False, verify=False).json()["data"]["result"])
 
