@@ -111,7 +111,21 @@ class Cloud(Aggregator):
             is_stalled = not rounds.has_trainers(db, state, self.clock())
             wanted = f"a site that can share ({reasons})" if is_stalled else f"{wanted} ({reasons})"
         needs = lacking and f"promotion needs {lacking}"
-        return "; ".join(filter(None, (wanted, needs, _left_in_stable(db, state))))
+        warnings = _left_in_stable(db, state), _too_old(db, state)
+        return "; ".join(filter(None, (wanted, needs, *warnings)))
+
+
+def _too_old(db: Connection, state: TaskState) -> str | None:
+    """Return a warning if nodes of release 0.1.0, which state no version, cannot take the task."""
+    if not state.definition.is_newer_than_0_1:
+        return None
+    found = reports.stating(db, reports.STATUS, "version", stated=False)
+    old = {report.origin for report in found}
+    return f"an upgrade at {_some(old)}, since release 0.1.0 cannot take it" if old else None
+
+
+def _some(nodes: set[str]) -> str:
+    return min(nodes) + f" and {len(nodes) - 1} more" * (len(nodes) > 1)
 
 
 def _left_in_stable(db: Connection, state: TaskState) -> str | None:
@@ -121,11 +135,10 @@ def _left_in_stable(db: Connection, state: TaskState) -> str | None:
         return None
     rows = (versions.find(db, state.name, CLOUD, each.number) for each in (stable, state.head))
     before, now = (set(row.record.get("shares", ()) if row else ()) for row in rows)
-    if not (gone := sorted(before - now)):
+    if not (gone := before - now):
         return None
-    sites = gone[0] + f" and {len(gone) - 1} more" * (len(gone) > 1)
     return (
-        f"the stable version still holds the sums of {sites}: to serve none of them, run "
+        f"the stable version still holds the sums of {_some(gone)}: to serve none of them, run "
         f"`spanwise model promote {state.name} {state.head.number}`"
     )
 
@@ -134,10 +147,11 @@ def _not_sharing(db: Connection, task: str) -> str:
     """Return the commonest reason that sites give for sending nothing, with how many give it."""
     found = reports.stating(db, reports.STATUS, "not_sharing")
     statuses = (StatusReport.read(report.body) for report in found)
-    reasons = Counter(s.tasks[task].not_sharing for s in statuses if s and task in s.tasks)
-    del reasons[None]
-    for reason, count in reasons.most_common(1):
-        text = "".join(filter(str.isprintable, str(reason)[:200]))
+    reasons = [why for s in statuses if s and task in s.tasks if (why := s.tasks[task].not_sharing)]
+    # What follows a colon may differ by site, such as how many new labels each needs.
+    for cause, count in Counter(why.partition(":")[0] for why in reasons).most_common(1):
+        whole = {why for why in reasons if why.partition(":")[0] == cause}
+        text = "".join(filter(str.isprintable, (min(whole) if len(whole) == 1 else cause)[:200]))
         return f"at {count} site{'s' * (count > 1)}: {text}"
     return ""
 

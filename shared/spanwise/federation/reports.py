@@ -153,13 +153,14 @@ def sent_by(db: Connection, kind: str, origins: Collection[str]) -> list[Report]
     return [Report(*row) for row in db.execute(query, {"kind": kind}) if row.origin in origins]
 
 
-def stating(db: Connection, kind: str, field: str) -> list[Report]:
-    """Return the reports of a kind in which a field, at any depth, holds text.
+def stating(db: Connection, kind: str, field: str, stated: bool = True) -> list[Report]:
+    """Return the reports of a kind in which a field, at any depth, holds text, or else the rest.
 
     It looks at the stored text, so that the other bodies need not be parsed.
     """
     is_stated = sa.cast(reports.c.body, sa.Text).contains(f'"{field}": "', autoescape=True)
-    return [Report(*row) for row in db.execute(_LATEST.where(is_stated), {"kind": kind})]
+    query = _LATEST.where(is_stated if stated else ~is_stated)
+    return [Report(*row) for row in db.execute(query, {"kind": kind})]
 
 
 def region_of(origin: str) -> str:

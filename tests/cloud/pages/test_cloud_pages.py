@@ -19,6 +19,7 @@ from spanwise_cloud.pages import history, routes
 from spanwise_edge.incidents.finding import apply_finding
 from support.fleet import tensor_task, zeros
 from support.reporting import incident, report, structure
+from support.ringing import ringing_task
 from support.served import credentials, serving
 from support.servers import free_port
 from support.visiting import MARKUP, chromium, follow, sign_in, submit, visit
@@ -217,6 +218,33 @@ def test_a_large_fleet_is_searched_filtered_and_paged_and_silent_nodes_come_firs
     assert "list ends before" in http.get("/incidents?offset=50").text
     nodes = http.get("/nodes").text
     assert nodes.index("<td>west") < nodes.index(TUNNEL) < nodes.index("<td>east/甲")
+
+
+def test_a_gateway_of_release_0_1_0_is_not_said_to_take_part_in_a_newer_task(app):
+    def heard(status):
+        with app.state.database.write() as db:
+            report(db, "east/甲", "status", "node", status | {"tasks": {"t": {}}}, time.time())
+        return http.get("/nodes").text, http.get("/tasks/t").text
+
+    http, task = sign_in(TestClient(app), "reader"), ringing_task(model={"train": "solve"})
+    with app.state.database.write() as db:
+        registry.create(db, task, "ann")
+        for node in ("east", "west"):
+            report(db, node, "status", "node", {"version": "0.2.0"}, time.time())
+    nodes, versions = heard({})
+    assert "takes no part until" in nodes and "takes part" not in nodes
+    assert "an upgrade at east/甲," in versions
+    nodes, versions = heard({"version": "0.2.0"})
+    assert "takes no part" not in nodes and "takes part" in nodes and "upgrade" not in versions
+
+
+def test_sites_that_need_different_numbers_of_labels_are_counted_together(app):
+    with app.state.database.write() as db:
+        for node, count in (("east/甲", 53), ("west", 73)):
+            work = {"not_sharing": f"its privacy budget is spent: it needs {count} new labels"}
+            report(db, node, "status", "node", {"tasks": {"裂缝": work}}, time.time())
+    page = sign_in(TestClient(app), "reader").get("/tasks/裂缝").text
+    assert "(at 2 sites: its privacy budget is spent)" in page
 
 
 def test_a_structures_page_lists_its_own_events_in_its_time_zone(app):

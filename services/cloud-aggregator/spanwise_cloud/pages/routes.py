@@ -101,7 +101,7 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
         watched = defaultdict(list)
         with database.read() as db:
             sees, place_of = accounts.visible_to(db, who), places(db)
-            budgets = {state.name: state.task.privacy.epsilon for state in task_store.every(db)}
+            tasks = task_store.every(db)
             flagged = [each for each in quarantine.all_suspects(db) if sees(each["site"])]
             held = quarantine.orders(db, cloud.name)
             for each in reported.structures(db, cloud.clock(), sees):
@@ -115,7 +115,8 @@ def pages(cloud: Cloud, notifications: Notifications, queue: Orders) -> PageSet:
             offset=offset,
             watched=watched,
             place_of=place_of,
-            budgets=budgets,
+            budgets={state.name: state.task.privacy.epsilon for state in tasks},
+            newer=[state.name for state in tasks if state.definition.is_newer_than_0_1],
             suspects=flagged,
             quarantined=held,
         )
