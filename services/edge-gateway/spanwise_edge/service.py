@@ -106,7 +106,9 @@ def running(config: GatewayConfig) -> Iterator[FastAPI]:
         if link and config.office.trends:
             stack.enter_context(trends.sending(monitor, link))
         shown = Gateway(monitor, ingest, site, analyses)
-        pages = page_routes.pages(shown, cameras, link)
+        pages = page_routes.pages(
+            shown, cameras, link, partial(_reported_status, config, archive, local=True)
+        )
         reports = report_routes.Reports(shown.every, archive.clock)
         report_routes.add_pages(pages, reports)
         stack.enter_context(monthly(reports, config.reports, database, config.data_dir / "reports"))

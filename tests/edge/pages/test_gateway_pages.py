@@ -24,6 +24,7 @@ from spanwise_edge.archive import Archive
 from spanwise_edge.cameras.sightings import UNUSUAL, Sighting, Sightings, heat_png
 from spanwise_edge.config import GatewayConfig
 from spanwise_edge.incidents.service import Incidents
+from spanwise_edge.learning.training import notes
 from support.pictures import photo
 from support.served import credentials, serving
 from support.servers import Mosquitto, eventually, free_port
@@ -244,3 +245,21 @@ def test_alarm_frames_come_worst_first_and_an_unusual_one_can_be_labelled(with_n
     Sightings(archive, None).add(Sighting(*seen), heat_png(np.eye(8)))
     text = http.get("/frames").text
     assert "unlike what this camera" in text and f"/frames/{frames[0].sha256}/label" in text
+
+
+def test_the_first_page_says_why_a_task_is_not_served_or_shares_nothing(tmp_path):
+    config = GatewayConfig(
+        name="g",
+        data_dir=tmp_path,
+        credentials=credentials(),
+        ingest={"broker": {"port": free_port()}},
+    )
+    with service.running(config) as app:
+        http = sign_in(TestClient(app), "reader")
+        with app.state.database.write() as db:
+            registry.create(db, Task(name="t", model={"kind": "tensors"}), "ann")
+        assert "<h2>Tasks" not in http.get("/").text
+        with app.state.database.write() as db:
+            notes.change(db, "t", false_alarms="version 1 is not served", too_few="it needs 5")
+        page = http.get("/").text
+    assert "version 1 is not served" in page and "shares nothing (it needs 5)" in page

@@ -1,5 +1,6 @@
 """A gateway's pages: its list of structures, and the live signal of each."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import Request, Response
@@ -29,7 +30,9 @@ def _menu() -> dict[str, str]:
     }
 
 
-def pages(gateway: Gateway, cameras: Cameras, link: Link | None) -> PageSet:
+def pages(
+    gateway: Gateway, cameras: Cameras, link: Link | None, status: Callable[[], dict[str, Any]]
+) -> PageSet:
     monitor = gateway.monitor
     site = PageSet(monitor.incidents.gateway, monitor.archive.database, _TEMPLATES, _menu)
     structure_routes.add_pages(site, gateway.find)
@@ -47,6 +50,7 @@ def pages(gateway: Gateway, cameras: Cameras, link: Link | None) -> PageSet:
             incidents=monitor.incidents.listed(PAGE_ROWS + 1, current=True),
             link=link.describe() if link else None,
             problem=gateway.problem,
+            tasks=status()["tasks"],
             refusals=gateway.ingest.refusals.listed(),
             place=gateway.place,
             place_of=gateway.place_of,

@@ -7,6 +7,7 @@ from spanwise.errors import BadInput
 from spanwise.federation.tasks.defaults import for_new_task
 from spanwise.federation.tasks.task import Task
 from spanwise.settings import overlay
+from spanwise.signals.types import Record
 from spanwise.signals.values import Label
 from spanwise_edge.archive import Archive
 from spanwise_edge.learning.models.kinds import kind_of
@@ -67,6 +68,12 @@ def test_a_window_with_a_long_gap_is_refused_by_its_channel(archive):
     day = bearing_day("bridge", T0, "sliding")
     with pytest.raises(BadInput, match="10% of joint is missing"):
         windows(kind_of(task_of().model), archive, day[:10] + day[10:30:2] + day[30:])
+
+
+def test_a_file_whose_column_has_another_name_is_refused_by_that_name():
+    record = Record(T0, 1 / 3600, ("gap", "air"), ("mm", "degC"), np.ones((2, 24)))
+    with pytest.raises(BadInput, match="no channel named joint, only gap, air"):
+        kind_of(task_of().model).inputs(record)
 
 
 def test_readings_that_come_after_their_label_are_news(archive):

@@ -44,6 +44,10 @@ class WindowKind(Classification, settings=WindowModel):
     def inputs(self, value: Record) -> Tensor:
         """Return the sound windows, shaped (windows, channels, samples), in the task's units."""
         settings, length = self.settings, self.settings.samples
+        for channel in settings.channels:
+            if channels.find(channel.name, value.channels) is None:
+                had = ", ".join(value.channels[:8])
+                raise BadInput(f"it has no channel named {channel.name}, only {had}")
         values = channels.select(resample(value, settings.rate_hz), settings.channels)
         count = math.floor(values.shape[1] / length + _MOST_MISSING)
         if not count:
