@@ -39,4 +39,4 @@ def separation(epsilon: float, delta: float) -> float:
         return ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon) * ndtr(-mu / 2 - epsilon / mu) - delta
 
     steps = range(1, round(MOST_SEPARATION / _SEPARATION_STEP))
-    return _SEPARATION_STEP * bisect(steps, 0, key=lambda step: excess(_SEPARATION_STEP * step))
+    return _SEPARATION_STEP * bisect(steps, 0.0, key=lambda step: excess(_SEPARATION_STEP * step))
