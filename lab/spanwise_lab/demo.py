@@ -129,9 +129,13 @@ def _has_stored(stack: Stack, gateway: str, expected: Json) -> bool:
 
 
 def _train(stack: Stack, demo_tasks: list[DemoTask], progress: Progress) -> list[Json]:
+    import torch
+
     from spanwise_edge.learning.training.first_model import first_model
     from spanwise_lab.experiment.study import Study
 
+    # Threads spin while they wait for each other, so with a core in use, two take minutes longer.
+    torch.set_num_threads(1)
     cloud, studies = stack.client(), []
     for demo_task in demo_tasks:
         first = first_model(demo_task.task)
