@@ -34,7 +34,7 @@ _CONVINCING_VALUES = 4
 _CONTEXT_BLOCKS = 15
 _MAX_CONTEXT_S = 120
 _ROUNDING_S = 1e-6
-_SAME_INSTANT = 0.02
+SAME_INSTANT = 0.02
 """The distance from the grid, in samples, under which samples are copied and not resampled."""
 
 _IN_RANGE = (
@@ -105,8 +105,8 @@ def record(
     # The grid falls on the fastest sensor's own samples, so that those come back untouched.
     own = joined[fastest]
     origin = next((run for run in own if run.end > start + _ROUNDING_S), own[-1]).start
-    origin += math.ceil((start - origin) * rate_hz - _SAME_INSTANT) / rate_hz
-    count = math.ceil((end - origin) * rate_hz - _SAME_INSTANT)
+    origin += math.ceil((start - origin) * rate_hz - SAME_INSTANT) / rate_hz
+    count = math.ceil((end - origin) * rate_hz - SAME_INSTANT)
     if count < 1:
         return None
 
@@ -238,7 +238,7 @@ def _on_grid(
     first = (low - offset) * step
     whole = round(first)
     samples = np.where(np.isinf(run.samples), np.nan, run.samples)
-    if abs(first - whole) + abs(step - 1) * (high - low) < _SAME_INSTANT:
+    if abs(first - whole) + abs(step - 1) * (high - low) < SAME_INSTANT:
         values = samples[:, whole : whole + high - low]
     else:
         values = sample_at(samples.astype(np.float64), first, step, high - low)

@@ -13,10 +13,10 @@ from spanwise.node.store.database import Connection
 from spanwise.signals.types import Record
 from spanwise_edge.analysis.stored import pieces, role_of
 from spanwise_edge.archive import Archive
+from spanwise_edge.archive.align import SAME_INSTANT
 
 MOST_MISSED_S = 3600
 _PIECE_S = 60
-_SAME_INSTANT = 0.02  # of a sample
 _SHORTEST_WAIT_S, _SILENT_BLOCKS = 10.0, 2.5
 
 News = list[SensorEvent]
@@ -129,7 +129,7 @@ def _continues(run: list[Record], record: Record) -> bool:
     return (
         (record.rate_hz, record.channels, record.units)
         == (first.rate_hz, first.channels, first.units)
-        and abs((record.start - first.start) * first.rate_hz - length) < _SAME_INSTANT
+        and abs((record.start - first.start) * first.rate_hz - length) < SAME_INSTANT
         and length + record.samples.shape[1] <= first.rate_hz * _SHORTEST_WAIT_S / _SILENT_BLOCKS
     )
 

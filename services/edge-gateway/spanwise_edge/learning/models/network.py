@@ -16,7 +16,8 @@ from spanwise.federation.sums import BIAS, with_classes
 
 HEAD = "head."
 EMBED_ROWS = 32
-_LONGEST = 3.0
+_LONGEST_ROW = 3.0
+"""The length to which a row of scaled features is cut. A usual row has a length of 1."""
 _EVALUATE_ROWS = 128
 _EVALUATE_IMAGES = 16
 _exact = ContextVar("exact", default=False)
@@ -159,7 +160,7 @@ def to_unit_length(centred: Tensor, spread: float | None) -> Tensor:
     if spread is None:
         return nn.functional.normalize(centred, dim=-1)
     lengths = centred.norm(dim=-1, keepdim=True)
-    return centred / (lengths / _LONGEST).clamp(min=spread * centred.shape[-1] ** 0.5)
+    return centred / (lengths / _LONGEST_ROW).clamp(min=spread * centred.shape[-1] ** 0.5)
 
 
 class Standardiser(Centring):

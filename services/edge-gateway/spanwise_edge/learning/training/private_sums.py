@@ -21,7 +21,7 @@ from spanwise_edge.learning.training.site_sums import SiteSums
 
 class _Noise(Settings):
     spread: float
-    """Of all the releases together."""
+    """The standard deviation of the noise in all the releases together."""
 
 
 class PrivateSums(SiteSums):
@@ -81,6 +81,9 @@ class PrivateSums(SiteSums):
             return self._sending(db).sequence > 0
 
     def _is_enough(self, site_model: SiteModel) -> bool:
-        """A later batch was counted before up to half of it was held out."""
+        """Return whether the batch has enough units to train on.
+
+        A later batch needs half as many, since it was counted before up to half was held out.
+        """
         units = len(set(self._sharing.shareable(site_model).data.train.groups))
         return units * (1 + self._has_released()) >= site_model.task.privacy.fewest_units

@@ -72,10 +72,10 @@ class Ledger(BaseModel):
 
     @property
     def may_vote(self) -> bool:
-        return self.votes < self.votes_so_far
+        return self.votes < self.votes_allowed
 
     @property
-    def votes_so_far(self) -> int:
+    def votes_allowed(self) -> int:
         """The votes allowed by now: one before the first update and one after each, or else all
         of them once the sums have left."""
         earned = self.updates * self.most_votes if self.is_solved else self.updates + 1
@@ -101,7 +101,7 @@ def load(db: Connection, state: TaskState) -> Ledger:
     sent = max(outbox.sequence, masked) - ledger.earlier_updates
     if sent > ledger.updates:
         ledger.is_closed, ledger.updates = False, sent
-        ledger.votes = max(ledger.votes, ledger.votes_so_far)
+        ledger.votes = max(ledger.votes, ledger.votes_allowed)
         ledger.spent = max(ledger.spent, min(1.0, sent / ledger.most_updates))
         if not ledger.updates_left:  # no further release will work it out
             ledger.epsilon = ledger.terms.epsilon or 0.0
