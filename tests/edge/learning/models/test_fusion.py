@@ -154,6 +154,16 @@ def test_a_window_takes_its_own_readings_or_the_last_before_it_and_nothing_later
     assert window(100) is None
 
 
+def test_a_reading_in_a_wrong_unit_that_was_dated_ahead_does_not_hide_the_later_ones():
+    now = [T0]
+    archive = Archive(open_database(None), lambda: now[0])
+    archive.add([reading(600, 1, "seepage", "mm")])
+    now[0] += 11
+    archive.add([reading(11, 3, "seepage", "L/min")])
+    window = from_archive(archive, settings(), "bridge", T0 + 10, T0 + 12)
+    assert window and window.environment == pytest.approx([3])
+
+
 def test_readings_keep_assessments_coming_once_vibration_stops():
     archive, kind = Archive(open_database(None)), FusedKind(settings())
 

@@ -70,7 +70,7 @@ def _environment(
 ) -> np.ndarray:
     """Return the mean of each gauge's readings in the window, or else its last before."""
     gauges = [sensor for sensor in archive.sensors(structure) if sensor.kind == "reading"]
-    units = {gauge.sensor: gauge.unit for gauge in sorted(gauges, key=lambda gauge: gauge.last)}
+    units = {each.sensor: each.unit for each in sorted(gauges, key=lambda each: each.recency)}
     means = np.full(len(settings.environment), np.nan)
     for index, channel in enumerate(settings.environment):
         times, values = archive.readings(structure, channel.name, start - settings.hold_s, end)
